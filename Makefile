@@ -1,0 +1,43 @@
+# Every target links DuckDB's own prebuilt library. Plain `cargo` compiles DuckDB in instead.
+
+export DUCKDB_LIB_DIR := $(CURDIR)/target/duckdb
+PREBUILT := --locked --no-default-features
+PREFIX ?= /usr/local
+
+.PHONY: build demo test lint bench install example-data prepare
+
+build: prepare
+	cargo build --release $(PREBUILT)
+
+demo: prepare
+	cargo run $(PREBUILT) -- dev --project example-project
+
+test: prepare
+	scripts/need.sh git openssh-server openssh-client systemd
+	cargo test $(PREBUILT) $(ARGS)
+
+lint: prepare
+	scripts/need.sh shellcheck
+	cargo fmt --check
+	cargo clippy $(PREBUILT) --all-targets -- --deny warnings
+	shellcheck .ci/run scripts/*.sh
+
+bench: prepare
+	scripts/install-peers.sh target/peers
+	cargo bench $(PREBUILT) --bench bench -- $(ARGS)
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/downriver"
+	install -m 755 target/release/downriver "$(DESTDIR)$(PREFIX)/bin/"
+	install -m 644 target/duckdb/libduckdb.* "$(DESTDIR)$(PREFIX)/lib/downriver/"
+
+example-data: prepare
+	cargo run $(PREBUILT) --example example-data
+
+prepare: target/duckdb/.fetched
+	@scripts/need.sh gcc pkg-config libssl-dev
+
+target/duckdb/.fetched: scripts/fetch-duckdb.sh
+	scripts/need.sh npm
+	scripts/fetch-duckdb.sh target/duckdb
+	touch $@

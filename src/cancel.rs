@@ -1,0 +1,64 @@
+//! Stops running work from another thread.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+/// Why work was stopped. It is the error that the work ends with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Shutdown,
+    /// The node or one of its ancestors was edited.
+    Superseded,
+    TimedOut(Duration),
+}
+
+impl fmt::Display for Stop {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shutdown => formatter.write_str("cancelled by a shutdown"),
+            Self::Superseded => formatter.write_str("cancelled by a newer edit"),
+            Self::TimedOut(limit) => write!(formatter, "timed out after {}", humantime::format_duration(*limit)),
+        }
+    }
+}
+
+impl std::error::Error for Stop {}
+
+type Interrupt = Box<dyn Fn() + Send>;
+
+#[derive(Default)]
+struct State {
+    stop: Option<Stop>,
+    interrupt: Option<Interrupt>,
+}
+
+#[derive(Clone, Default)]
+pub struct Cancel(Arc<(Mutex<State>, Condvar)>);
+
+impl Cancel {
+    /// An interrupt that lands between two statements is lost, so call this until the work ends.
+    pub fn stop(&self, why: Stop) {
+        let mut state = self.0.0.lock();
+        state.stop.get_or_insert(why);
+        state.interrupt.iter().for_each(|interrupt| interrupt());
+        self.0.1.notify_all();
+    }
+
+    pub fn check(&self) -> Result<(), Stop> {
+        self.0.0.lock().stop.map_or(Ok(()), Err)
+    }
+
+    pub fn sleep(&self, duration: Duration) -> Result<(), Stop> {
+        let mut state = self.0.0.lock();
+        self.0.1.wait_while_for(&mut state, |state| state.stop.is_none(), duration);
+        state.stop.map_or(Ok(()), Err)
+    }
+
+    /// Sets how the statement in progress is interrupted.
+    pub fn set_interrupt(&self, interrupt: Option<Interrupt>) {
+        self.0.0.lock().interrupt = interrupt;
+    }
+}

@@ -1,0 +1,327 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::graph::{Selection, parse_duration};
+use crate::reconcile::Refresh;
+
+/// Keeps a warehouse equal to a folder or git branch of SQL, and rebuilds as little as it can.
+#[derive(Parser)]
+#[command(
+    name = "downriver",
+    version,
+    after_help = "Exit status: 0 done; 1 a node or partition failed or is held; 2 the project or the call is wrong."
+)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The project's folder
+    #[arg(long, global = true, default_value = ".", value_name = "DIR", env = "DOWNRIVER_PROJECT")]
+    pub project: PathBuf,
+    /// The DuckDB file [default: DIR/.downriver/NAME.duckdb]
+    #[arg(long, global = true, value_name = "FILE", env = "DOWNRIVER_DB")]
+    pub db: Option<PathBuf>,
+    /// The environment [default: dev for `dev`, else prod]
+    #[arg(long, global = true, value_name = "NAME", env = "DOWNRIVER_ENV", value_parser = parse_environment)]
+    pub env: Option<String>,
+    /// Project variables, as a=1,b=2
+    #[arg(long, global = true, value_name = "NAME=VALUE", env = "DOWNRIVER_VARS", hide_env_values = true, value_parser = parse_variables)]
+    pub vars: Vec<Variables>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// How to write logs [default: journal under systemd, else text]
+    #[arg(long, global = true, value_name = "FORMAT", env = "DOWNRIVER_LOG_FORMAT")]
+    pub log_format: Option<LogFormat>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Journal,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Bring the warehouse up to date, once
+    Run {
+        #[command(flatten)]
+        git: Git,
+        #[command(flatten)]
+        force: Force,
+    },
+    /// Rebuild on each save, in the dev environment
+    Dev(Daemon),
+    /// Follow the folder or a git branch, and run schedules
+    Watch {
+        #[command(flatten)]
+        git: Git,
+        #[command(flatten)]
+        daemon: Daemon,
+        /// How often to ask the remote
+        #[arg(long, default_value = "30s", env = "DOWNRIVER_POLL", value_parser = parse_poll)]
+        poll: Duration,
+    },
+    /// Show what would be rebuilt, and why
+    Plan(Plan),
+    /// Force a rebuild of some models or partitions
+    Refresh(RefreshArguments),
+    /// Show how each model stands
+    Status,
+    /// Show the last runs: what was built, and why
+    History {
+        /// How many runs to show
+        #[arg(long, short = 'n', default_value_t = 10)]
+        limit: usize,
+    },
+    /// List a model's partitions
+    Partitions(Partitions),
+    /// Run a query that only reads
+    Query {
+        sql: String,
+        /// The most rows to print [default: 100 on a terminal, else all]
+        #[arg(long)]
+        limit: Option<usize>,
+        /// Print CSV
+        #[arg(long, conflicts_with = "json")]
+        csv: bool,
+    },
+    /// Compare each derived table with a build from scratch
+    Verify(Select),
+    /// Print the graph, touching no warehouse or network
+    Compile,
+    /// Start a project
+    Init {
+        /// Where to write it [default: the --project folder]
+        folder: Option<PathBuf>,
+        #[arg(long, default_value = "starter")]
+        template: super::init::Template,
+    },
+    /// Stop automatic work until `resume`
+    Pause,
+    /// Start automatic work again
+    Resume,
+    /// Bring back the table that an incremental model's last rebuild replaced
+    Restore {
+        #[command(flatten)]
+        model: Model,
+        #[command(flatten)]
+        force: Force,
+    },
+    /// Drop orphans and kept tables
+    Prune {
+        /// Only for these models
+        #[arg(long = "model", value_name = "MODEL", value_delimiter = ',')]
+        models: Vec<String>,
+        /// Delete the rows of partitions that are no longer listed, instead
+        #[arg(long)]
+        missing: bool,
+        /// Only show what would go
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        force: Force,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Force {
+    /// Go on though the warehouse belongs to another branch, project or environment
+    #[arg(long)]
+    pub force: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Model {
+    #[arg(value_name = "MODEL")]
+    positional: Option<String>,
+    /// The same as MODEL
+    #[arg(long = "model", value_name = "MODEL")]
+    named: Option<String>,
+}
+
+impl Model {
+    pub fn name(self) -> String {
+        self.positional.or(self.named).unwrap_or_default()
+    }
+}
+
+#[derive(Args, Default)]
+pub struct Git {
+    /// A repository: a path, or an HTTPS or SSH address. A token is read from DOWNRIVER_GIT_TOKEN
+    #[arg(long = "git", value_name = "URL", env = "DOWNRIVER_GIT", hide_env_values = true)]
+    pub url: Option<String>,
+    /// A branch or tag [default: the remote's default branch]
+    #[arg(long, visible_alias = "tag", requires = "url", env = "DOWNRIVER_BRANCH")]
+    pub branch: Option<String>,
+    /// The project's folder within the repository
+    #[arg(long, value_name = "PATH", requires = "url", env = "DOWNRIVER_SUBDIR")]
+    pub subdir: Option<String>,
+    /// A private key [default: the agent, then ~/.ssh/id_*]
+    #[arg(long, value_name = "FILE", env = "DOWNRIVER_SSH_KEY")]
+    pub ssh_key: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Daemon {
+    /// Serve HTTP here. A bare port means loopback
+    #[arg(long, value_name = "[HOST:]PORT", env = "DOWNRIVER_LISTEN", value_parser = crate::web::parse_address)]
+    pub listen: Option<SocketAddr>,
+    /// Post failures, holds and recoveries here, in a form that Slack accepts
+    #[arg(long, value_name = "URL", env = "DOWNRIVER_NOTIFY_URL", hide_env_values = true)]
+    pub notify_url: Option<String>,
+    #[command(flatten)]
+    pub force: Force,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    /// Compare with this git revision, and not with the warehouse
+    #[arg(long, value_name = "REV")]
+    pub from: Option<String>,
+    /// Plan this git revision, and not the folder as it is
+    #[arg(long, value_name = "REV")]
+    pub to: Option<String>,
+    #[arg(long, default_value = "text")]
+    pub format: PlanFormat,
+    /// Exit with status 1 if the plan has any of these
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    pub fail_on: Vec<Gate>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Json,
+    Markdown,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Gate {
+    /// An existing table is built again whole, or would be but for a hold
+    FullRebuild,
+    /// The same, of an incremental table
+    IncrementalRebuild,
+    /// A change is held
+    Hold,
+    /// Anything is built
+    Change,
+}
+
+#[derive(Args)]
+pub struct Select {
+    /// Models or actions by name [default: all]
+    #[arg(long = "model", visible_alias = "actions", alias = "source", value_name = "MODEL", value_delimiter = ',', num_args = 1..)]
+    pub names: Vec<String>,
+    /// Models or actions by tag
+    #[arg(long, value_delimiter = ',', num_args = 1..)]
+    pub tags: Vec<String>,
+    /// Add all that they read
+    #[arg(long)]
+    pub include_deps: bool,
+    /// Add all that read them
+    #[arg(long)]
+    pub include_dependents: bool,
+}
+
+impl From<Select> for Selection {
+    fn from(select: Select) -> Self {
+        Self {
+            names: select.names,
+            tags: select.tags,
+            include_dependencies: select.include_deps,
+            include_dependents: select.include_dependents,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct RefreshArguments {
+    #[command(flatten)]
+    pub select: Select,
+    /// Every model
+    #[arg(long, conflicts_with_all = ["names", "tags"])]
+    pub all: bool,
+    /// Rebuild incremental tables from nothing. The old table is kept
+    #[arg(long, visible_alias = "full", conflicts_with_all = ["partition", "errored_partitions", "keep_history"])]
+    pub full_refresh: bool,
+    /// Replace only these: a key, a value, column=value, or dates as FROM..TO
+    #[arg(long, value_delimiter = ',')]
+    pub partition: Vec<String>,
+    /// Try the partitions that errored again
+    #[arg(long)]
+    pub errored_partitions: bool,
+    /// Apply a held change to new rows only
+    #[arg(long)]
+    pub keep_history: bool,
+    #[command(flatten)]
+    pub force: Force,
+}
+
+impl From<RefreshArguments> for Refresh {
+    fn from(arguments: RefreshArguments) -> Self {
+        Self {
+            selection: arguments.select.into(),
+            full: arguments.full_refresh,
+            keep_history: arguments.keep_history,
+            partitions: arguments.partition.into_iter().collect(),
+            errored_partitions: arguments.errored_partitions,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Partitions {
+    #[command(flatten)]
+    pub model: Model,
+    /// Only those whose last load failed
+    #[arg(long)]
+    pub errored: bool,
+    /// Only those not yet loaded
+    #[arg(long)]
+    pub pending: bool,
+    /// Only those that are no longer listed
+    #[arg(long)]
+    pub missing: bool,
+}
+
+#[derive(Clone)]
+pub struct Variables(pub Vec<(String, String)>);
+
+/// A comma starts a new pair only if a name and `=` follow it, so a value may be a list.
+fn parse_variables(text: &str) -> Result<Variables, String> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_.-".contains(letter));
+    let mut pairs: Vec<(String, String)> = Vec::new();
+    for part in text.split(',').filter(|_| !text.is_empty()) {
+        match (part.split_once('=').filter(|(name, _)| is_name(name.trim())), pairs.last_mut()) {
+            (Some((name, value)), _) => pairs.push((name.trim().to_owned(), value.to_owned())),
+            (None, Some((_, value))) => value.extend([",", part]),
+            (None, None) => return Err("write NAME=VALUE".to_owned()),
+        }
+    }
+    Ok(Variables(pairs))
+}
+
+fn parse_environment(name: &str) -> Result<String, String> {
+    let is_plain = !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter));
+    is_plain.then(|| name.to_owned()).ok_or_else(|| "use letters, digits, - and _".to_owned())
+}
+
+fn parse_poll(text: &str) -> Result<Duration, String> {
+    parse_duration(text)
+        .and_then(|poll| if poll.is_zero() { Err("it must be more than zero".to_owned()) } else { Ok(poll) })
+}

@@ -1,0 +1,145 @@
+//! Arguments in, text and an exit status out.
+
+mod arguments;
+mod compile;
+mod context;
+mod init;
+mod logs;
+mod look;
+mod output;
+mod plan;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::daemon::status::Status;
+use crate::daemon::{self, Call, Operated, Role, signals, socket};
+use crate::diagnostic::is_users_mistake;
+use crate::reconcile::operate::{Operation, Prune};
+use crate::reconcile::{Refresh, Report, Request, Trigger};
+use crate::{refuse, web};
+use arguments::{Arguments, Command, Git};
+use context::Context;
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    logs::start(arguments.global.log_format, matches!(arguments.command, Command::Dev(_) | Command::Watch { .. }));
+    let prints_report = arguments.global.json && matches!(arguments.command, Command::Run { .. } | Command::Refresh(_));
+    let worker = daemon::big_thread().spawn(|| execute(arguments));
+    let result = worker.map_err(anyhow::Error::from).and_then(|worker| worker.join().unwrap_or(Ok(101)));
+    ExitCode::from(result.unwrap_or_else(|error| {
+        tracing::error!("{error:#}");
+        if prints_report {
+            output::print_json(&Report::of_failure(Trigger::Run, &error));
+        }
+        if is_users_mistake(&error) { 2 } else { 1 }
+    }))
+}
+
+fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
+    let no_git = Git::default();
+    let git = match &command {
+        Command::Run { git, .. } | Command::Watch { git, .. } => git,
+        _ => &no_git,
+    };
+    let context = &Context::new(&global, if matches!(command, Command::Dev(_)) { "dev" } else { "prod" }, git)?;
+    match command {
+        Command::Run { force, .. } => {
+            reconcile(context, Request { trigger: Trigger::Run, refresh: None, force: force.force })
+        }
+        Command::Refresh(arguments) => {
+            let (force, all, refresh) = (arguments.force.force, arguments.all, Refresh::from(arguments));
+            if refresh.full && refresh.selection.is_everything() && !all {
+                refuse!("--full-refresh needs a selection: --model, --tags or --all");
+            }
+            reconcile(context, Request { trigger: Trigger::Refresh, refresh: Some(refresh), force })
+        }
+        Command::Dev(daemon) => serve(context, &daemon, Duration::ZERO),
+        Command::Watch { daemon, poll, .. } => serve(context, &daemon, poll),
+        Command::Plan(arguments) => plan::plan(context, &arguments),
+        Command::Status => look::status(context),
+        Command::History { limit } => look::history(context, limit),
+        Command::Partitions(arguments) => look::partitions(context, arguments),
+        Command::Query { sql, limit, csv } => look::query(context, sql, limit, csv),
+        Command::Verify(select) => look::verify(context, select.into()),
+        Command::Compile => compile::compile(context),
+        Command::Init { folder, template } => init::init(&folder.unwrap_or(global.project), template, context.json),
+        Command::Pause => set_paused(context, true),
+        Command::Resume => set_paused(context, false),
+        Command::Restore { model, force } => operate(context, Operation::Restore { model: model.name() }, force.force),
+        Command::Prune { models, missing, dry_run, force } => {
+            operate(context, Operation::Prune(Prune { models, missing, dry_run }), force.force)
+        }
+    }
+}
+
+fn reconcile(context: &Context, request: Request) -> Result<u8> {
+    let report: Report = context.call(Call::Reconcile(request, context.caller()))?;
+    output::tell(&report, context.json);
+    if report.ok && report.nodes.is_empty() && report.untouched == 0 {
+        tracing::warn!("{} has no models; `downriver init` starts a project", context.project.display());
+    }
+    Ok(report.exit_status())
+}
+
+fn operate(context: &Context, operation: Operation, force: bool) -> Result<u8> {
+    let operated: Operated = context.call(Call::Operate { operation, force })?;
+    if context.json {
+        output::print_json(&operated);
+    } else if operated.done.is_empty() {
+        output::print("nothing to prune");
+    } else {
+        operated.done.iter().for_each(output::print);
+    }
+    Ok(operated.report.inspect(|report| output::tell(report, false)).map_or(0, |report| report.exit_status()))
+}
+
+fn set_paused(context: &Context, paused: bool) -> Result<u8> {
+    context.call::<()>(Call::SetPaused(paused))?;
+    match context.json {
+        true => output::print_json(&serde_json::json!({ "paused": paused })),
+        false => {
+            output::print(if paused { "paused; `downriver resume` starts automatic work again" } else { "resumed" })
+        }
+    }
+    Ok(0)
+}
+
+fn serve(context: &Context, arguments: &arguments::Daemon, poll: Duration) -> Result<u8> {
+    context.require_project()?;
+    let lock = loop {
+        if let Some(lock) = context.home.try_lock()? {
+            break lock;
+        }
+        // A single command will soon let go. Another daemon will not.
+        let status = socket::ask(&context.home, &Call::Status)
+            .and_then(|answer| serde_json::from_value::<Status>(answer.ok()?).ok());
+        if let Some(process) = status.and_then(|status| status.daemon) {
+            refuse!("a daemon is already running on {}, as process {process}", context.home.database.display());
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    };
+    let (mut service, json) = (context.service(Role::Daemon), context.json);
+    service.listeners.push(Box::new(move |report| output::tell(report, json)));
+    let service = Arc::new(service);
+    let site = web::Site { service: service.clone(), webhook_secret: context::secret("DOWNRIVER_WEBHOOK_SECRET")? };
+    signals::handle(&service, || {
+        let address = arguments.listen.map(|address| web::serve(address, site)).transpose()?;
+        address.inspect(|address| tracing::info!("listening on http://{address}"));
+        Ok(())
+    })?;
+    let followed = context
+        .remote
+        .as_ref()
+        .map_or_else(|| context.project.display().to_string(), |remote| remote.branch.to_string());
+    tracing::info!("following {followed}; the warehouse is {}", context.home.database.display());
+    let notify_url = context::secret("DOWNRIVER_NOTIFY_URL")?
+        .filter(|_| arguments.notify_url.is_none())
+        .or(arguments.notify_url.clone());
+    daemon::run(&service, lock, &daemon::Settings { poll, notify_url, force: arguments.force.force })?;
+    Ok(0)
+}

@@ -1,0 +1,166 @@
+//! `plan`: what would be rebuilt, against the warehouse or between two git revisions.
+
+use anyhow::Result;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::arguments::{self, Gate, PlanFormat};
+use super::context::Context;
+use super::output::{duration, one_line, print, print_json, table};
+use crate::compile::{Compiler, Options};
+use crate::daemon::{Call, Role};
+use crate::graph::{Graph, Kind};
+use crate::plan::preview::{Planned, Verdict};
+use crate::reconcile::preview::Plan;
+use crate::reconcile::{Deployment, Request, Store};
+use crate::refuse;
+use crate::source::folder::{self, Folder};
+use crate::source::tree::{Blobs, Tree};
+use crate::source::{Checkout, remote};
+use crate::wording::count;
+
+/// The project at a revision, unpacked in a folder that lasts as long as the returned guard.
+fn at_revision(context: &Context, revision: &str, must_exist: bool) -> Result<(Deployment, TempDir)> {
+    let (repository, subdir) = remote::discover(&context.project)?;
+    // A CI checkout often has the target branch only as a remote's.
+    let Ok(object) =
+        repository.revparse_single(revision).or_else(|_| repository.revparse_single(&format!("origin/{revision}")))
+    else {
+        refuse!("the repository has no revision `{revision}`\n  hint: a shallow clone must fetch it first");
+    };
+    let scratch = tempfile::tempdir()?;
+    let checkout = Checkout::new(scratch.path());
+    let mut tree = Tree::read(&repository, object.id(), &subdir)?;
+    let snapshot = tree.snapshot(&repository, &checkout.folder, &mut Blobs::default())?;
+    checkout.update(&repository, &tree)?;
+    let options = Options { dotenv: folder::read(&context.project.join(".env"), ".env"), ..context.options.clone() };
+    let mut deployment = Deployment::compile(&mut Compiler::default(), &snapshot, &options);
+    if must_exist && !tree.errors.is_empty() {
+        deployment.project.graph = Graph::unusable(tree.errors);
+    }
+    Ok((deployment, scratch))
+}
+
+pub fn plan(context: &Context, arguments: &arguments::Plan) -> Result<u8> {
+    let stored = context.call(Call::Stored).or_else(|error| {
+        arguments
+            .from
+            .as_ref()
+            .map(|_| tracing::warn!("holds and cost are left out: {error:#}"))
+            .map(|()| Default::default())
+            .ok_or(error)
+    })?;
+    let from = arguments.from.as_deref().map(|revision| at_revision(context, revision, false)).transpose()?;
+    let to = arguments.to.as_deref().map(|revision| at_revision(context, revision, true)).transpose()?;
+    let deployment = match &to {
+        Some((deployment, _)) => deployment.clone(),
+        None => {
+            Deployment::compile(&mut Compiler::default(), &Folder::new(&context.project).snapshot()?, &context.options)
+        }
+    };
+    let workspace = context.service(Role::Reader).workspace;
+    let plan = workspace.plan(
+        &Store::new(stored),
+        from.as_ref().map(|(deployment, _)| deployment),
+        &deployment,
+        &Request::default(),
+    )?;
+    let stops = |node: &Planned| {
+        arguments.fail_on.iter().any(|gate| match gate {
+            Gate::FullRebuild => node.is_full_rebuild,
+            Gate::IncrementalRebuild => node.is_full_rebuild && node.kind == Kind::Incremental,
+            Gate::Hold => node.action == Verdict::Hold,
+            Gate::Change => node.action != Verdict::Skip,
+        })
+    };
+    let stoppers: Vec<&str> = plan.nodes.iter().filter(|node| stops(node)).map(|node| node.name.as_str()).collect();
+    match if context.json { PlanFormat::Json } else { arguments.format } {
+        PlanFormat::Json => {
+            let mut value = json!(plan);
+            value["ok"] = json!(plan.errors.is_empty() && stoppers.is_empty());
+            print_json(&value);
+        }
+        PlanFormat::Markdown => print(markdown(&plan)),
+        PlanFormat::Text => print(text(&plan)),
+    }
+    plan.errors.iter().for_each(|error| tracing::error!("{error}"));
+    if !stoppers.is_empty() {
+        tracing::error!("--fail-on is met by {}", crate::wording::some_of(&stoppers));
+    }
+    Ok(if plan.errors.is_empty() { u8::from(!stoppers.is_empty()) } else { 2 })
+}
+
+const HEADER: [&str; 5] = ["Model", "Action", "Scope", "Last whole build", "Why"];
+
+fn row(node: &Planned) -> [String; 5] {
+    let cost = node
+        .last_whole_millis
+        .zip(node.rows)
+        .map(|(millis, rows)| format!("{}, {}", duration(millis), count(rows, "row")));
+    let detail = node.notes.iter().filter(|_| node.action == Verdict::Build).map(|note| format!(", {note}"));
+    let scope = node.scope.map(|scope| scope.label().to_owned() + &detail.collect::<String>());
+    [
+        node.name.clone(),
+        format!("{:?}", node.action).to_lowercase(),
+        scope.unwrap_or_default(),
+        cost.unwrap_or_default(),
+        crate::secrets::redact(&node.reason),
+    ]
+}
+
+fn summary(plan: &Plan) -> String {
+    let builds = || plan.nodes.iter().filter(|node| node.action == Verdict::Build);
+    let conditional = builds().filter(|node| !node.if_changed.is_empty()).count();
+    let held = plan.nodes.iter().filter(|node| node.action == Verdict::Hold).count();
+    let parts = [
+        (builds().count() - conditional, "to build"),
+        (conditional, "more if their inputs change"),
+        (held, "held"),
+        (plan.untouched, "unchanged"),
+    ];
+    let parts: Vec<String> =
+        parts.into_iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).collect();
+    format!("{}{}", if plan.nodes.is_empty() { "Nothing to build. " } else { "" }, parts.join(", "))
+        .trim_end()
+        .to_owned()
+}
+
+fn remarks(plan: &Plan) -> impl Iterator<Item = String> {
+    let held =
+        plan.nodes.iter().filter(|node| node.action == Verdict::Hold).flat_map(|node| node.notes.iter().cloned());
+    held.chain(
+        plan.orphans.iter().map(|name| format!("{name} is no longer a model; its table stays until `downriver prune`")),
+    )
+}
+
+fn text(plan: &Plan) -> String {
+    let header = HEADER.map(str::to_uppercase);
+    let rows = (!plan.nodes.is_empty())
+        .then(|| table(&header.each_ref().map(String::as_str), plan.nodes.iter().map(row)) + "\n");
+    rows.into_iter().chain(remarks(plan)).chain([summary(plan)]).collect::<Vec<_>>().join("\n")
+}
+
+fn markdown(plan: &Plan) -> String {
+    // Names and errors come from the pull request, and must stay text on its page.
+    let escape = |text: &str| -> String {
+        let is_inner_underscore = |index: usize| {
+            text[..index].ends_with(char::is_alphanumeric) && text[index + 1..].starts_with(char::is_alphanumeric)
+        };
+        let escaped = text.char_indices().map(|(index, letter)| match letter {
+            '_' if is_inner_underscore(index) => "_".to_owned(),
+            '@' => "@\u{200B}".to_owned(),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '&' | '~' | '#' | '$' => format!("\\{letter}"),
+            _ => letter.to_string(),
+        });
+        one_line(&escaped.collect::<String>())
+    };
+    let mut lines = vec!["### downriver plan".to_owned(), String::new(), summary(plan), String::new()];
+    if !plan.nodes.is_empty() {
+        lines.extend([format!("| {} |", HEADER.join(" | ")), "|-|-|-|-|-|".to_owned()]);
+        lines.extend(plan.nodes.iter().map(|node| format!("| {} |", row(node).map(|cell| escape(&cell)).join(" | "))));
+        lines.push(String::new());
+    }
+    let errors = plan.errors.iter().map(|error| format!("error: {}:{}: {}", error.file, error.line, error.message));
+    lines.extend(errors.chain(remarks(plan)).map(|remark| format!("- {}", escape(&remark))));
+    lines.join("\n").trim_end().to_owned()
+}

@@ -1,0 +1,2 @@
+env:
+  large_order: 100

@@ -1,0 +1,366 @@
+//! Turns a node's rendered SQL into its definition: what it reads, and the fingerprint of its logic.
+//! Every format goes through here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::diagnostic::line_at;
+use crate::digest::Digest;
+use crate::graph::{Definition, Kind};
+use crate::sql::references::{References, is_url};
+use crate::sql::statement::{self, Effect};
+use crate::sql::tokens::{self, SyntaxError, Token};
+use crate::sql::{DEFAULT_SCHEMA, PLACEHOLDER, TableId, TableName};
+
+/// What some SQL reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reads {
+    pub tables: BTreeSet<TableId>,
+    /// Tables that macros read on its behalf.
+    pub indirect_tables: BTreeSet<TableId>,
+    pub files: BTreeSet<String>,
+    pub volatile: Option<String>,
+    pub unversioned: Option<String>,
+    pub collates: bool,
+    /// The logic of the macros and other objects that it names.
+    objects: Digest,
+}
+
+impl Reads {
+    fn of(tokens: &[Token]) -> Self {
+        let references = References::in_tokens(tokens);
+        let files: BTreeSet<String> = references.files.into_iter().map(|file| file.pattern).collect();
+        let remote = files.iter().any(|file| is_url(file)).then(|| "a remote file".to_owned());
+        Self {
+            tables: references.tables.into_iter().map(|table| table.id).collect(),
+            indirect_tables: BTreeSet::new(),
+            objects: Digest::default(),
+            files,
+            volatile: references.volatile,
+            unversioned: references.unversioned.or(remote),
+            collates: tokens.iter().any(|token| token.is_any(&["collate", "default_collation"])),
+        }
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.tables.extend(other.tables);
+        self.indirect_tables.extend(other.indirect_tables);
+        self.files.extend(other.files);
+        self.volatile = self.volatile.take().or(other.volatile);
+        self.unversioned = self.unversioned.take().or(other.unversioned);
+        self.collates |= other.collates;
+    }
+
+    pub fn all_tables(&self) -> BTreeSet<TableId> {
+        &self.tables | &self.indirect_tables
+    }
+}
+
+/// Settings that change how a query runs, and not what it gives.
+const TUNING: &[&str] = &[
+    "memory",
+    "threads",
+    "temp_dir",
+    "checkpoint",
+    "progress",
+    "profiling",
+    "logging",
+    "cache",
+    "s3_",
+    "http_",
+    "azure_",
+    "extension",
+    "secret",
+    "query_label",
+];
+
+fn changes_no_result(statement: &[Token]) -> bool {
+    let start = &statement[..statement.len().min(5)];
+    let names_tuning = || start.iter().take(4).any(|name| TUNING.iter().any(|part| name.value.contains(part)));
+    start[0].is_any(&["install", "load", "force"])
+        || (start[0].is("create") && start.iter().any(|word| word.is("secret")))
+        || (start[0].is_any(&["set", "pragma", "reset"])
+            && !start.iter().any(|word| word.is("variable"))
+            && names_tuning())
+}
+
+/// What the statements that run before every node mean for a node's logic.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Prelude {
+    /// Settings that bear on every node.
+    common: Digest,
+    collates: bool,
+    /// Macros, types and attached databases count only for the nodes that name them.
+    objects: BTreeMap<String, PreludeObject>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct PreludeObject {
+    logic: Digest,
+    reads: Reads,
+    words: BTreeSet<String>,
+}
+
+impl Prelude {
+    pub fn new(time_zone: Option<&str>) -> Self {
+        Self { common: Digest::of([time_zone.unwrap_or("UTC")]), ..Self::default() }
+    }
+
+    pub fn add(&mut self, sql: &str) -> Result<(), SyntaxError> {
+        let all = tokens::tokenize(sql)?;
+        for statement in tokens::statements(&all).filter(|statement| !changes_no_result(statement)) {
+            let (logic, mut reads) = (tokens::fingerprint(sql, statement), Reads::of(statement));
+            let Some(name) = statement::defined_name(statement) else {
+                self.common = self.common.and(logic);
+                self.collates |= reads.collates;
+                continue;
+            };
+            if statement[0].is("attach") {
+                reads.unversioned = Some(format!("the attached database {name}"));
+            }
+            reads.tables.remove(&TableId::from_parts(&[&name]));
+            let object = self.objects.entry(name).or_default();
+            object.logic = object.logic.and(logic);
+            object.reads.extend(reads);
+            object.words.extend(words(statement));
+        }
+        Ok(())
+    }
+
+    /// The fingerprint of some SQL, and what it reads, with the objects that it names.
+    pub fn analyse(&self, sql: &str) -> Result<(Digest, Reads), SyntaxError> {
+        Ok(self.analyse_tokens(sql, &tokens::tokenize(sql)?))
+    }
+
+    fn analyse_tokens(&self, sql: &str, tokens: &[Token]) -> (Digest, Reads) {
+        let (mut logic, mut reads) = (tokens::fingerprint(sql, tokens), Reads::of(tokens));
+        let mut pending: Vec<String> = if self.objects.is_empty() { Vec::new() } else { words(tokens).collect() };
+        let mut named = BTreeMap::new();
+        while let Some(word) = pending.pop() {
+            if let Some(object) = self.objects.get(&word).filter(|object| named.insert(word, *object).is_none()) {
+                pending.extend(object.words.iter().cloned());
+            }
+        }
+        for object in named.into_values() {
+            logic = logic.and(object.logic);
+            reads.objects = reads.objects.and(object.logic);
+            reads.extend(Reads {
+                indirect_tables: object.reads.all_tables(),
+                tables: BTreeSet::new(),
+                ..object.reads.clone()
+            });
+        }
+        reads.collates |= self.collates;
+        (logic, reads)
+    }
+}
+
+fn words(tokens: &[Token]) -> impl Iterator<Item = String> {
+    tokens.iter().filter(|token| token.is_name()).map(|token| token.value.to_ascii_lowercase())
+}
+
+/// The one query in `sql`, without a trailing semicolon or comment.
+pub fn single_query(sql: &str) -> Result<String, SyntaxError> {
+    let all = tokens::tokenize(sql)?;
+    Ok(sql[..tokens::extent(only_statement(sql, &all)?).end].to_owned())
+}
+
+fn only_statement<'a>(sql: &str, all: &'a [Token]) -> Result<&'a [Token], SyntaxError> {
+    let error = |at: &[Token], message: &str| SyntaxError {
+        line: line_at(sql, tokens::extent(at).start),
+        message: message.to_owned(),
+    };
+    let mut statements = tokens::statements(all);
+    match (statements.next(), statements.next()) {
+        (None, _) => Err(error(&[], "the model has no SQL")),
+        (Some(_), Some(second)) => Err(error(second, "a model holds one query; put other statements in a hook")),
+        (Some(only), None) if only[0].is_any(&["create", "insert", "update", "delete", "drop", "alter", "copy"]) => {
+            Err(error(only, "a model must be a query, such as SELECT; downriver writes the table"))
+        }
+        (Some(only), None) => Ok(only),
+    }
+}
+
+/// The statements of a hook, less any `BEGIN` and `COMMIT`: a node always runs as one transaction.
+pub fn hook_statements(sql: &str) -> Result<Vec<String>, SyntaxError> {
+    let all = tokens::tokenize(sql)?;
+    let kept = tokens::statements(&all).filter(|statement| Effect::of(statement) != Effect::ControlsTransaction);
+    Ok(kept.map(|statement| sql[tokens::extent(statement)].to_owned()).collect())
+}
+
+/// Collects a node's SQL, piece by piece.
+pub struct Draft<'a> {
+    prelude: &'a Prelude,
+    logic: Digest,
+    context: Digest,
+    details: Digest,
+    queries: Vec<String>,
+    query_reads: Reads,
+    other_reads: Reads,
+    /// Tables that its own hooks write, and that are therefore no input.
+    written: BTreeSet<TableId>,
+    /// Each hook statement's effect, with its text.
+    pub effects: Vec<(Effect, String)>,
+    pub listing_reads: BTreeSet<TableId>,
+    pub reshaped_by: Option<String>,
+}
+
+/// Whether a piece of SQL belongs to the full build, and so to the node's logic.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    Full,
+    Incremental,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(prelude: &'a Prelude) -> Self {
+        Self {
+            prelude,
+            logic: Digest::default(),
+            context: prelude.common,
+            details: Digest::default(),
+            queries: Vec::new(),
+            query_reads: Reads::default(),
+            other_reads: Reads::default(),
+            written: BTreeSet::new(),
+            effects: Vec::new(),
+            listing_reads: BTreeSet::new(),
+            reshaped_by: None,
+        }
+    }
+
+    pub fn note(&mut self, pass: Pass, part: impl AsRef<[u8]>) {
+        let digest = if pass == Pass::Full { &mut self.context } else { &mut self.details };
+        *digest = digest.and(part);
+    }
+
+    /// Returns the query's fingerprint.
+    pub fn query(&mut self, pass: Pass, sql: &str) -> Result<Digest, SyntaxError> {
+        let all = tokens::tokenize(sql)?;
+        let statement = only_statement(sql, &all)?;
+        let (logic, reads) = self.prelude.analyse_tokens(sql, statement);
+        match pass {
+            Pass::Full => {
+                self.logic = self.logic.and(logic);
+                self.context = self.context.and(reads.objects);
+            }
+            Pass::Incremental => self.note(pass, logic),
+        }
+        self.query_reads.extend(reads);
+        let query = &sql[..tokens::extent(statement).end];
+        if !self.queries.iter().any(|known| known == query) {
+            self.queries.push(query.to_owned());
+        }
+        Ok(logic)
+    }
+
+    /// `place` tells a hook before the query from one after it.
+    pub fn hook(&mut self, pass: Pass, place: &str, sql: &str) -> Result<(), SyntaxError> {
+        let all = tokens::tokenize(sql)?;
+        for statement in tokens::statements(&all) {
+            let effect = Effect::of(statement);
+            if effect == Effect::ControlsTransaction || changes_no_result(statement) {
+                continue;
+            }
+            let (logic, mut reads) = self.prelude.analyse_tokens(sql, statement);
+            self.note(pass, logic.and(place));
+            if effect == Effect::Attaches {
+                reads.unversioned = Some("an attached database".to_owned());
+            }
+            // Even a hook that only sets a variable or fills a temporary table feeds the query.
+            if !matches!(effect, Effect::CreatesIndex | Effect::Attaches | Effect::Detaches) {
+                self.reshaped_by.get_or_insert_with(|| "a hook".to_owned());
+            }
+            self.written.extend(effect.target().map(TableId::from_parts));
+            self.written.extend(statement::defined_name(statement).map(|name| TableId::from_parts(&[name])));
+            self.other_reads.extend(reads);
+            self.effects.push((effect, sql[tokens::extent(statement)].to_owned()));
+        }
+        Ok(())
+    }
+
+    /// SQL that feeds an incremental run, such as a state query. Returns its fingerprint.
+    pub fn side_query(&mut self, sql: &str) -> Result<Digest, SyntaxError> {
+        let (logic, reads) = self.prelude.analyse(&single_query(sql)?)?;
+        self.note(Pass::Incremental, logic);
+        self.other_reads.extend(reads);
+        Ok(logic)
+    }
+
+    /// The first hook statement that writes outside the warehouse, or to a place that cannot be told.
+    pub fn outside_write(&self) -> Option<&str> {
+        let attached: BTreeSet<String> = (self.effects.iter().filter(|(effect, _)| *effect == Effect::Attaches))
+            .filter_map(|(_, sql)| statement::defined_name(&tokens::tokenize(sql).ok()?))
+            .collect();
+        let is_outside = |effect: &Effect| match effect.target() {
+            Some([name]) => name.contains(PLACEHOLDER),
+            Some([schema, _]) => {
+                let is_database = attached.contains(schema)
+                    || self.prelude.objects.get(schema).is_some_and(|object| object.reads.unversioned.is_some());
+                schema.contains(PLACEHOLDER) || (schema != DEFAULT_SCHEMA && is_database)
+            }
+            Some(_) => true,
+            None => *effect == Effect::Unknown,
+        };
+        self.effects.iter().find(|(effect, _)| is_outside(effect)).map(|(_, sql)| sql.as_str())
+    }
+
+    /// Paths and globs that the SQL names, some with placeholders.
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        self.query_reads.files.union(&self.other_reads.files)
+    }
+
+    /// Whether a query added so far reads this table.
+    pub fn reads(&self, id: &TableId) -> bool {
+        self.query_reads.tables.contains(id)
+    }
+
+    pub fn writes_elsewhere(&self, own: &TableId) -> bool {
+        self.effects
+            .iter()
+            .any(|(effect, _)| effect.writes() && effect.target().is_none_or(|name| TableId::from_parts(name) != *own))
+    }
+
+    pub fn finish(
+        self,
+        name: &str,
+        table: TableName,
+        file: &str,
+        kind: Kind,
+        recipe: Option<serde_json::Value>,
+    ) -> Arc<Definition> {
+        let id = table.id();
+        let reads_files = self.files().next().is_some();
+        let has_no_input = !reads_files && self.listing_reads.is_empty() && self.reshaped_by.is_none();
+        let inputs = |tables: BTreeSet<TableId>| -> BTreeSet<TableId> {
+            tables.into_iter().filter(|table| *table != id && !self.written.contains(table)).collect()
+        };
+        let query_reads = inputs(self.query_reads.tables);
+        let other_reads = inputs(&self.other_reads.all_tables() | &self.query_reads.indirect_tables);
+        let feeds_itself =
+            kind == Kind::Incremental && has_no_input && query_reads.is_empty() && other_reads.is_empty();
+        let unversioned = self.query_reads.unversioned.or(self.other_reads.unversioned);
+        let reads_outside = reads_files || unversioned.is_some();
+        let unobservable = unversioned.or(self.query_reads.volatile).or(self.other_reads.volatile);
+        let logic = self.logic.and(self.context).and(kind.label()).and(&table.name);
+        Arc::new(Definition {
+            name: name.to_owned(),
+            file: file.to_owned(),
+            details: self.details.and(Digest::of_json(&(name, file, &self.listing_reads, &recipe))),
+            table,
+            kind,
+            logic,
+            context: self.context,
+            queries: self.queries,
+            is_redacted: false,
+            query_reads,
+            other_reads,
+            listing_reads: self.listing_reads.into_iter().filter(|table| *table != id).collect(),
+            reshaped_by: self.reshaped_by,
+            unobservable: unobservable.or_else(|| feeds_itself.then(|| "its own last run".to_owned())),
+            collates: self.query_reads.collates || self.other_reads.collates,
+            reads_outside,
+            recipe,
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Rill projects: `.sql` and YAML models, sources, connectors and `rill.yaml`.
+
+mod functions;
+mod keys;
+mod model;
+mod project;
+mod quoting;
+mod resource;
+mod source;
+mod symbolic;
+mod template;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+pub use project::Context;
+
+use super::settings::Settings;
+use super::{MOST_NODES, Options};
+use crate::diagnostic::Diagnostic;
+use crate::graph::{Graph, Node};
+use crate::snapshot::Snapshot;
+use crate::sql::{PLACEHOLDER, TableId};
+use model::Recipe;
+use resource::{Files, Type};
+
+/// What one resource's files gave.
+#[derive(Clone)]
+struct Compiled {
+    /// The node or, if it has errors, the name that it was meant to have.
+    node: Result<Arc<Node>, (TableId, Vec<Diagnostic>)>,
+    warnings: Vec<Diagnostic>,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    context: Option<Arc<Context>>,
+    /// By path without its extension.
+    models: HashMap<String, (Files, Compiled)>,
+}
+
+impl Cache {
+    pub fn compile(
+        &mut self,
+        snapshot: &Snapshot,
+        options: &Options,
+        settings: &Settings,
+        graph: &mut Graph,
+    ) -> Result<Arc<Context>, Diagnostic> {
+        let mut context = Context::read(snapshot, options, settings)?;
+        let mut models = Vec::new();
+        for (stem, files) in resource::group(snapshot, &context.ignored_paths) {
+            match files.resource_type() {
+                Type::Connector => context.add_connector(&files)?,
+                Type::Model | Type::Source => models.push((stem, files)),
+                Type::Other => {}
+            }
+        }
+        if let Some((stem, _)) = models.get(MOST_NODES) {
+            return Err(Diagnostic::new(stem, 1, format!("the project has more than {MOST_NODES} models")));
+        }
+        graph.setup.statements.clone_from(&context.init_statements);
+        let mut earlier = std::mem::take(&mut self.models);
+        let context = match self.context.take().filter(|known| **known == context) {
+            Some(known) => known,
+            None => {
+                earlier.clear();
+                Arc::new(context)
+            }
+        };
+        for (stem, files) in models {
+            let known = earlier.remove(&stem).filter(|(known, _)| *known == files);
+            let compiled = known.map_or_else(|| model::compile(&context, &files), |(_, compiled)| compiled);
+            graph.warnings.extend(compiled.warnings.iter().cloned());
+            match &compiled.node {
+                Ok(node) => graph.add(node.clone()),
+                Err((id, errors)) => graph.reject(id.clone(), errors.clone()),
+            }
+            self.models.insert(stem, (files, compiled));
+        }
+        resolve_names(graph);
+        Ok(self.context.insert(context).clone())
+    }
+}
+
+/// Resolves what one file alone cannot: a `ref` to a model whose table has another name, and a
+/// table name that is made from a partition's value.
+fn resolve_names(graph: &mut Graph) {
+    let by_name: BTreeMap<TableId, TableId> = (graph.nodes.values())
+        .filter(|node| node.name() != node.table().name)
+        .map(|node| (TableId::from_parts(&[node.name()]), node.id.clone()))
+        .collect();
+    let is_dynamic = |table: &&TableId| table.as_str().contains(PLACEHOLDER);
+    let mut resolved = Vec::new();
+    for node in graph.nodes.values() {
+        let renamed: Vec<TableId> = node.after.iter().filter_map(|name| by_name.get(name)).cloned().collect();
+        let patterns = node.definition.reads().filter(is_dynamic).filter_map(|table| symbolic::matcher(table.as_str()));
+        let matching: Vec<TableId> = patterns
+            .flat_map(|pattern| graph.nodes.keys().filter(move |id| **id != node.id && pattern.is_match(id.as_str())))
+            .cloned()
+            .collect();
+        if !renamed.is_empty() || !matching.is_empty() {
+            let mut node = Node::clone(node);
+            node.after.extend(renamed);
+            let definition = Arc::make_mut(&mut node.definition);
+            definition.details = matching.iter().fold(definition.details, |details, id| details.and(id.as_str()));
+            definition.other_reads.extend(matching);
+            resolved.push((node.id.clone(), Arc::new(node)));
+        }
+    }
+    graph.nodes.extend(resolved);
+}
+
+pub fn revive(context: &Context, recipe: &serde_json::Value) -> Option<Node> {
+    serde_json::from_value::<Recipe>(recipe.clone()).ok()?.compile(context)
+}

@@ -1,0 +1,131 @@
+//! What all models of a Rill project share: `rill.yaml`, variables and connectors.
+
+use std::collections::BTreeMap;
+
+use serde_yaml::{Mapping, Value};
+
+use super::resource::Files;
+use super::template::{Scope, Text};
+use crate::compile::Options;
+use crate::compile::analysis::Prelude;
+use crate::compile::settings::Settings;
+use crate::compile::variables::Variables;
+use crate::compile::yaml::{self, File, scalar_text};
+use crate::diagnostic::Diagnostic;
+use crate::graph::Bindings;
+use crate::snapshot::Snapshot;
+use crate::sql::statement;
+
+pub const FILE: &str = "rill.yaml";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Context {
+    pub environment: String,
+    pub variables: Variables,
+    pub model_defaults: Mapping,
+    pub source_defaults: Mapping,
+    pub default_connector: String,
+    /// The driver of each connector that has a name of its own.
+    drivers: BTreeMap<String, String>,
+    pub ignored_paths: Vec<String>,
+    /// Each with its file.
+    pub init_statements: Vec<(String, String)>,
+    pub prelude: Prelude,
+}
+
+impl Context {
+    pub fn read(snapshot: &Snapshot, options: &Options, settings: &Settings) -> Result<Self, Diagnostic> {
+        let file = File::new(FILE, snapshot.text(FILE)?.unwrap_or(&"".into()));
+        let mut project = file.parse()?;
+        // `env` holds variables, and once held overrides: those are the maps among its values.
+        let mut overrides =
+            project.get("env").and_then(|env| env.get(&options.environment)?.as_mapping().cloned()).unwrap_or_default();
+        yaml::merge(
+            &mut overrides,
+            yaml::take_overrides(&mut project, "environment_overrides", &options.environment),
+            &[],
+        );
+        yaml::merge(&mut project, overrides, &["output"]);
+
+        let mut variables = Variables::default();
+        for (name, value) in ["vars", "env"].into_iter().flat_map(|key| yaml::take_mapping(&mut project, key)) {
+            if let (Some(name), Some(value)) = (name.as_str(), scalar_text(&value)) {
+                variables.set(name, &value);
+            }
+        }
+        settings.vars.iter().for_each(|(name, value)| variables.set(name, &value.0));
+        for dotenv in snapshot.files.get(".env").into_iter().chain(&options.dotenv) {
+            variables.read_dotenv(".env", &dotenv.clone()?)?;
+        }
+        options.variables.iter().for_each(|(name, value)| variables.set(name, value));
+
+        let list = |key: &str| project.get(key).and_then(Value::as_sequence).cloned().unwrap_or_default();
+        let ignored_paths = list("ignore_paths").iter().filter_map(scalar_text).collect::<Vec<_>>();
+        let connectors = list("connectors");
+        let mut context = Self {
+            environment: options.environment.clone(),
+            variables,
+            default_connector: text_at(&project, "olap_connector").unwrap_or_else(|| "duckdb".to_owned()),
+            model_defaults: yaml::take_mapping(&mut project, "models"),
+            source_defaults: yaml::take_mapping(&mut project, "sources"),
+            ignored_paths: ignored_paths
+                .iter()
+                .map(|path| path.trim_start_matches("./").trim_start_matches('/').to_owned())
+                .collect(),
+            prelude: Prelude::new(settings.time_zone.as_deref()),
+            ..Self::default()
+        };
+        for connector in connectors.iter().filter_map(Value::as_mapping) {
+            if let (Some(name), Some(driver)) = (text_at(connector, "name"), text_at(connector, "type")) {
+                let properties = connector.get("defaults").and_then(Value::as_mapping).cloned().unwrap_or_default();
+                context.add_driver(&file, name, driver, &properties)?;
+            }
+        }
+        Ok(context)
+    }
+
+    pub fn add_connector(&mut self, files: &Files) -> Result<(), Diagnostic> {
+        let resource = files.read(Mapping::new(), &self.environment)?;
+        let name = text_at(&resource.properties, "name").unwrap_or_else(|| resource.stem().to_owned());
+        let driver = text_at(&resource.properties, "driver").unwrap_or_else(|| name.clone());
+        self.add_driver(resource.main_file(), name, driver, &resource.properties)
+    }
+
+    fn add_driver(
+        &mut self,
+        file: &File,
+        name: String,
+        driver: String,
+        properties: &Mapping,
+    ) -> Result<(), Diagnostic> {
+        // A DuckDB connector with a path is another database, not the warehouse.
+        let is_elsewhere = ["path", "attach"].iter().any(|key| properties.contains_key(key));
+        let driver =
+            if driver == "duckdb" && is_elsewhere { "duckdb with a database of its own".to_owned() } else { driver };
+        for key in ["boot_queries", "init_sql", "conn_init_sql"].into_iter().filter(|_| driver == "duckdb") {
+            let Some(source) = text_at(properties, key) else { continue };
+            let error = |message: String| file.error(key, format!("{key}: {message}"));
+            let text = Text::parse(&source).map_err(|fault| error(fault.message))?;
+            let sql =
+                text.render_sql(&Scope::new(self, &name), Bindings::default()).map_err(|fault| error(fault.message))?;
+            self.prelude.add(&sql).map_err(|fault| error(fault.message))?;
+            let statements = statement::split(&sql).map_err(|fault| error(fault.message))?;
+            self.init_statements.extend(statements.into_iter().map(|statement| (file.path.clone(), statement)));
+        }
+        self.drivers.insert(name, driver);
+        Ok(())
+    }
+
+    pub fn driver<'a>(&'a self, connector: &'a str) -> &'a str {
+        self.drivers.get(connector).map_or(connector, String::as_str)
+    }
+
+    /// One of Rill's `rill.…` switches.
+    pub fn is_set(&self, variable: &str) -> bool {
+        self.variables.values.get(variable).is_some_and(|value| value.eq_ignore_ascii_case("true") || value == "1")
+    }
+}
+
+pub fn text_at(mapping: &Mapping, key: &str) -> Option<String> {
+    mapping.get(key).and_then(scalar_text).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,228 @@
+//! Turns file events into one trigger per burst of saves.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
+use parking_lot::Mutex;
+
+use super::Service;
+use crate::inputs::Pattern;
+use crate::snapshot;
+use crate::sql::references::is_url;
+
+/// An editor's save is a few events within a few milliseconds.
+const QUIET_AFTER_A_SAVE: Duration = Duration::from_millis(25);
+/// After a second save, or a data file, more are likely.
+const QUIET_AFTER_A_BURST: Duration = Duration::from_millis(100);
+/// Counted from the first event, so that a stream of them cannot put off the reconcile for ever.
+const LONGEST_BURST: Duration = Duration::from_secs(2);
+/// A data file that is open for writing is waited for, unless its writer stalls or never ends.
+const STALLED_WRITER: Duration = Duration::from_secs(3);
+const LONGEST_WRITE: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Interest {
+    root: PathBuf,
+    /// The project's path as given, which may be a link.
+    link: PathBuf,
+    patterns: Vec<Pattern>,
+    watched: BTreeMap<PathBuf, RecursiveMode>,
+}
+
+pub struct Watcher {
+    inner: RecommendedWatcher,
+    interest: Arc<Mutex<Interest>>,
+    has_warned: bool,
+}
+
+impl Watcher {
+    pub fn start(service: &Arc<Service>) -> Result<Self> {
+        let (sender, events) = mpsc::channel();
+        let is_write = |event: &Event| !matches!(event.kind, EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write));
+        let inner = notify::recommended_watcher(move |event: notify::Result<Event>| {
+            // An error may have cost events, which an event with no path stands for.
+            let event = event.unwrap_or_default();
+            let _ = is_write(&event).then(|| sender.send(event));
+        })?;
+        let interest = Arc::<Mutex<Interest>>::default();
+        let (service, shared) = (service.clone(), interest.clone());
+        super::big_thread().spawn(move || debounce(&service, &shared, &events))?;
+        Ok(Self { inner, interest, has_warned: false })
+    }
+
+    /// Watches what the project now consists of. Returns whether any folder is newly watched: what
+    /// was written in it before then has sent no event.
+    pub fn follow(&mut self, service: &Service) -> bool {
+        let (deployment, folders, link) = {
+            let origin = service.origin.lock();
+            (origin.current(), origin.searched_folders(), origin.folder.path.clone())
+        };
+        let Some(deployment) = deployment else { return false };
+        let mut texts: Vec<&String> = deployment
+            .project
+            .graph
+            .nodes
+            .values()
+            .flat_map(|node| node.watched_files())
+            .filter(|text| !is_url(text))
+            .collect();
+        texts.sort();
+        texts.dedup();
+        let patterns: Vec<Pattern> =
+            texts.into_iter().filter_map(|text| Pattern::new(&deployment.root, text).ok()).collect();
+        let mut wanted: BTreeMap<PathBuf, RecursiveMode> =
+            folders.into_iter().map(|folder| (folder, RecursiveMode::NonRecursive)).collect();
+        wanted.extend(
+            link.parent().filter(|_| link.is_symlink()).map(|parent| (parent.to_owned(), RecursiveMode::NonRecursive)),
+        );
+        for pattern in patterns.iter().filter(|pattern| !pattern.location.starts_with(&service.home.state)) {
+            let mode = if pattern.location.is_dir() && pattern.is_deep() {
+                RecursiveMode::Recursive
+            } else {
+                RecursiveMode::NonRecursive
+            };
+            if let Some(folder) = pattern.location.ancestors().find(|folder| folder.is_dir()) {
+                wanted.entry(folder.components().collect()).or_insert(mode);
+            }
+        }
+        let watched = std::mem::take(&mut self.interest.lock().watched);
+        watched
+            .keys()
+            .filter(|folder| !wanted.contains_key(*folder))
+            .for_each(|folder| drop(self.inner.unwatch(folder)));
+        let new: Vec<_> = wanted
+            .iter()
+            .filter(|(folder, _)| !watched.contains_key(*folder))
+            .map(|(folder, mode)| (folder.clone(), *mode))
+            .collect();
+        *self.interest.lock() = Interest { root: deployment.root.clone(), link, patterns, watched: wanted };
+        for (folder, mode) in &new {
+            if let Err(error) = self
+                .inner
+                .watch(folder, *mode)
+                .map_err(|error| (!std::mem::replace(&mut self.has_warned, true)).then_some(error))
+            {
+                error
+                    .into_iter()
+                    .for_each(|error| tracing::warn!("{error}; changes there are found by the periodic rescan"));
+            }
+        }
+        !new.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Subject {
+    Definition,
+    Data,
+}
+
+impl Interest {
+    fn subject(&self, service: &Service, path: &Path) -> Option<Subject> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if service.workspace.digests.is_own_file(path) || name == super::home::DEFAULT_FOLDER {
+            None
+        } else if path == self.link || (path.starts_with(&self.root) && snapshot::is_definition_file(&name)) {
+            Some(Subject::Definition)
+        } else if self.patterns.iter().any(|pattern| pattern.is_affected_by(path)) {
+            Some(Subject::Data)
+        } else {
+            let is_folder = self.watched.contains_key(path) || (path.is_dir() && snapshot::is_searched_folder(&name));
+            (is_folder && path.starts_with(&self.root)).then_some(Subject::Data)
+        }
+    }
+}
+
+struct Burst {
+    started: Instant,
+    last_event: Instant,
+    has_edit: bool,
+    has_data: bool,
+    /// Data files that were written to and not yet closed, and when.
+    being_written: HashMap<PathBuf, Instant>,
+    /// Whether events came further apart than those of one save do.
+    is_prolonged: bool,
+}
+
+impl Burst {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            started: now,
+            last_event: now,
+            has_edit: false,
+            has_data: false,
+            being_written: HashMap::new(),
+            is_prolonged: false,
+        }
+    }
+
+    fn note(&mut self, kind: EventKind, path: &Path, subject: Subject) {
+        self.last_event = Instant::now();
+        self.is_prolonged |= self.started.elapsed() > QUIET_AFTER_A_SAVE / 5;
+        self.has_edit |= subject == Subject::Definition;
+        self.has_data |= subject == Subject::Data;
+        // Only Linux says when a file is closed.
+        match kind {
+            EventKind::Modify(ModifyKind::Data(_)) if subject == Subject::Data && cfg!(target_os = "linux") => {
+                self.being_written.insert(path.to_owned(), self.last_event);
+            }
+            EventKind::Access(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) => {
+                drop(self.being_written.remove(path))
+            }
+            _ => {}
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        let quiet = if self.has_data || self.is_prolonged { QUIET_AFTER_A_BURST } else { QUIET_AFTER_A_SAVE };
+        let settled = (self.last_event + quiet).min(self.started + LONGEST_BURST);
+        let last_write = self.being_written.values().max().filter(|_| !self.has_edit);
+        last_write.map_or(settled, |last| (*last + STALLED_WRITER).min(self.started + LONGEST_WRITE).max(settled))
+    }
+}
+
+fn debounce(service: &Service, interest: &Mutex<Interest>, events: &mpsc::Receiver<Event>) {
+    let mut burst: Option<Burst> = None;
+    loop {
+        let wait = burst
+            .as_ref()
+            .map_or(Duration::from_secs(3600), |burst| burst.deadline().saturating_duration_since(Instant::now()));
+        match events.recv_timeout(wait) {
+            Ok(event) => {
+                let mut interest = interest.lock();
+                let lost_events =
+                    (event.paths.is_empty() || event.need_rescan()).then(|| (Path::new(""), Subject::Data));
+                let subjects: Vec<_> = event
+                    .paths
+                    .iter()
+                    .filter_map(|path| Some((path.as_path(), interest.subject(service, path)?)))
+                    .chain(lost_events)
+                    .collect();
+                for (path, subject) in subjects {
+                    // A folder that comes back under the same name needs a new watch.
+                    if matches!(event.kind, EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)))
+                        && interest.watched.contains_key(path)
+                    {
+                        interest.watched.retain(|folder, _| !folder.starts_with(path));
+                    }
+                    burst.get_or_insert_with(Burst::new).note(event.kind, path, subject);
+                    service.queue.begin_settling(subject == Subject::Definition);
+                }
+            }
+            Err(mpsc::RecvTimeoutError::Timeout) => {}
+            Err(mpsc::RecvTimeoutError::Disconnected) => return,
+        }
+        if let Some(ended) = burst.take_if(|burst| burst.deadline() <= Instant::now()) {
+            if ended.has_edit {
+                service.supersede();
+            }
+            service.queue.end_settling();
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The project as it should be: nodes, the edges between them, and what did not compile.
+
+mod node;
+mod schedule;
+mod selection;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use node::*;
+pub use schedule::{Schedule, parse_duration, parse_zone};
+pub use selection::Selection;
+
+use crate::diagnostic::Diagnostic;
+use crate::sql::TableId;
+
+/// How the engine is prepared before any node runs.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Setup {
+    pub time_zone: Option<String>,
+    pub threads: Option<usize>,
+    pub memory_limit: Option<String>,
+    /// A connector's `init_sql`, each statement with the file that holds it.
+    pub statements: Vec<(String, String)>,
+}
+
+#[derive(Clone, Default)]
+pub struct Graph {
+    pub nodes: BTreeMap<TableId, Arc<Node>>,
+    /// Every node after its parents.
+    pub order: Vec<TableId>,
+    /// Nodes whose files do not compile. They are not removed: their tables stay, and readers wait.
+    pub broken: BTreeMap<TableId, Diagnostic>,
+    pub errors: Vec<Diagnostic>,
+    pub warnings: Vec<Diagnostic>,
+    /// Set when an error concerns the whole project, so that no node may run.
+    pub is_unusable: bool,
+    pub setup: Setup,
+    parents: BTreeMap<TableId, BTreeSet<TableId>>,
+    children: BTreeMap<TableId, BTreeSet<TableId>>,
+}
+
+static NONE: BTreeSet<TableId> = BTreeSet::new();
+
+impl Graph {
+    pub fn unusable(errors: Vec<Diagnostic>) -> Self {
+        Self { errors, is_unusable: true, ..Self::default() }
+    }
+
+    pub fn add(&mut self, node: Arc<Node>) {
+        let other_file = match (self.nodes.get(&node.id), self.broken.get(&node.id)) {
+            (Some(other), _) => other.definition.file.clone(),
+            (None, Some(error)) => error.file.clone(),
+            (None, None) => return drop(self.nodes.insert(node.id.clone(), node)),
+        };
+        let error = node.error(format!("`{}` is also defined in {other_file}", node.name()));
+        self.reject(node.id.clone(), vec![error.hint("rename one of them; names ignore case")]);
+    }
+
+    /// Marks a node as not compiling. Call [`Self::link`] afterwards.
+    pub fn reject(&mut self, id: TableId, errors: Vec<Diagnostic>) {
+        self.nodes.remove(&id);
+        self.broken.extend(errors.first().map(|first| (id, first.clone())));
+        self.errors.extend(errors);
+    }
+
+    /// Works out the edges and the order, and rejects the nodes of each cycle.
+    pub fn link(&mut self) {
+        loop {
+            (self.parents, self.children) = Default::default();
+            for (id, node) in &self.nodes {
+                let wanted = node.definition.reads().chain(&node.after);
+                for parent in wanted.filter(|parent| *parent != id && self.defines(parent)).collect::<Vec<_>>() {
+                    self.parents.entry(id.clone()).or_default().insert(parent.clone());
+                    self.children.entry(parent.clone()).or_default().insert(id.clone());
+                }
+            }
+            let Some(cycle) = self.sort() else { break };
+            let names: Vec<&str> = cycle.iter().chain(cycle.first()).map(|id| self.nodes[id].name()).collect();
+            let error = self.nodes[&cycle[0]]
+                .error(format!("these models form a cycle: {}", names.join(" -> ")))
+                .hint("each reads the next; remove one of the references");
+            self.errors.push(error.clone());
+            for id in cycle {
+                self.nodes.remove(&id);
+                self.broken.insert(id, error.clone());
+            }
+        }
+        self.errors.sort();
+        self.errors.dedup();
+    }
+
+    /// Fills `order`. Returns a cycle if some nodes have no place in it.
+    fn sort(&mut self) -> Option<Vec<TableId>> {
+        let unsorted_parents =
+            |id: &TableId| self.parents(id).iter().filter(|parent| self.nodes.contains_key(*parent)).count();
+        let mut waiting: BTreeMap<&TableId, usize> = self.nodes.keys().map(|id| (id, unsorted_parents(id))).collect();
+        let mut order: Vec<TableId> =
+            waiting.iter().filter(|(_, count)| **count == 0).map(|(id, _)| (*id).clone()).collect();
+        let mut next = 0;
+        while let Some(id) = order.get(next).cloned() {
+            waiting.remove(&id);
+            for child in self.children(&id) {
+                let count = waiting.get_mut(child).expect("a child waits for each parent");
+                *count -= 1;
+                order.extend((*count == 0).then(|| child.clone()));
+            }
+            next += 1;
+        }
+        let cycle = waiting.keys().next().map(|start| {
+            let mut path = vec![(*start).clone()];
+            loop {
+                let mut parents = self.parents(&path[path.len() - 1]).iter();
+                let parent = parents.find(|parent| waiting.contains_key(parent)).expect("it waits for a parent");
+                match path.iter().position(|id| id == parent) {
+                    Some(first) => break path.split_off(first),
+                    None => path.push(parent.clone()),
+                }
+            }
+        });
+        self.order = order;
+        cycle
+    }
+
+    /// Whether the project has such a node, compiled or not.
+    pub fn defines(&self, id: &TableId) -> bool {
+        self.nodes.contains_key(id) || self.broken.contains_key(id)
+    }
+
+    pub fn in_order(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.order.iter().map(|id| &self.nodes[id])
+    }
+
+    pub fn parents(&self, id: &TableId) -> &BTreeSet<TableId> {
+        self.parents.get(id).unwrap_or(&NONE)
+    }
+
+    pub fn children(&self, id: &TableId) -> &BTreeSet<TableId> {
+        self.children.get(id).unwrap_or(&NONE)
+    }
+
+    pub fn name_of<'a>(&'a self, id: &'a TableId) -> &'a str {
+        self.nodes.get(id).map_or(id.as_str(), |node| node.name())
+    }
+
+    pub fn with_ancestors(&self, ids: BTreeSet<TableId>) -> BTreeSet<TableId> {
+        closure(ids, |id| self.parents(id).iter())
+    }
+
+    pub fn with_descendants(&self, ids: BTreeSet<TableId>) -> BTreeSet<TableId> {
+        closure(ids, |id| self.children(id).iter())
+    }
+}
+
+/// `ids` and everything that `next` leads to from them.
+pub fn closure<'a, Next: Iterator<Item = &'a TableId>>(
+    mut ids: BTreeSet<TableId>,
+    next: impl Fn(&TableId) -> Next,
+) -> BTreeSet<TableId> {
+    let mut pending = Vec::from_iter(ids.iter().cloned());
+    while let Some(id) = pending.pop() {
+        pending.extend(next(&id).filter(|other| ids.insert((*other).clone())).cloned());
+    }
+    ids
+}

@@ -1,0 +1,335 @@
+//! One model or action, whatever format it was written in.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use super::Schedule;
+use crate::diagnostic::Diagnostic;
+use crate::digest::Digest;
+use crate::sql::{TableId, TableName};
+
+/// The column that says which partition loaded a row. Rill's name, so that its projects can read it.
+pub const PARTITION_COLUMN: &str = "__rill_partition";
+
+/// [`Definition::reshaped_by`] of a table that is nothing but its query's result for each partition.
+pub const BY_PARTITIONS: &str = "its partitions";
+
+/// One row of a partition list or of a state query.
+pub type Row = serde_json::Map<String, serde_json::Value>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    View,
+    Table,
+    /// Accumulating: it may hold history that its inputs no longer have.
+    Incremental,
+}
+
+impl Kind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::View => "view",
+            Self::Table => "table",
+            Self::Incremental => "incremental",
+        }
+    }
+}
+
+/// What a node computes. The ledger keeps the one that each table was built from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub name: String,
+    pub table: TableName,
+    pub file: String,
+    pub kind: Kind,
+    /// Changes when a build from scratch could give other rows.
+    pub logic: Digest,
+    /// The part of the logic that the queries' text does not show: settings, macros, conditions.
+    pub context: Digest,
+    /// Changes with anything else here, but for comments and spacing.
+    pub details: Digest,
+    /// Each form that the query can take, with placeholders. The first is the full build's.
+    pub queries: Vec<String>,
+    /// Whether secrets were masked in `queries`, so that they cannot be analysed.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_redacted: bool,
+    /// Tables that the queries read.
+    pub query_reads: BTreeSet<TableId>,
+    /// Tables that hooks, macros and the state query read.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub other_reads: BTreeSet<TableId>,
+    /// Tables that the partition list reads.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub listing_reads: BTreeSet<TableId>,
+    /// Why the table is not simply its first query's result, such as a hook that writes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reshaped_by: Option<String>,
+    /// The construct that makes the result depend on something with no version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unobservable: Option<String>,
+    /// Whether it reads files, or a source that cannot be watched.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub reads_outside: bool,
+    /// Whether it sets a collation, under which unlike values compare as equal.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub collates: bool,
+    /// For an accumulating node, what its format needs to compile it again without its file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<serde_json::Value>,
+}
+
+pub fn is_false(flag: &bool) -> bool {
+    !flag
+}
+
+impl Definition {
+    pub fn reads(&self) -> impl Iterator<Item = &TableId> {
+        self.query_reads.iter().chain(&self.other_reads).chain(&self.listing_reads)
+    }
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub id: TableId,
+    pub definition: Arc<Definition>,
+    pub template: Arc<dyn Template>,
+    /// The text of the file that holds the SQL, and the line on which the SQL starts.
+    pub source: Arc<str>,
+    pub line: usize,
+    /// Nodes that must run first though no SQL here reads them.
+    pub after: BTreeSet<TableId>,
+    /// Paths, globs and URLs that it reads whatever the partition.
+    pub files: Vec<String>,
+    /// Whether its query reads its own table.
+    pub reads_itself: bool,
+    /// Whether a hook writes to anything but its own table.
+    pub writes_elsewhere: bool,
+    pub loading: Loading,
+    pub partitioning: Option<Partitioning>,
+    /// The fingerprint of the state query, if there is one.
+    pub state: Option<Digest>,
+    pub tests: Vec<Test>,
+    pub policy: Policy,
+    pub tags: Vec<String>,
+    pub description: Option<String>,
+}
+
+impl Node {
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    pub fn table(&self) -> &TableName {
+        &self.definition.table
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.definition.kind
+    }
+
+    pub fn accumulates(&self) -> bool {
+        self.kind() == Kind::Incremental
+    }
+
+    /// Every path and glob whose files it depends on.
+    pub fn watched_files(&self) -> impl Iterator<Item = &String> {
+        self.files.iter().chain(self.partitioning.iter().flat_map(Partitioning::files))
+    }
+
+    pub fn error(&self, message: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::new(&self.definition.file, self.line, message)
+    }
+
+    /// An error on a line of the rendered SQL. Templates add and drop lines, so the line's text
+    /// is a better guide to its place in the file than its number.
+    pub fn error_in_sql(&self, message: impl std::fmt::Display, number: usize, text: &str) -> Diagnostic {
+        let guess = (self.line + number.saturating_sub(1)).min(self.source.lines().count().max(1));
+        let lines = self.source.lines().zip(1_usize..);
+        let matching = lines.filter(|(line, _)| !text.trim().is_empty() && line.contains(text.trim()));
+        let line = matching.map(|(_, number)| number).min_by_key(|number| number.abs_diff(guess));
+        Diagnostic::new(&self.definition.file, line.unwrap_or(guess), message)
+    }
+}
+
+/// Writes a node's SQL for one execution.
+pub trait Template: Send + Sync {
+    fn script(&self, bindings: Bindings<'_>) -> Result<Script, Diagnostic>;
+
+    fn state_query(&self, _bindings: Bindings<'_>) -> Result<Option<String>, Diagnostic> {
+        Ok(None)
+    }
+
+    /// The query that lists the partitions, or that transforms the rows of a glob.
+    fn partitions_query(&self, _bindings: Bindings<'_>) -> Result<Option<String>, Diagnostic> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Bindings<'a> {
+    pub incremental: bool,
+    pub partition: Option<&'a Row>,
+    pub state: Option<&'a Row>,
+}
+
+/// A query and the statements around it. They commit together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Script {
+    pub before: Vec<String>,
+    pub query: String,
+    pub after: Vec<String>,
+}
+
+impl Script {
+    pub fn has_hooks(&self) -> bool {
+        !self.before.is_empty() || !self.after.is_empty()
+    }
+
+    pub fn try_map<Error>(&self, map: impl Fn(&str) -> Result<String, Error>) -> Result<Self, Error> {
+        let all = |statements: &[String]| statements.iter().map(|sql| map(sql)).collect::<Result<Vec<_>, _>>();
+        Ok(Self { before: all(&self.before)?, query: map(&self.query)?, after: all(&self.after)? })
+    }
+}
+
+/// How new rows join those that are there.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Loading {
+    pub strategy: Strategy,
+    pub on_schema_change: SchemaChange,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    #[default]
+    Append,
+    /// New rows replace those with the same values in these columns.
+    Merge(Vec<String>),
+    /// New rows replace those with the same value of this expression.
+    Overwrite(String),
+    /// A partition replaces the rows that it loaded before, known by [`PARTITION_COLUMN`].
+    OwnRows,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SchemaChange {
+    #[default]
+    Fail,
+    Ignore,
+    AppendNewColumns,
+}
+
+#[derive(Clone, Debug)]
+pub struct Partitioning {
+    /// Without a glob, the template's query gives the list.
+    pub glob: Option<Glob>,
+    pub watermark: Option<String>,
+    /// The fingerprint of all that says how to list them.
+    pub logic: Digest,
+    /// Files that the list's query reads.
+    pub listing_files: Vec<String>,
+    /// Whether a partition's SQL names files other than those that the glob gave it.
+    pub reads_other_files: bool,
+    /// Globs that cover those files, where that can be told.
+    pub partition_files: Vec<String>,
+    /// Whether the list can change though no file or table did.
+    pub is_unobservable: bool,
+}
+
+impl Partitioning {
+    pub fn files(&self) -> impl Iterator<Item = &String> {
+        self.glob.iter().map(|glob| &glob.pattern).chain(&self.listing_files).chain(&self.partition_files)
+    }
+}
+
+/// The name under which a glob's transforming query finds the listed rows.
+pub const GLOB_TABLE: &str = "_downriver_glob";
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Glob {
+    pub pattern: String,
+    pub grouping: Grouping,
+    pub rollup_files: bool,
+    pub last: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grouping {
+    #[default]
+    File,
+    Directory,
+    Hive,
+}
+
+/// A query that must give no rows.
+#[derive(Clone, Debug)]
+pub struct Test {
+    pub name: String,
+    pub query: String,
+    pub file: String,
+    pub line: usize,
+    pub logic: Digest,
+    pub reads: BTreeSet<TableId>,
+}
+
+/// When and how a node may run. None of this is logic.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub change_mode: ChangeMode,
+    pub schedule: Option<Schedule>,
+    pub disabled: bool,
+    /// Whether a change upstream starts a run, or waits for the schedule.
+    pub follows_upstream: bool,
+    pub timeout: Duration,
+    pub retry: Retry,
+    pub failed_tests_block: bool,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            change_mode: ChangeMode::Reset,
+            schedule: None,
+            disabled: false,
+            follows_upstream: true,
+            timeout: Duration::from_secs(3 * 60 * 60),
+            retry: Retry::default(),
+            failed_tests_block: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ChangeMode {
+    /// A logic change rebuilds the table.
+    #[default]
+    Reset,
+    /// A logic change waits for a user.
+    Manual,
+    /// A logic change applies to new rows only.
+    Patch,
+}
+
+#[derive(Clone, Debug)]
+pub struct Retry {
+    /// Counts the first.
+    pub attempts: u32,
+    pub delay: Duration,
+    pub doubles: bool,
+    /// `None` leaves it to the engine to say which errors pass.
+    pub patterns: Option<Vec<Regex>>,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { attempts: 3, delay: Duration::from_secs(5), doubles: true, patterns: None }
+    }
+}

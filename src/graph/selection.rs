@@ -1,0 +1,80 @@
+//! Nodes chosen by name or tag.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::{Graph, Node};
+use crate::refuse;
+use crate::sql::TableId;
+use crate::wording::{did_you_mean, some_of};
+
+/// With no name and no tag, every node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Selection {
+    pub names: Vec<String>,
+    pub tags: Vec<String>,
+    pub include_dependencies: bool,
+    pub include_dependents: bool,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.names.is_empty() && self.tags.is_empty()
+    }
+
+    pub fn resolve(&self, graph: &Graph) -> Result<BTreeSet<TableId>> {
+        if self.is_everything() {
+            return Ok(graph.nodes.keys().cloned().collect());
+        }
+        let mut ids: BTreeSet<TableId> =
+            self.names.iter().map(|name| Ok(graph.find(name)?.id.clone())).collect::<Result<_>>()?;
+        for tag in &self.tags {
+            let tagged: Vec<_> = graph.nodes.values().filter(|node| node.tags.contains(tag)).collect();
+            if tagged.is_empty() {
+                let known = graph.nodes.values().flat_map(|node| &node.tags).map(String::as_str).collect();
+                refuse!("no model has the tag `{tag}`{}", suggestion(tag, &known));
+            }
+            ids.extend(tagged.into_iter().map(|node| node.id.clone()));
+        }
+        if self.include_dependencies {
+            ids = graph.with_ancestors(ids);
+        }
+        if self.include_dependents {
+            ids = graph.with_descendants(ids);
+        }
+        Ok(ids)
+    }
+}
+
+impl Graph {
+    /// The node with this name, bare or with its schema.
+    pub fn find(&self, name: &str) -> Result<&Arc<Node>> {
+        let parts: Vec<&str> = name.split('.').collect();
+        let id = TableId::from_parts(&parts[parts.len().saturating_sub(2)..]);
+        if let Some(error) = self.broken.get(&id) {
+            return Err(error.clone().into());
+        }
+        let named: Vec<_> = self.nodes.values().filter(|node| node.name().eq_ignore_ascii_case(name)).collect();
+        match (named.as_slice(), self.nodes.get(&id)) {
+            ([only], _) => Ok(only),
+            (_, Some(node)) => Ok(node),
+            ([], None) => {
+                let known = self.nodes.values().map(|node| node.name()).collect();
+                refuse!("there is no model named `{name}`{}", suggestion(name, &known))
+            }
+            (several, None) => refuse!("`{name}` could be any of {}", some_of(several.iter().map(|node| &node.id))),
+        }
+    }
+}
+
+fn suggestion(given: &str, known: &BTreeSet<&str>) -> String {
+    match did_you_mean(given, known.iter().copied()) {
+        Some(hint) => format!("; {hint}"),
+        None if known.is_empty() => String::new(),
+        None => format!("; the project has {}", some_of(known)),
+    }
+}

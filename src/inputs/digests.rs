@@ -1,0 +1,122 @@
+//! A data file's version is the digest of its content. This cache saves reading it again.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::glob::Entry;
+use crate::cancel::{Cancel, Stop};
+use crate::digest::Digest;
+
+/// Changes whenever a file is written or replaced, even by one with the same size and date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    /// Whether a later write is sure to change it. File times move in steps.
+    pub fn is_settled(&self) -> bool {
+        let step = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
+        let changed = SystemTime::UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32);
+        changed.elapsed().map_or_else(|ahead| ahead.duration() > step, |age| age > step)
+    }
+}
+
+#[derive(Default)]
+struct Known {
+    digests: HashMap<PathBuf, (Stamp, Digest)>,
+    /// How many were added since the file was written.
+    unsaved: usize,
+}
+
+#[derive(Default)]
+pub struct DigestCache {
+    file: Option<PathBuf>,
+    /// The warehouse's path. Reading that file would release this process's lock on it.
+    own_prefix: Option<String>,
+    known: Mutex<Known>,
+}
+
+impl DigestCache {
+    pub fn open(file: PathBuf, warehouse: &Path) -> Self {
+        let digests = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
+        let own_prefix = Some(warehouse.to_string_lossy().into_owned());
+        Self { file: Some(file), own_prefix, known: Mutex::new(Known { digests, unsaved: 0 }) }
+    }
+
+    pub fn is_own_file(&self, location: &Path) -> bool {
+        self.own_prefix.as_ref().is_some_and(|prefix| location.to_string_lossy().starts_with(prefix))
+    }
+
+    pub(super) fn of_all(&self, entries: &[Entry], cancel: &Cancel) -> Result<Vec<Digest>, Stop> {
+        let digest = |entry: &Entry| cancel.check().map(|()| self.of(entry));
+        let unread: u64 =
+            entries.iter().filter(|entry| self.cached(entry).is_none()).map(|entry| entry.metadata.len()).sum();
+        if unread < 1 << 24 {
+            return entries.iter().map(digest).collect();
+        }
+        let share = entries.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
+        std::thread::scope(|scope| {
+            let readers: Vec<_> =
+                entries.chunks(share).map(|chunk| scope.spawn(|| Vec::from_iter(chunk.iter().map(digest)))).collect();
+            readers.into_iter().flat_map(|reader| reader.join().expect("hashing does not panic")).collect()
+        })
+    }
+
+    fn cached(&self, entry: &Entry) -> Option<Digest> {
+        let known = self.known.lock();
+        known
+            .digests
+            .get(&entry.location)
+            .filter(|(stamp, _)| *stamp == Stamp::of(&entry.metadata))
+            .map(|(_, digest)| *digest)
+    }
+
+    fn of(&self, entry: &Entry) -> Digest {
+        if let Some(digest) = self.cached(entry) {
+            return digest;
+        }
+        let stamp = Stamp::of(&entry.metadata);
+        let is_settled = stamp.is_settled();
+        match fs::File::open(&entry.location).and_then(Digest::of_reader) {
+            Ok(digest) if is_settled => {
+                let mut known = self.known.lock();
+                known.digests.insert(entry.location.clone(), (stamp, digest));
+                known.unsaved += 1;
+                digest
+            }
+            Ok(digest) => digest,
+            // The engine will report it, for the one node or partition that reads this file.
+            Err(error) => Digest::of([error.to_string()]),
+        }
+    }
+
+    pub fn save(&self) -> Result<()> {
+        let mut known = self.known.lock();
+        if let Some(file) = self.file.as_ref().filter(|_| known.unsaved > 0) {
+            known.digests.retain(|location, _| location.exists() && location.to_str().is_some());
+            fs::write(file, serde_json::to_vec(&known.digests)?)?;
+            known.unsaved = 0;
+        }
+        Ok(())
+    }
+}

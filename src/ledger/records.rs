@@ -1,0 +1,233 @@
+//! What the ledger stores. These types are the stored format: see [`super::FORMAT`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::Diagnostic;
+use crate::digest::Digest;
+use crate::graph::{Definition, Row, is_false};
+use crate::snapshot::Commit;
+use crate::sql::lineage::Changed;
+use crate::sql::{Column, TableId, TableName};
+
+/// Tells apart the tables that a node has had. Partition records belong to one.
+pub type Generation = u64;
+
+/// One change to the ledger. `None` removes the record.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    Project(Box<Project>),
+    Built(TableId, Option<Box<Built>>),
+    Status(TableId, Box<Status>),
+    Partition(TableId, Generation, String, Option<Box<Partition>>),
+    ForgetPartitions(TableId, Generation),
+    /// What the first node has yet to absorb from the second.
+    Owed(TableId, TableId, Box<Owed>),
+    Settled(TableId),
+    Aside(TableId, Option<Box<Built>>),
+    Kept(TableId, Generation, Option<Box<Kept>>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Project {
+    pub environment: String,
+    /// The folder that was last applied, unless a branch owns the warehouse.
+    pub folder: Option<String>,
+    pub branch: Option<Branch>,
+    /// The last commit that compiled.
+    pub deployed: Option<Commit>,
+    pub refused: Option<Refused>,
+    /// The `--vars` of the deployment, less secrets.
+    pub variables: BTreeMap<String, String>,
+    pub paused: bool,
+    /// What the notification webhook was last told to be wrong.
+    pub notified: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Branch {
+    /// Without credentials.
+    pub url: String,
+    /// `None` is the remote's default branch.
+    pub name: Option<String>,
+    pub subdir: String,
+}
+
+impl std::fmt::Display for Branch {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{} of {}", self.name.as_deref().unwrap_or("the default branch"), self.url)?;
+        if self.subdir.is_empty() { Ok(()) } else { write!(formatter, ", folder {}", self.subdir) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Refused {
+    pub commit: Commit,
+    pub errors: Vec<Diagnostic>,
+}
+
+/// A table or view as it was last written.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Built {
+    pub definition: Arc<Definition>,
+    pub generation: Generation,
+    /// Changes with each write.
+    pub version: u64,
+    pub columns: Vec<Column>,
+    pub rows: u64,
+    pub inputs: Inputs,
+    /// For an accumulating node, the logic upstream of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ancestry: Option<Ancestry>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
+    /// Whether partitions gave unlike columns, so that the table's depend on which were loaded.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub has_mixed_partitions: bool,
+    /// Whether it holds rows of earlier logic, so that new rows may have other columns.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_patched: bool,
+    /// The version of the last upstream change that made all partitions stale.
+    #[serde(default)]
+    pub epoch: u64,
+    pub at: DateTime<Utc>,
+    pub reason: String,
+    /// How long the last whole build took.
+    pub whole_millis: u64,
+}
+
+/// The versions of what a node read from outside the project.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Inputs {
+    /// By path, glob or table name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub versions: BTreeMap<String, Digest>,
+    /// All that the partition list and the partitions' own files follow from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions: Option<Digest>,
+}
+
+/// Upstream logic has changed only if both differ. `columns` is precise, but a new release may
+/// compute it otherwise. `nodes` is coarse, and stable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ancestry {
+    pub nodes: Digest,
+    pub columns: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct State {
+    /// The fingerprint of the query that gave `row`.
+    pub query: Digest,
+    pub row: Row,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Partition {
+    pub data: Row,
+    /// The version that was last tried: of its files, its watermark and the node's other inputs.
+    pub version: Digest,
+    pub watermark: Option<String>,
+    /// `None` while it is pending.
+    pub executed_on: Option<DateTime<Utc>>,
+    pub elapsed_millis: u64,
+    pub error: Option<String>,
+    /// Whether the table holds what some run of it gave.
+    pub is_loaded: bool,
+    /// No longer listed. Its rows stay.
+    pub is_missing: bool,
+    /// The values of `partition_by` whose rows it was the last to write.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wrote: Option<Values>,
+}
+
+/// Values of one type, as text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Values {
+    #[serde(rename = "type")]
+    pub data_type: String,
+    pub values: BTreeSet<Option<String>>,
+}
+
+/// Work that a change upstream leaves a node with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Owed {
+    /// Changes with each addition.
+    pub version: u64,
+    /// What may change in the node's own table.
+    pub reach: Changed,
+    /// For each output column that is a key, the values whose rows are stale.
+    pub keys: BTreeMap<String, Values>,
+    /// Why there are no keys.
+    pub obstacle: Option<String>,
+    /// How much of the upstream table changed, from 0 to 1.
+    pub share: f64,
+    /// The partitions that a user restated upstream, which an accumulating node replaces too.
+    pub backfill: BTreeSet<String>,
+    /// Whether any of the change came from elsewhere than a backfill.
+    pub has_new_data: bool,
+}
+
+/// All that is known of a node apart from its table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
+    /// After `restore`, the logic that must not replace the table.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_against: Option<Digest>,
+    /// When its schedule was last served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ticked: Option<DateTime<Utc>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tests: Option<TestResults>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    /// All that the attempt depended on. While it stays the same, so would the error.
+    pub attempt: Digest,
+    pub error: Diagnostic,
+    pub count: u32,
+    /// Set for an error that may pass by itself.
+    pub retry_at: Option<DateTime<Utc>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// The logic that was held, with all that is upstream of it.
+    pub logic: Digest,
+    pub reason: String,
+    /// Whether a build had to be paid for to learn this, so that it is not tried again unasked.
+    pub was_built: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TestResults {
+    /// The tests' logic and the versions of the tables that they read.
+    pub subject: Digest,
+    pub passed: Vec<String>,
+    pub failed: BTreeMap<String, Diagnostic>,
+}
+
+/// A table that a build replaced, under a name of its own.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Kept {
+    pub table: TableName,
+    /// `None` for a table that downriver did not make.
+    pub built: Option<Built>,
+    pub is_view: bool,
+    pub at: DateTime<Utc>,
+    /// Whether it may hold rows that its successor lacks.
+    pub is_precious: bool,
+}

@@ -1,0 +1,134 @@
+//! What `--partition` names: a key, a value or a range of dates, each with an optional `column=`.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use anyhow::Result;
+use chrono::NaiveDate;
+use regex::Regex;
+
+use crate::graph::{Node, Row, Strategy};
+use crate::ledger::Values;
+use crate::refuse;
+use crate::sql::{Column, identifier};
+
+const LONGEST_RANGE_IN_DAYS: i64 = 100 * 366;
+
+pub struct Wanted {
+    text: String,
+    column: Option<String>,
+    value: String,
+    dates: Option<(NaiveDate, NaiveDate)>,
+}
+
+fn parse_date(text: &str) -> Option<NaiveDate> {
+    let format = if text.contains('-') { "%Y-%m-%d" } else { "%Y%m%d" };
+    NaiveDate::parse_from_str(text, format).ok().filter(|_| text.len() >= 8)
+}
+
+/// The date in a value or a path: `2027-01-31`, `20270131`, `2027/01/31` or `y=2027/m=01/d=31`.
+fn date_in(text: &str) -> Option<NaiveDate> {
+    static DATE: LazyLock<Regex> = LazyLock::new(|| {
+        let between = r"(?:[-_/](?:[a-z]+[=_])?)?";
+        Regex::new(&format!(r"(?:^|\D)((?:19|20)\d\d){between}(\d\d){between}(\d\d)(?:\D|$)")).expect("valid pattern")
+    });
+    let dates =
+        DATE.captures_iter(text).filter_map(|found| parse_date(&format!("{}-{}-{}", &found[1], &found[2], &found[3])));
+    dates.last()
+}
+
+impl Wanted {
+    pub fn parse(text: &str) -> Result<Self> {
+        let named = text
+            .split_once('=')
+            .filter(|(column, _)| column.chars().all(|letter| letter.is_alphanumeric() || letter == '_'));
+        let (column, value) = named.map_or((None, text), |(column, value)| (Some(column.to_owned()), value));
+        let dates = match value.split_once("..").filter(|_| !value.contains('/')) {
+            Some((first, last)) => match parse_date(first).zip(parse_date(last)) {
+                Some((first, last)) if (0..=LONGEST_RANGE_IN_DAYS).contains(&(last - first).num_days()) => {
+                    Some((first, last))
+                }
+                _ => refuse!("`{value}` is not a range of dates, such as 2027-01-01..2027-01-31"),
+            },
+            None => parse_date(value).map(|date| (date, date)),
+        };
+        Ok(Self { text: text.to_owned(), column, value: value.to_owned(), dates })
+    }
+
+    pub fn is_dates(&self) -> bool {
+        self.dates.is_some()
+    }
+
+    /// The range without its column, for another table to apply to its own dates.
+    pub fn dates_alone(&self) -> Option<String> {
+        self.dates.map(|(first, last)| format!("{first}..{last}"))
+    }
+
+    pub fn matches(&self, key: &str, data: &Row) -> bool {
+        self.text == key
+            || data.iter().any(|(name, value)| {
+                let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                let in_range = || {
+                    self.dates.zip(date_in(&text)).is_some_and(|((first, last), date)| (first..=last).contains(&date))
+                };
+                let is_value = text == self.value || (value.is_null() && self.value.eq_ignore_ascii_case("null"));
+                text == self.text
+                    || (self.column.as_ref().is_none_or(|column| column == name) && (is_value || in_range()))
+            })
+    }
+}
+
+/// The expression that a table with no partition list is partitioned by, if any can be told.
+pub fn partition_expression(node: &Node, columns: &[Column]) -> Option<String> {
+    let first = |test: fn(&&Column) -> bool| columns.iter().find(test).map(|column| identifier(&column.name));
+    match &node.loading.strategy {
+        Strategy::Overwrite(expression) => Some(expression.clone()),
+        _ => first(|column| column.data_type == "DATE").or_else(|| first(|column| column.is_temporal())),
+    }
+}
+
+/// The expression over a table's columns on which `texts` select, before its type is known.
+pub fn subject(node: &Node, columns: &[Column], texts: &BTreeSet<String>) -> Result<String> {
+    let named: BTreeSet<Option<String>> =
+        texts.iter().map(|text| Ok(Wanted::parse(text)?.column)).collect::<Result<_>>()?;
+    match Vec::from_iter(named).as_slice() {
+        [Some(name)] if columns.iter().any(|column| column.is_named(name)) => Ok(identifier(name)),
+        [Some(name)] => refuse!("{} has no column `{name}`", node.name()),
+        [None] => match partition_expression(node, columns) {
+            Some(expression) => Ok(expression),
+            None => refuse!(
+                "{} has no partitions and no date column; name a column, as in --partition region=north",
+                node.name()
+            ),
+        },
+        _ => refuse!("each --partition must name the same column"),
+    }
+}
+
+/// The expression and values that `texts` select, given the subject's type.
+pub fn selection(subject: &str, column: &Column, texts: &BTreeSet<String>) -> Result<(String, Values)> {
+    let wanted = texts.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>>>()?;
+    let by_date = column.is_temporal() && wanted.iter().all(Wanted::is_dates);
+    // Dates are also stored as 20270131, in a number or a string.
+    let formats: &[&str] = match column.data_type.as_str() {
+        _ if column.is_temporal() => &["%Y-%m-%d"],
+        "VARCHAR" => &["%Y-%m-%d", "%Y%m%d"],
+        _ => &["%Y%m%d"],
+    };
+    let mut values = BTreeSet::new();
+    for wanted in wanted {
+        match wanted.dates {
+            Some((first, last)) => {
+                let days = first.iter_days().take_while(|day| *day <= last);
+                values.extend(
+                    days.flat_map(|day| formats.iter().map(move |format| Some(day.format(format).to_string()))),
+                );
+            }
+            None => drop(values.insert(Some(wanted.value).filter(|value| !value.eq_ignore_ascii_case("null")))),
+        }
+    }
+    Ok(match by_date && column.data_type != "DATE" {
+        true => (format!("CAST({subject} AS DATE)"), Values { data_type: "DATE".to_owned(), values }),
+        false => (subject.to_owned(), Values { data_type: column.data_type.clone(), values }),
+    })
+}

@@ -1,0 +1,90 @@
+//! Protects rows that cannot be computed again: when a rebuild is held, and how the user goes on.
+
+use super::{Action, Facts, Step, ancestry};
+use crate::graph::{ChangeMode, Kind, Node, Strategy};
+use crate::ledger::{Ledger, NodeRecord};
+use crate::sql::lineage::Changed;
+use crate::wording::{count, shell_word, some_of};
+
+/// What to do with a table of the node's name that the ledger does not know.
+pub fn adoption(node: &Node) -> Step {
+    let knows_where_to_resume = node.partitioning.is_none() && node.definition.queries.len() > 1;
+    if node.loading.strategy != Strategy::Append || knows_where_to_resume {
+        Action::Adopt.because("its table was already there")
+    } else {
+        Action::Hold.because(UNKNOWN_CONTENT)
+    }
+}
+
+pub const UNKNOWN_CONTENT: &str = "a table of this name exists, and what is already loaded in it cannot be told";
+
+pub fn after_logic_change(node: &Node, record: &NodeRecord, facts: Facts<'_>, reason: String) -> Step {
+    let (ledger, ask) = (facts.ledger, facts.ask);
+    let logic = ancestry::whole_logic(node, ledger);
+    let hold = |cause: &str| Action::Hold.because(format!("{reason}, and {cause}"));
+    let keeps_rows = ask.keep_history || !ask.partitions.is_empty() || node.policy.change_mode == ChangeMode::Patch;
+    let has_same_logic = |(generation, kept): (&u64, &crate::ledger::Kept)| {
+        let built = kept.built.as_ref().filter(|built| !built.is_patched)?;
+        (built.definition.logic == node.definition.logic && !ancestry::has_changed(node, built, ledger))
+            .then_some(*generation)
+    };
+    if record.status.pinned_against == Some(logic) && !ask.forced {
+        return Action::Pinned.because("it was restored, and stays so until the next edit or refresh");
+    }
+    if !record.accumulates() {
+        return Action::Rebuild(Changed::Rows).because(reason);
+    }
+    if keeps_rows && node.accumulates() {
+        return Action::Patch.because(format!("{reason}; earlier rows are kept"));
+    }
+    if !facts.is_dev && node.policy.change_mode == ChangeMode::Manual && !ask.forced {
+        return hold("its change_mode is manual");
+    }
+    let earlier_hold = record.status.hold.as_ref().filter(|hold| hold.was_built && hold.logic == logic && !ask.forced);
+    if let Some(earlier) = earlier_hold {
+        return Action::Hold.because(&earlier.reason);
+    }
+    if let Some(generation) = record.kept.iter().rev().find_map(has_same_logic) {
+        return Action::Revert(generation).because("its logic is that of a kept table");
+    }
+    match risk_before_building(node, ledger).filter(|_| !facts.is_dev) {
+        Some(risk) => hold(&risk),
+        None => Action::Rebuild(Changed::Rows).because(reason),
+    }
+}
+
+/// Why a rebuild could lose history, as far as the definitions alone tell.
+pub fn risk_before_building(node: &Node, ledger: &Ledger) -> Option<String> {
+    let definition = &node.definition;
+    let sources = super::decide::tables_in_sql(definition, ledger);
+    let is_outside = |id| ledger.definition(id).is_none_or(|source| source.kind == Kind::View && source.reads_outside);
+    if node.kind() == Kind::View {
+        Some("a view would keep none of its rows".to_owned())
+    } else if node.partitioning.is_none() && (definition.reads_outside || sources.iter().any(is_outside)) {
+        Some("it reads from outside the project, where its older rows may no longer be".to_owned())
+    } else {
+        None
+    }
+}
+
+pub fn lost_partitions(lost: &[String]) -> Option<String> {
+    (!lost.is_empty()).then(|| format!("a rebuild would lose {}: {}", count(lost.len(), "partition"), some_of(lost)))
+}
+
+pub fn lost_rows(old: u64, new: u64) -> Option<String> {
+    (new * 2 < old).then(|| format!("a rebuild would lose over half its rows: {new} of {old} would be left"))
+}
+
+/// The commands that end a hold.
+pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
+    let refresh = format!("downriver refresh --model {}", shell_word(node.name()));
+    if !record.accumulates() && !node.accumulates() {
+        return vec![format!("to apply the change: {refresh}")];
+    }
+    let mut ways = vec![format!("to rebuild it all: {refresh} --full-refresh")];
+    if node.accumulates() && record.accumulates() {
+        ways.push(format!("to rebuild some partitions and keep the rest: {refresh} --partition FROM..TO"));
+        ways.push(format!("to apply the change to new rows only: {refresh} --keep-history"));
+    }
+    ways
+}

@@ -1,0 +1,292 @@
+//! Which readers a change to a table reaches, and what each then owes.
+//!
+//! Readers are judged by the definitions that they were built from. A view holds no rows, so its
+//! readers count as readers of the tables behind it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::decide::shared_keys;
+use crate::graph::{Definition, Kind, closure};
+use crate::ledger::{Built, Ledger, Owed, Values};
+use crate::sql::lineage::{Catalog, Changed, Known, Lineage, Unproved};
+use crate::sql::{Column, TableId};
+
+/// Each candidate costs a query over the changed rows.
+const MOST_KEY_CANDIDATES: usize = 4;
+/// Past this many values, a slice costs about as much as a whole build.
+pub const MOST_KEY_VALUES: usize = 200_000;
+/// Measured: grouping old and new rows takes about this long for each value compared.
+const NANOS_PER_COMPARED_VALUE: u64 = 40;
+/// A comparison this quick is always made, so that small projects behave predictably.
+const NEGLIGIBLE_MILLIS: u64 = 25;
+
+/// A change to one table that is about to be written.
+pub struct Impact {
+    table: TableId,
+    is_view: bool,
+    changed: Changed,
+    readers: Vec<Reader>,
+    views: Vec<TableId>,
+    /// Unlike values can compare as equal, so neither comparisons nor keys can be trusted.
+    is_collated: bool,
+}
+
+struct Reader {
+    id: TableId,
+    /// The lineage of each form of its query, before the change.
+    forms: Result<Vec<Lineage>, Unproved>,
+}
+
+/// What one reader will owe, unless a comparison of old and new rows shows less.
+pub struct Debt {
+    pub reader: TableId,
+    pub owed: Owed,
+    /// The columns to compare. `None` when no comparison can help.
+    pub columns: Option<Vec<String>>,
+    /// Best first.
+    pub keys: Vec<KeyCandidate>,
+}
+
+pub struct KeyCandidate {
+    /// The reader's output column.
+    pub column: Column,
+    /// Over the changed table.
+    pub expressions: BTreeSet<String>,
+}
+
+/// The ledger, with one table as it is about to be.
+struct Overlay<'a>(&'a Ledger, &'a TableId, &'a Built);
+
+impl Catalog for Overlay<'_> {
+    fn find(&self, id: &TableId) -> Option<Known<'_>> {
+        if id == self.1 { Some(self.2.known()) } else { self.0.find(id) }
+    }
+}
+
+/// The tables that read `table`, directly or through views, and those views.
+fn readers_of(ledger: &Ledger, table: &TableId) -> (Vec<TableId>, Vec<TableId>) {
+    let mut reached = closure(ledger.readers(table).cloned().collect(), |id| {
+        let is_view = ledger.is_view(id);
+        ledger.readers(id).filter(move |_| is_view)
+    });
+    reached.remove(table);
+    reached.into_iter().partition(|id| !ledger.is_view(id))
+}
+
+fn forms_of(built: &Built, table: &TableId, ledger: &Ledger, catalog: &dyn Catalog) -> Result<Vec<Lineage>, Unproved> {
+    let definition = &built.definition;
+    let views = ledger.behind_views(definition.query_reads.clone());
+    let views = views.iter().filter(|id| ledger.is_view(id)).filter_map(|id| ledger.definition(id));
+    let side_reads =
+        views.chain([&**definition]).flat_map(|reader| reader.other_reads.iter().chain(&reader.listing_reads));
+    if definition.is_redacted {
+        return Err(Unproved("a secret in its SQL".to_owned()));
+    }
+    if ledger.behind_views(side_reads.cloned().collect()).contains(table) {
+        return Err(Unproved(format!("a hook, macro or partition list that reads {table}")));
+    }
+    definition.queries.iter().map(|query| Ok(Lineage::of(query, catalog)?.named_as(&built.columns))).collect()
+}
+
+fn is_sorted(definition: &Definition, ledger: &Ledger) -> bool {
+    let query = &definition.queries[0];
+    query.to_ascii_lowercase().contains("order") && Lineage::of(query, ledger).map_or(true, |lineage| lineage.is_sorted)
+}
+
+/// A reader whose result depends on the order in which this sorted table stores its rows.
+pub fn order_reader(ledger: &Ledger, definition: &Definition) -> Option<TableId> {
+    let table = definition.table.id();
+    let (tables, views) = readers_of(ledger, &table);
+    let relies_on_order = |id: &TableId| {
+        ledger.built(id).is_some_and(|built| {
+            forms_of(built, &table, ledger, ledger).map_or(true, |forms| forms.iter().any(|form| form.reads_order))
+        })
+    };
+    is_sorted(definition, ledger).then(|| tables.into_iter().chain(views).find(relies_on_order)).flatten()
+}
+
+impl Impact {
+    pub fn of(ledger: &Ledger, table: &TableId, changed: Changed) -> Self {
+        let (tables, views) = readers_of(ledger, table);
+        let related = tables.iter().cloned().collect();
+        let is_collated =
+            ledger.with_ancestors(related).iter().filter_map(|id| ledger.definition(id)).any(|found| found.collates);
+        let readers = tables
+            .into_iter()
+            .filter_map(|id| Some(Reader { forms: forms_of(ledger.built(&id)?, table, ledger, ledger), id }));
+        Self {
+            table: table.clone(),
+            is_view: ledger.is_view(table),
+            changed,
+            readers: readers.collect(),
+            views,
+            is_collated,
+        }
+    }
+
+    /// The columns in which to compare about `rows` old and new rows. `None` when no reader would
+    /// gain, or when the comparison would cost more than building them all.
+    pub fn columns_to_watch(&self, ledger: &Ledger, rows: u64) -> Option<Vec<String>> {
+        let old = ledger.built(&self.table).filter(|old| old.definition.kind != Kind::View && !self.is_collated)?;
+        let reached: Vec<&Reader> = self.readers.iter().filter(|reader| !self.reach(reader).is_nothing()).collect();
+        let columns: BTreeSet<String> = reached.iter().flat_map(|reader| self.used(reader, &old.columns)).collect();
+        let cost = rows.saturating_mul(columns.len().max(1) as u64 * NANOS_PER_COMPARED_VALUE) / 1_000_000;
+        let is_worth_it = || {
+            let downstream = closure(reached.iter().map(|reader| reader.id.clone()).collect(), |id| ledger.readers(id));
+            cost <= downstream.iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_millis).sum()
+        };
+        (!reached.is_empty() && (cost <= NEGLIGIBLE_MILLIS || is_worth_it())).then(|| Vec::from_iter(columns))
+    }
+
+    fn reach(&self, reader: &Reader) -> Changed {
+        match &reader.forms {
+            _ if self.changed.is_nothing() => Changed::NOTHING,
+            // A view's SQL is part of its readers' lineage, so an edit to it shows as a rebinding.
+            Ok(_) if self.is_view && self.changed != Changed::Rows => Changed::NOTHING,
+            Ok(forms) if forms.iter().any(|form| form.scans(&self.table)) => forms
+                .iter()
+                .fold(Changed::NOTHING, |reach, form| reach.and(&form.reached_by(&self.table, &self.changed))),
+            _ => Changed::Rows,
+        }
+    }
+
+    fn used(&self, reader: &Reader, columns: &[Column]) -> Vec<String> {
+        let forms = reader.forms.as_ref().ok().filter(|forms| forms.iter().any(|form| form.scans(&self.table)));
+        let used: Option<Vec<BTreeSet<String>>> =
+            forms.and_then(|forms| forms.iter().map(|form| form.used(&self.table)).collect());
+        let names = columns.iter().map(|column| column.name.to_ascii_lowercase());
+        names.filter(|name| used.as_ref().is_none_or(|used| used.iter().any(|form| form.contains(name)))).collect()
+    }
+
+    /// What is owed once the table is as `new` says.
+    pub fn debts(&self, ledger: &Ledger, new: &Built) -> Vec<Debt> {
+        let old = ledger.built(&self.table);
+        let is_view = |built: &Built| built.definition.kind == Kind::View;
+        let is_reshaped = old.is_none_or(|old| match is_view(old) || is_view(new) {
+            true => {
+                old.definition.logic != new.definition.logic || !self.changed.is_nothing() && old.columns != new.columns
+            }
+            false => old.columns != new.columns,
+        });
+        let whole = |reader: &TableId, reach: Changed, obstacle: String| Debt {
+            reader: reader.clone(),
+            owed: Owed { version: new.version, reach, obstacle: Some(obstacle), has_new_data: true, ..Owed::default() },
+            columns: None,
+            keys: Vec::new(),
+        };
+        let name = &new.definition.name;
+        let is_sorted = !self.readers.is_empty()
+            && !is_view(new)
+            && old.into_iter().chain([new]).any(|built| is_sorted(&built.definition, ledger));
+        // A view must be bound again to learn whether it still can be, and its columns' types.
+        let views = self.views.iter().filter(|_| is_reshaped);
+        let mut debts: Vec<Debt> = views.map(|view| whole(view, Changed::NOTHING, String::new())).collect();
+        for reader in &self.readers {
+            let Some(built) = ledger.built(&reader.id) else { continue };
+            let mut reach = self.reach(reader);
+            let rebinding = if is_reshaped { self.rebinding(reader, built, ledger, new) } else { None };
+            if !reach.is_nothing() && built.definition.reshaped_by.is_some() {
+                reach = Changed::Rows;
+            }
+            if is_sorted && reader.forms.as_ref().is_ok_and(|forms| forms.iter().any(|form| form.reads_order)) {
+                debts.push(whole(&reader.id, Changed::Rows, format!("its reliance on the order of {name}")));
+            } else if let Some(rebinding) = rebinding {
+                let what = if is_view(new) { "SQL" } else { "columns" };
+                debts.push(whole(&reader.id, reach.and(&rebinding), format!("a change to the {what} of {name}")));
+            } else if !reach.is_nothing() {
+                let mut debt = whole(&reader.id, reach, format!("the size of the change to {name}"));
+                match self.keys(reader, built) {
+                    _ if is_view(new) => {
+                        debt.owed.obstacle = Some(format!("the view {name}, which keeps no old rows to compare"))
+                    }
+                    Ok(keys) => debt.keys = keys,
+                    Err(Unproved(obstacle)) => debt.owed.obstacle = Some(obstacle),
+                }
+                debt.columns = Some(self.used(reader, &new.columns));
+                debts.push(debt);
+            }
+        }
+        debts
+    }
+
+    /// What changes in a reader because names now bind otherwise. `None` if they bind as before.
+    fn rebinding(&self, reader: &Reader, built: &Built, ledger: &Ledger, new: &Built) -> Option<Changed> {
+        let after = forms_of(built, &self.table, ledger, &Overlay(ledger, &self.table, new));
+        let (Ok(before), Ok(after)) = (&reader.forms, &after) else { return Some(Changed::Rows) };
+        if before.iter().zip(after).all(|(before, after)| after.is_same_as(before)) {
+            return None;
+        }
+        let is_plain = built.definition.reshaped_by.is_none();
+        Some(if is_plain { after[0].changed_since(&before[0]) } else { Changed::Rows })
+    }
+
+    fn keys(&self, reader: &Reader, built: &Built) -> Result<Vec<KeyCandidate>, Unproved> {
+        if let Some(construct) = built.definition.reshaped_by.as_deref().or(self.is_collated.then_some("COLLATE")) {
+            return Err(Unproved(construct.to_owned()));
+        }
+        let lineage = &reader.forms.as_ref().map_err(Clone::clone)?[0];
+        let mut ranked: Vec<_> = (built.columns.iter())
+            .filter_map(|column| {
+                let name = column.name.to_ascii_lowercase();
+                let rank = (Reverse(lineage.key_coverage(&name)), key_rank(column)?);
+                Some((
+                    rank,
+                    KeyCandidate { column: column.clone(), expressions: lineage.key_expressions(&name, &self.table)? },
+                ))
+            })
+            .collect();
+        ranked.sort_by_key(|(rank, _)| *rank);
+        let keys: Vec<KeyCandidate> = ranked.into_iter().take(MOST_KEY_CANDIDATES).map(|(_, key)| key).collect();
+        if keys.is_empty() { Err(Unproved(lineage.obstacle(&self.table))) } else { Ok(keys) }
+    }
+}
+
+/// Lower is likelier to be cheap. `None` for types whose values do not survive as text, or that
+/// can be equal and yet differ.
+fn key_rank(column: &Column) -> Option<u8> {
+    let name = column.name.to_ascii_lowercase();
+    let is_whole_number = column.data_type.ends_with("INT") || column.data_type.ends_with("INTEGER");
+    match column.data_type.as_str() {
+        "DATE" => Some(0),
+        other
+            if !(is_whole_number
+                || column.is_temporal()
+                || matches!(other, "VARCHAR" | "UUID" | "BOOLEAN" | "")
+                || other.starts_with("DECIMAL") && other.ends_with(')')) =>
+        {
+            None
+        }
+        _ if name.ends_with("id") || name.ends_with("key") => Some(1),
+        "BOOLEAN" => Some(4),
+        _ if column.is_temporal() => Some(2),
+        _ => Some(3),
+    }
+}
+
+impl Debt {
+    /// Narrows the debt to the keys that a comparison found. `share` is how much of the table changed.
+    pub fn narrow(&mut self, keys: BTreeMap<String, Values>, share: f64) {
+        if !keys.is_empty() {
+            self.owed.obstacle = None;
+        }
+        (self.owed.keys, self.owed.share) = (keys, share);
+    }
+
+    /// Adds what the reader already owed for the same table.
+    pub fn including(self, earlier: Option<&Owed>) -> Owed {
+        let (mut owed, Some(earlier)) = (self.owed.clone(), earlier) else { return self.owed };
+        owed.reach = owed.reach.and(&earlier.reach);
+        owed.keys = shared_keys(owed.keys, &earlier.keys);
+        owed.keys.retain(|_, values| values.values.len() <= MOST_KEY_VALUES);
+        owed.obstacle = earlier
+            .obstacle
+            .clone()
+            .or(owed.obstacle)
+            .or_else(|| owed.keys.is_empty().then(|| "the size of the change".to_owned()));
+        owed.share += earlier.share;
+        owed.backfill.extend(earlier.backfill.iter().cloned());
+        owed.has_new_data |= earlier.has_new_data;
+        owed
+    }
+}

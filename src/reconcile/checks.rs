@@ -1,0 +1,88 @@
+//! A model's tests. They run after its table is published, and again when what they read changes.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::pass::Pass;
+use super::{NodeReport, Outcome};
+use crate::cancel::{Cancel, Stop};
+use crate::diagnostic::Diagnostic;
+use crate::digest::Digest;
+use crate::graph::{Graph, Node, Test};
+use crate::ledger::{Ledger, Status, TestResults};
+use crate::plan::Ask;
+use crate::sql::TableId;
+use crate::wording::{count, some_of};
+
+fn reads(node: &Node) -> BTreeSet<TableId> {
+    node.tests.iter().flat_map(|test| &test.reads).chain([&node.id]).cloned().collect()
+}
+
+/// Whether a test reads a node that may be built after its model.
+pub fn run_late(graph: &Graph, node: &Node) -> bool {
+    let others: Vec<&TableId> =
+        node.tests.iter().flat_map(|test| &test.reads).filter(|id| **id != node.id && graph.defines(id)).collect();
+    !others.is_empty() && {
+        let ancestors = graph.with_ancestors([node.id.clone()].into());
+        others.into_iter().any(|id| !ancestors.contains(id))
+    }
+}
+
+fn subject(node: &Node, ledger: &Ledger) -> Digest {
+    let versions: Vec<_> =
+        ledger.behind_views(reads(node)).iter().map(|id| ledger.built(id).map(|built| built.version)).collect();
+    let tests: Vec<_> = node.tests.iter().map(|test| (&test.name, test.logic)).collect();
+    Digest::of_json(&(tests, versions))
+}
+
+pub fn are_stale(node: &Node, ledger: &Ledger, status: &Status, ask: &Ask) -> bool {
+    let is_current = |results: &TestResults| {
+        results.subject == subject(node, ledger) && !(ask.by_user && !results.failed.is_empty())
+    };
+    !node.tests.is_empty() && ledger.built(&node.id).is_some() && !status.tests.as_ref().is_some_and(is_current)
+}
+
+pub fn run(pass: &Pass<'_>, node: &Node, cancel: &Cancel) -> Result<TestResults> {
+    let mut results =
+        TestResults { subject: subject(node, &pass.store.ledger()), passed: Vec::new(), failed: Default::default() };
+    let mut session = pass.warehouse.session(cancel)?;
+    for test in &node.tests {
+        let problem = match pass.files.prepare(&test.query, false).and_then(|query| session.count(&query)) {
+            Ok(0) => {
+                results.passed.push(test.name.clone());
+                continue;
+            }
+            Ok(rows) => failure(node, test, format!("failed on {}", count(rows, "row"))),
+            Err(error) if error.is::<Stop>() => return Err(error),
+            Err(error) => failure(node, test, format!("could not run: {error:#}")),
+        };
+        results.failed.insert(test.name.clone(), problem);
+    }
+    Ok(results)
+}
+
+fn failure(node: &Node, test: &Test, what: String) -> Diagnostic {
+    let query = crate::wording::shell_word(&test.query.split_whitespace().collect::<Vec<_>>().join(" "));
+    let error = Diagnostic::new(&test.file, test.line, format!("the test `{}` of {} {what}", test.name, node.name()));
+    error.maybe_hint(
+        (query.len() < 200 && !query.contains("--")).then(|| format!("to see the rows: downriver query {query}")),
+    )
+}
+
+/// Puts failed tests into a node's report. Returns whether its readers must wait.
+pub fn report(node: &Node, status: &Status, report: &mut NodeReport) -> bool {
+    let Some(results) = status.tests.as_ref().filter(|results| !results.failed.is_empty()) else { return false };
+    let mut failures = results.failed.values().cloned();
+    if node.policy.failed_tests_block {
+        report.error = report.error.take().or_else(|| failures.next());
+        if report.outcome != Outcome::Held {
+            report.outcome = Outcome::Failed;
+        }
+    }
+    report.notes.extend(failures.map(|failure| failure.to_string()));
+    if report.reason.is_empty() {
+        report.reason = format!("tests fail: {}", some_of(results.failed.keys()));
+    }
+    node.policy.failed_tests_block
+}

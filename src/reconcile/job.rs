@@ -1,0 +1,399 @@
+//! One node's turn: does what was decided, retries, and records how it went.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use chrono::{TimeDelta, Utc};
+
+use super::pass::Pass;
+use super::store::aside_name;
+use super::{NodeReport, Outcome, PartitionCounts, checks};
+use crate::cancel::{Cancel, Stop};
+use crate::diagnostic::{Diagnostic, Refusal};
+use crate::digest::Digest;
+use crate::graph::{Bindings, Node, Script};
+use crate::ledger::{Built, Entry, Failure, Hold, Inputs, NodeRecord, Status};
+use crate::plan::{self, Action, Ask, Facts, Step, ancestry, history};
+use crate::sql::TableId;
+use crate::warehouse::{Cause, Fault, Session};
+
+/// Marks an error in work that only saves time, so that the node is built again without it.
+#[derive(Debug)]
+pub struct ShortcutFailed;
+
+impl std::fmt::Display for ShortcutFailed {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("a slice or comparison failed")
+    }
+}
+
+pub struct Job<'a> {
+    pub pass: &'a Pass<'a>,
+    pub node: &'a Node,
+    pub ask: Ask,
+    pub cancel: Cancel,
+    pub inputs: Inputs,
+    /// What the node's status becomes. It is committed with the node's rows.
+    pub status: Status,
+    pub report: NodeReport,
+    pub started: Instant,
+    pub is_due: bool,
+    pub takes_shortcuts: bool,
+    /// What a user restated, here or upstream, for the node's readers to restate too.
+    pub backfill: std::collections::BTreeSet<String>,
+    /// Whether, beside a backfill, it also absorbs an ordinary change.
+    pub has_new_data: bool,
+    step: Result<Step>,
+}
+
+pub struct Finished {
+    pub id: TableId,
+    pub report: Option<NodeReport>,
+    /// Set when readers must wait: the node that is at fault.
+    pub blocker: Option<TableId>,
+    pub entries: Vec<Entry>,
+    /// The request was wrong, not the node.
+    pub refusal: Option<anyhow::Error>,
+}
+
+impl Finished {
+    pub fn untouched(id: &TableId) -> Self {
+        Self { id: id.clone(), report: None, blocker: None, entries: Vec::new(), refusal: None }
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn new(pass: &'a Pass<'a>, node: &'a Node, ask: Ask) -> Self {
+        let mut status = pass.store.node(&node.id).status.clone();
+        let is_due = plan::is_due(node, &status, pass.now);
+        // A last tick in the future means that the clock was set back.
+        let last_tick = status.ticked.filter(|ticked| !is_due && *ticked <= pass.now);
+        status.ticked = node.policy.schedule.as_ref().map(|_| last_tick.unwrap_or(pass.now));
+        status.tests = status.tests.filter(|_| !node.tests.is_empty());
+        let mut job = Self {
+            pass,
+            node,
+            ask,
+            cancel: Cancel::default(),
+            inputs: Inputs::default(),
+            status,
+            report: NodeReport::new(&node.id, node.name(), Outcome::Unchanged, ""),
+            started: Instant::now(),
+            is_due,
+            takes_shortcuts: true,
+            backfill: Default::default(),
+            has_new_data: false,
+            step: Ok(Action::Nothing.because("")),
+        };
+        job.step = job.decide();
+        job
+    }
+
+    fn decide(&mut self) -> Result<Step> {
+        self.inputs = self.pass.observer().inputs(self.node)?;
+        Ok(self.with_facts(|facts| plan::decide(self.node, facts)))
+    }
+
+    pub fn with_facts<T>(&self, ask_planner: impl FnOnce(Facts<'_>) -> T) -> T {
+        let pass = self.pass;
+        let exists = pass.store.has_table(&self.node.id);
+        ask_planner(Facts {
+            ledger: &pass.store.ledger(),
+            exists,
+            inputs: &self.inputs,
+            ask: &self.ask,
+            now: pass.now,
+            is_dev: pass.is_dev,
+        })
+    }
+
+    pub fn needs_warehouse(&self) -> bool {
+        match self.step.as_ref().map(|step| &step.action) {
+            Ok(Action::Nothing) => self.has_tests_to_run() || self.outdated_aside().is_some(),
+            Ok(Action::Skip | Action::StillFailing(_)) | Err(_) => false,
+            Ok(_) => true,
+        }
+    }
+
+    pub fn record(&self) -> Arc<NodeRecord> {
+        self.pass.store.node(&self.node.id)
+    }
+
+    pub fn session(&self) -> Result<Box<dyn Session + 'a>> {
+        self.pass.warehouse.session(&self.cancel)
+    }
+
+    pub fn script(&self, bindings: Bindings<'_>) -> Result<Script> {
+        let is_stored = self.node.kind() == crate::graph::Kind::View;
+        self.node.template.script(bindings)?.try_map(|sql| self.pass.files.prepare(sql, is_stored))
+    }
+
+    pub fn show(&self, detail: String) {
+        self.pass.control.progress.lock().running.insert(self.node.id.clone(), detail);
+    }
+
+    pub fn run(mut self) -> Finished {
+        self.started = Instant::now();
+        self.report.started_ms = self.pass.started.elapsed().as_millis() as u64;
+        let mut finished = Finished::untouched(&self.node.id);
+        let step = std::mem::replace(&mut self.step, Ok(Action::Nothing.because("")));
+        let is_idle = matches!(step, Ok(Step { action: Action::Nothing, .. }));
+        let result = catch_unwind(AssertUnwindSafe(|| self.perform_and_test(step?)))
+            .unwrap_or_else(|_| Err(anyhow!("downriver hit an internal error here; the log has the details")));
+        let blocks = match result {
+            Ok(blocks) => blocks,
+            Err(error) if error.is::<Refusal>() && self.ask.forced => {
+                return Finished { refusal: Some(error), blocker: Some(finished.id.clone()), ..finished };
+            }
+            Err(error) => {
+                self.fail(&error);
+                true
+            }
+        };
+        let record = self.record();
+        if self.status != record.status {
+            finished.entries.push(Entry::Status(finished.id.clone(), Box::new(self.status.clone())));
+        }
+        finished.entries.extend(is_idle.then(|| self.restamped(&record)).flatten());
+        finished.blocker = (blocks || record.built.is_none()).then(|| finished.id.clone());
+        self.report_partitions(&record);
+        self.report.elapsed_ms = self.started.elapsed().as_millis() as u64;
+        self.report.reason = crate::secrets::redact(&self.report.reason);
+        let is_worth_telling =
+            self.report.outcome != Outcome::Unchanged || !self.report.notes.is_empty() || self.report.error.is_some();
+        finished.report = is_worth_telling.then_some(self.report);
+        finished
+    }
+
+    /// Returns whether readers must wait.
+    fn perform_and_test(&mut self, step: Step) -> Result<bool> {
+        self.report.is_standing = true;
+        if let Action::StillFailing(error) = step.action {
+            (self.report.outcome, self.report.reason, self.report.error) = (Outcome::Failed, step.reason, Some(error));
+            return Ok(true);
+        }
+        self.status.failure = None;
+        if !matches!(step.action, Action::Hold | Action::Pinned | Action::Skip) {
+            (self.status.hold, self.status.pinned_against) = (None, None);
+        }
+        if let Some(aside) = self.outdated_aside() {
+            self.discard_aside(&aside)?;
+        }
+        self.perform(step)?;
+        if self.has_tests_to_run() {
+            self.status.tests = Some(checks::run(self.pass, self.node, &self.cancel)?);
+            self.report.is_standing = false;
+        }
+        let is_late = checks::run_late(self.pass.graph, self.node);
+        Ok(!is_late && checks::report(self.node, &self.status, &mut self.report) || self.status.failure.is_some())
+    }
+
+    pub fn perform(&mut self, step: Step) -> Result<()> {
+        self.report.reason.clone_from(&step.reason);
+        match &step.action {
+            Action::Nothing | Action::StillFailing(_) => Ok(()),
+            Action::Skip => {
+                self.report.outcome = Outcome::Skipped;
+                Ok(())
+            }
+            Action::Hold => self.hold(step.reason, self.status.hold.as_ref().is_some_and(|hold| hold.was_built)),
+            Action::Pinned => {
+                self.report.notes.push(step.reason);
+                self.load_as_before()
+            }
+            Action::Whole(changed) => self.passing_on_backfill().retrying(|job| job.build_whole(changed.clone())),
+            Action::Slice { keys, reach } => self.passing_on_backfill().retrying(|job| job.build_slice(keys, reach)),
+            Action::Backfill(partitions) => self.retrying(|job| job.restate(partitions)),
+            Action::Increment => self.increment(),
+            Action::Partitions => self.load_partitions(),
+            Action::Rebuild(changed) => self.rebuild(changed.clone()),
+            Action::Adopt => self.adopt(),
+            Action::Revert(generation) => self.revert(*generation),
+            Action::Patch => self.patch(),
+        }
+    }
+
+    /// A derived node that absorbs a backfill hands it on to the accumulating nodes that read it.
+    fn passing_on_backfill(&mut self) -> &mut Self {
+        let record = self.record();
+        self.backfill = record.owed.values().flat_map(|owed| owed.backfill.iter().cloned()).collect();
+        self.has_new_data = record.owed.values().any(|owed| owed.has_new_data);
+        self
+    }
+
+    /// Decides the node again after a step that changed its record, and loads what it lacks.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let reason = self.report.reason.clone();
+        let step = self.with_facts(|facts| plan::decide(self.node, facts));
+        self.perform(Step { reason, ..step })
+    }
+
+    pub fn hold(&mut self, reason: String, was_built: bool) -> Result<()> {
+        let logic = ancestry::whole_logic(self.node, &self.pass.store.ledger());
+        let earlier =
+            self.record().status.hold.clone().filter(|earlier| earlier.logic == logic && earlier.reason == reason);
+        self.status.hold = Some(Hold {
+            logic,
+            reason: reason.clone(),
+            was_built: was_built && (earlier.is_some() || !self.report.is_standing),
+        });
+        self.report.is_standing &= earlier.is_some();
+        self.load_as_before()?;
+        (self.report.outcome, self.report.reason) = (Outcome::Held, reason);
+        self.report.notes.extend(history::ways_on(self.node, &self.record()));
+        Ok(())
+    }
+
+    /// Keeps an accumulating node fresh under the definition that its table was built from.
+    fn load_as_before(&mut self) -> Result<()> {
+        let Some(built) = self.record().built.clone().filter(|_| self.record().accumulates()) else { return Ok(()) };
+        let is_same = built.definition.logic == self.node.definition.logic;
+        let Some(mut node) = is_same.then(|| self.node.clone()).or_else(|| self.pass.project.revive(&built.definition))
+        else {
+            self.report
+                .notes
+                .push("it loads no new rows meanwhile: its earlier SQL can no longer be rendered".to_owned());
+            return Ok(());
+        };
+        node.policy.clone_from(&self.node.policy);
+        let ask = Ask { is_held: true, full: false, ..self.ask.clone() };
+        let mut job =
+            Job { cancel: self.cancel.clone(), status: self.status.clone(), ..Job::new(self.pass, &node, ask) };
+        let step = std::mem::replace(&mut job.step, Ok(Action::Nothing.because("")))?;
+        if let Action::StillFailing(error) = step.action {
+            (self.status.failure, self.report.error) = (self.record().status.failure.clone(), Some(error));
+            return Ok(());
+        }
+        job.report = self.report.clone();
+        if let Err(error) = job.perform(step) {
+            job.fail(&error);
+        }
+        (self.status, self.report) = (job.status, job.report);
+        Ok(())
+    }
+
+    /// Runs `work` again after an error that may pass, and without shortcuts if one of those failed.
+    pub fn retrying<T>(&mut self, mut work: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        let retry = &self.node.policy.retry;
+        let (mut attempts, mut delay) = (1, retry.delay);
+        loop {
+            let error = match work(self) {
+                Err(error) if !error.is::<Stop>() => error,
+                other => return other,
+            };
+            if error.is::<ShortcutFailed>() && std::mem::take(&mut self.takes_shortcuts) {
+                tracing::debug!("{}: {error:#}", self.node.name());
+                continue;
+            }
+            let may_pass = error.downcast_ref::<Fault>().is_some_and(|fault| match &retry.patterns {
+                Some(patterns) => patterns.iter().any(|pattern| pattern.is_match(&fault.message)),
+                None => fault.cause == Cause::Passing,
+            });
+            if !may_pass || attempts >= retry.attempts || self.pass.store.is_in_doubt() {
+                return Err(error);
+            }
+            tracing::warn!(
+                "{}: attempt {attempts} of {} failed; trying again in {delay:?}: {error:#}",
+                self.node.name(),
+                retry.attempts
+            );
+            self.cancel.sleep(delay)?;
+            (attempts, delay) = (attempts + 1, if retry.doubles { delay.saturating_mul(2) } else { delay });
+        }
+    }
+
+    fn fail(&mut self, error: &anyhow::Error) {
+        let known = self.record().status.clone();
+        if let Some(stop @ (Stop::Shutdown | Stop::Superseded)) = error.downcast_ref::<Stop>() {
+            (self.status, self.report.outcome, self.report.reason) = (known, Outcome::Skipped, stop.to_string());
+            return;
+        }
+        let diagnostic = self.diagnose(error);
+        let attempt: Digest = self.with_facts(|facts| plan::attempt(self.node, facts));
+        let earlier = known.failure.filter(|failure| failure.attempt == attempt);
+        let is_unchanged =
+            earlier.as_ref().is_some_and(|failure| failure.error == diagnostic) && self.report.reason.is_empty();
+        let count = earlier.as_ref().map_or(0, |failure| failure.count) + u32::from(!is_unchanged);
+        let may_pass =
+            error.downcast_ref::<Fault>().is_some_and(|fault| matches!(fault.cause, Cause::Passing | Cause::Resources));
+        let retry_at = may_pass.then(|| Utc::now() + TimeDelta::seconds((5_i64 << count.min(10)).min(3600)));
+        // A failed rebuild must not end a hold or a pin, or the upstream change behind it would be forgotten.
+        (self.status.hold, self.status.pinned_against) = (self.status.hold.take().or(known.hold), known.pinned_against);
+        self.status.failure = Some(Failure { attempt, error: diagnostic.clone(), count, retry_at });
+        (self.report.outcome, self.report.error, self.report.is_standing) =
+            (Outcome::Failed, Some(diagnostic), is_unchanged);
+    }
+
+    pub fn diagnose(&self, error: &anyhow::Error) -> Diagnostic {
+        match (error.downcast_ref::<Diagnostic>(), error.downcast_ref::<Fault>()) {
+            (Some(diagnostic), _) => diagnostic.clone(),
+            (_, Some(fault)) => {
+                let (number, text) = fault.line.clone().unwrap_or_default();
+                // The engine puts its suggestions on the lines after the first.
+                let (message, hint) = fault
+                    .message
+                    .split_once('\n')
+                    .map_or((fault.message.as_str(), None), |(first, rest)| (first, Some(rest)));
+                let hint = hint.map(|hint| {
+                    hint.lines().filter(|line| !line.trim().is_empty()).take(6).collect::<Vec<_>>().join("\n")
+                });
+                self.node.error_in_sql(message, number, &text).maybe_hint(hint)
+            }
+            _ if error.is::<Stop>() => {
+                self.node.error(error).hint("raise the model's `timeout`, or make the query cheaper")
+            }
+            _ => self.node.error(format!("{error:#}")),
+        }
+    }
+
+    fn has_tests_to_run(&self) -> bool {
+        checks::are_stale(self.node, &self.pass.store.ledger(), &self.status, &self.ask)
+            && !checks::run_late(self.pass.graph, self.node)
+    }
+
+    /// A half-finished rebuild that can no longer be resumed.
+    fn outdated_aside(&self) -> Option<Built> {
+        let aside = self.record().aside.clone()?;
+        let is_current = aside.definition.logic == self.node.definition.logic
+            && (self.record().built.is_none() || self.pass.now - aside.at < TimeDelta::days(1));
+        let is_intact = aside.columns.is_empty() || self.pass.store.object(&aside_name(&aside).id()).is_some();
+        (!is_current || !is_intact).then_some(aside)
+    }
+
+    /// The node's record with what changed around it without touching its rows.
+    fn restamped(&self, record: &NodeRecord) -> Option<Entry> {
+        let (built, definition, ledger) = (record.built.as_ref()?, &self.node.definition, self.pass.store.ledger());
+        let has_new_ancestors = record.owed.is_empty()
+            && built.ancestry.is_some_and(|known| known.nodes != ancestry::of_nodes(definition, &ledger));
+        (built.definition.details != definition.details || has_new_ancestors).then(|| {
+            let ancestry = if has_new_ancestors { Some(ancestry::of(definition, &ledger)) } else { built.ancestry };
+            Entry::built(self.node.id.clone(), Built { definition: definition.clone(), ancestry, ..built.clone() })
+        })
+    }
+
+    fn report_partitions(&mut self, record: &NodeRecord) {
+        if self.node.partitioning.is_none() || self.report.outcome == Outcome::Skipped {
+            return;
+        }
+        let counts = self.report.partitions.get_or_insert(PartitionCounts::default());
+        counts.errored = record.errored_partitions().count();
+        counts.missing = record.partitions().values().filter(|partition| partition.is_missing).count();
+        if let Some((key, first)) = record.errored_partitions().next().filter(|_| self.report.error.is_none()) {
+            let (label, cause) =
+                (plan::partitions::label(key, &first.data), first.error.as_deref().unwrap_or_default());
+            let error = self.node.error(format!(
+                "{} errored, first {label}: {cause}",
+                crate::wording::count(counts.errored, "partition")
+            ));
+            self.report.error = Some(error.hint(format!(
+                "list them with `downriver partitions {} --errored`",
+                crate::wording::shell_word(self.node.name())
+            )));
+            if self.report.outcome == Outcome::Unchanged {
+                self.report.outcome = Outcome::Failed;
+            }
+        }
+    }
+}

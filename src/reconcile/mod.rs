@@ -1,0 +1,233 @@
+//! One pass: observe, plan, apply, report. Every command and trigger that writes comes through here.
+
+mod admission;
+mod checks;
+mod derived;
+mod incremental;
+mod job;
+mod observe;
+pub mod operate;
+mod partitions;
+mod pass;
+pub mod preview;
+mod publish;
+mod rebuild;
+mod report;
+mod request;
+mod store;
+pub mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use chrono::Utc;
+use parking_lot::Mutex;
+
+pub use report::*;
+pub use request::{Refresh, Request};
+pub use store::Store;
+
+use crate::cancel::Cancel;
+use crate::compile::{Compiler, Options, Project};
+use crate::diagnostic::Diagnostic;
+use crate::digest::Digest;
+use crate::inputs::{DigestCache, Files};
+use crate::ledger::{self, Branch, Entry};
+use crate::snapshot::{Commit, Snapshot};
+use crate::sql::TableId;
+use crate::warehouse::Warehouse;
+
+/// A compiled project, and where it came from.
+#[derive(Clone, Default)]
+pub struct Deployment {
+    pub project: Project,
+    pub options: Options,
+    pub root: PathBuf,
+    pub commit: Option<Commit>,
+    pub branch: Option<Branch>,
+}
+
+impl Deployment {
+    pub fn compile(compiler: &mut Compiler, snapshot: &Snapshot, options: &Options) -> Self {
+        Self {
+            project: compiler.compile(snapshot, options),
+            options: options.clone(),
+            root: snapshot.root.clone(),
+            commit: snapshot.commit.clone(),
+            branch: None,
+        }
+    }
+
+    pub fn revision(&self) -> String {
+        let logic = || Digest::of(self.project.graph.nodes.values().map(|node| node.definition.logic)).to_string();
+        self.commit.as_ref().map_or_else(logic, |commit| commit.id.clone())
+    }
+
+    /// The engine reads relative paths from the working directory, which is the whole process's.
+    pub fn enter(&self) -> Result<()> {
+        std::env::set_current_dir(&self.root).with_context(|| format!("cannot enter {}", self.root.display()))
+    }
+}
+
+/// How others follow and steer a reconcile that is under way.
+#[derive(Default)]
+pub struct Control {
+    pub shutdown: Cancel,
+    /// Nodes that a newer edit has made pointless to build.
+    pub superseded: Mutex<BTreeSet<TableId>>,
+    pub progress: Mutex<Progress>,
+}
+
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Progress {
+    pub total: usize,
+    pub decided: usize,
+    /// Each running node, with what it is doing.
+    pub running: BTreeMap<TableId, String>,
+    pub finished: Vec<NodeReport>,
+}
+
+/// A warehouse, with what is remembered of it between reconciles.
+pub struct Workspace {
+    pub warehouse: Box<dyn Warehouse>,
+    pub digests: DigestCache,
+    store: Mutex<Option<Arc<Store>>>,
+}
+
+impl Workspace {
+    pub fn new(warehouse: Box<dyn Warehouse>, digests: DigestCache) -> Self {
+        Self { warehouse, digests, store: Mutex::default() }
+    }
+
+    /// The ledger as it was last read, without touching the warehouse.
+    pub fn last_store(&self) -> Option<Arc<Store>> {
+        self.store.lock().clone()
+    }
+
+    /// Call only where no reconcile can be running.
+    pub fn store(&self, cancel: &Cancel) -> Result<Arc<Store>> {
+        if let Some(store) =
+            self.last_store().filter(|store| !store.is_in_doubt() && !self.warehouse.may_have_changed())
+        {
+            return Ok(store);
+        }
+        let store = Arc::new(Store::new(self.warehouse.session(cancel)?.read_ledger()?));
+        *self.store.lock() = Some(store.clone());
+        Ok(store)
+    }
+
+    /// Runs `work` with the warehouse opened at most once, and closed before this returns.
+    pub fn holding<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.warehouse.hold(true)?;
+        let result = work();
+        let closed = self.warehouse.hold(false);
+        result.and_then(|value| closed.map(|()| value))
+    }
+
+    /// Every error in a project, with those that only the engine or the ledger can find.
+    pub fn errors_in(&self, deployment: &Deployment, store: &Store) -> Result<Vec<Diagnostic>> {
+        Ok(admission::checked(&deployment.project.graph, &store.ledger(), &*self.warehouse)?.errors.clone())
+    }
+
+    /// Changes the ledger's record of the project, and adds `report` to the history with it.
+    pub fn record(
+        &self,
+        cancel: &Cancel,
+        report: Option<(&Report, usize)>,
+        change: impl FnOnce(&mut ledger::Project),
+    ) -> Result<()> {
+        self.holding(|| {
+            let store = self.store(cancel)?;
+            let mut project = store.ledger().project.clone();
+            change(&mut project);
+            if project == store.ledger().project {
+                return Ok(());
+            }
+            self.conclude(&store, cancel, vec![Entry::Project(Box::new(project))], report)
+        })
+    }
+
+    fn conclude(
+        &self,
+        store: &Store,
+        cancel: &Cancel,
+        entries: Vec<Entry>,
+        report: Option<(&Report, usize)>,
+    ) -> Result<()> {
+        let mut session = self.warehouse.session(cancel)?;
+        if let Some((report, remembered)) = report {
+            session.record_run(store.next_number(), &serde_json::to_string(report)?, remembered)?;
+        }
+        store.commit(&mut *session, entries)?;
+        store.compact(&mut *session)
+    }
+
+    pub fn reconcile(&self, deployment: &Deployment, request: &Request, control: &Control) -> Result<Report> {
+        let started = Instant::now();
+        let mut report = self.holding(|| self.apply(deployment, request, control, started))?;
+        report.elapsed_ms = started.elapsed().as_millis() as u64;
+        if let Err(error) = self.digests.save() {
+            tracing::debug!("the file digests were not saved: {error:#}");
+        }
+        Ok(report)
+    }
+
+    fn apply(&self, deployment: &Deployment, request: &Request, control: &Control, started: Instant) -> Result<Report> {
+        let project = &deployment.project;
+        let mut report = Report {
+            revision: deployment.revision(),
+            trigger: request.trigger,
+            started_at: Utc::now(),
+            commit: deployment.commit.clone(),
+            errors: project.graph.errors.clone(),
+            warnings: project.graph.warnings.clone(),
+            ..Report::default()
+        };
+        if project.graph.is_unusable {
+            return Ok(report);
+        }
+        deployment.enter()?;
+        self.warehouse.configure(&project.graph.setup);
+        let store = self.store(&control.shutdown)?;
+        store.unmask(&project.graph);
+        let owner = admission::claim(deployment, &store.ledger(), request.force)?;
+        let graph = admission::checked(&project.graph, &store.ledger(), &*self.warehouse)?;
+        let asks = request::Asks::new(request, &graph, &store.ledger())?;
+        let is_new_commit = owner.deployed != store.ledger().project.deployed;
+        // The owner is recorded first, so that a crash cannot leave tables of a commit that the ledger does not name.
+        if owner != store.ledger().project {
+            store.commit(&mut *self.warehouse.session(&control.shutdown)?, vec![Entry::Project(Box::new(owner))])?;
+        }
+        let files = Files::new(&deployment.root, &self.digests, &control.shutdown);
+        let pass = pass::Pass {
+            project,
+            graph: &graph,
+            asks: &asks,
+            store: &store,
+            warehouse: &*self.warehouse,
+            files: &files,
+            control,
+            now: report.started_at,
+            started,
+            is_dev: deployment.options.is_dev(),
+        };
+        let entries = pass.run(&mut report)?;
+        report.errors.clone_from(&graph.errors);
+        report.ok = report.errors.is_empty() && report.error.is_none() && report.nodes.iter().all(NodeReport::is_ok);
+        report.elapsed_ms = started.elapsed().as_millis() as u64;
+        let is_history = report.did_something() || is_new_commit;
+        if (is_history || !entries.is_empty()) && !store.is_in_doubt() {
+            // A shutdown must not keep a finished run out of the history.
+            let remembered = project.settings.runs_remembered();
+            let cancel = if is_history { Cancel::default() } else { control.shutdown.clone() };
+            if let Err(error) = self.conclude(&store, &cancel, entries, is_history.then_some((&report, remembered))) {
+                (report.ok, report.error) =
+                    (false, Some(crate::secrets::redact(&format!("the run could not be recorded: {error:#}"))));
+            }
+        }
+        Ok(report)
+    }
+}

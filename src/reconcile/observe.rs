@@ -1,0 +1,134 @@
+//! Observes what a node reads from outside the project: files, tables and its partition list.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+
+use super::Store;
+use crate::cancel::Cancel;
+use crate::digest::Digest;
+use crate::graph::{Bindings, GLOB_TABLE, Node, Row};
+use crate::inputs::Files;
+use crate::inputs::partitions::{glob_rows, key_of};
+use crate::ledger::Inputs;
+use crate::plan::partitions::Listed;
+use crate::sql::TableId;
+use crate::sql::references::{References, is_url};
+use crate::warehouse::{Session, Warehouse};
+
+pub const MOST_PARTITIONS: usize = 1_000_000;
+
+#[derive(Clone, Copy)]
+pub struct Observer<'a> {
+    pub files: &'a Files<'a>,
+    pub store: &'a Store,
+    pub warehouse: &'a dyn Warehouse,
+    pub cancel: &'a Cancel,
+}
+
+impl Observer<'_> {
+    pub fn inputs(&self, node: &Node) -> Result<Inputs> {
+        let definition = &node.definition;
+        let mut inputs = Inputs::default();
+        for pattern in node.files.iter().filter(|pattern| !is_url(pattern)) {
+            let version = self.files.version(pattern)?;
+            // A view holds absolute paths, so it is stale when the project moves.
+            let place = if node.kind() == crate::graph::Kind::View {
+                self.files.root().as_os_str().as_encoded_bytes()
+            } else {
+                &[]
+            };
+            inputs.versions.insert(crate::secrets::redact(pattern), version.and(place));
+        }
+        for id in definition.query_reads.iter().chain(&definition.other_reads) {
+            inputs.versions.extend(self.outside_table(id)?.map(|version| (id.to_string(), version)));
+        }
+        if let Some(partitioning) = &node.partitioning {
+            let mut version = partitioning.logic;
+            for pattern in partitioning.files().filter(|pattern| !is_url(pattern)) {
+                version = version.and(self.files.version(pattern)?);
+            }
+            for id in &definition.listing_reads {
+                version = version.and(self.outside_table(id)?.unwrap_or_default());
+            }
+            inputs.partitions = Some(version);
+        }
+        Ok(inputs)
+    }
+
+    /// The version of a table that is in the warehouse and that no node builds.
+    fn outside_table(&self, id: &TableId) -> Result<Option<Digest>> {
+        let is_node = self.store.ledger().built(id).is_some();
+        let Some((table, _)) = (!is_node).then(|| self.store.object(id)).flatten() else { return Ok(None) };
+        if let Some(known) = self.store.outside_versions.read().get(id) {
+            return Ok(Some(*known));
+        }
+        let version = self.warehouse.session(self.cancel)?.table_version(&table)?;
+        self.store.outside_versions.write().insert(id.clone(), version);
+        Ok(Some(version))
+    }
+
+    /// The node's partitions, in order. `common` is the version of what they all read.
+    pub fn partitions(
+        &self,
+        node: &Node,
+        bindings: Bindings<'_>,
+        common: Digest,
+        session: &mut dyn Session,
+    ) -> Result<Vec<Listed>> {
+        let Some(partitioning) = &node.partitioning else { return Ok(Vec::new()) };
+        let globbed = partitioning.glob.as_ref().map(|glob| glob_rows(glob, self.files)).transpose()?;
+        let rows: Vec<(Row, Option<Digest>)> = match (node.template.partitions_query(bindings)?, globbed) {
+            (Some(_), Some(globbed)) if globbed.is_empty() => Vec::new(),
+            (Some(query), globbed) => {
+                if let Some(globbed) = globbed {
+                    session.provide(GLOB_TABLE, &globbed.into_iter().map(|(row, _)| row).collect::<Vec<_>>())?;
+                }
+                let bounded =
+                    format!("SELECT * FROM ({}\n) LIMIT {}", self.files.prepare(&query, false)?, MOST_PARTITIONS + 1);
+                session.query(&bounded)?.objects().into_iter().map(|row| (row, None)).collect()
+            }
+            (None, globbed) => globbed.into_iter().flatten().map(|(row, version)| (row, Some(version))).collect(),
+        };
+        if rows.len() > MOST_PARTITIONS {
+            bail!("the model has more than {MOST_PARTITIONS} partitions");
+        }
+        let mut keys = BTreeSet::new();
+        let mut listed = Vec::new();
+        for (mut data, own_files) in rows {
+            let watermark = match &partitioning.watermark {
+                Some(column) => match data.shift_remove(column) {
+                    None if partitioning.glob.is_none() => {
+                        bail!("the partitions have no column `{column}`, which `partitions_watermark` names")
+                    }
+                    value => value.map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)),
+                },
+                None => None,
+            };
+            // Content is a better guide than a date: a file that was only touched is not loaded again.
+            let mut version = common.and(own_files.unwrap_or_else(|| Digest::of_json(&watermark)));
+            if partitioning.reads_other_files {
+                version = version.and(self.files_of_partition(node, &data)?);
+            }
+            let key = key_of(&data);
+            if keys.insert(key.clone()) {
+                listed.push(Listed { key, data, watermark, version });
+            }
+        }
+        Ok(listed)
+    }
+
+    fn files_of_partition(&self, node: &Node, data: &Row) -> Result<Digest> {
+        // An error in the template belongs to the partition, and comes again when it is loaded.
+        let Ok(script) = node.template.script(Bindings { partition: Some(data), ..Bindings::default() }) else {
+            return Ok(Digest::default());
+        };
+        let mut version = Digest::default();
+        for sql in script.before.iter().chain([&script.query]) {
+            for file in References::of(sql)?.files.iter().filter(|file| !is_url(&file.pattern)) {
+                version = version.and(self.files.version(&file.pattern)?);
+            }
+        }
+        Ok(version)
+    }
+}

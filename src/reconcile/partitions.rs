@@ -1,0 +1,354 @@
+//! Loads the partitions of a list, into the table that readers see or into one beside it.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use chrono::Utc;
+
+use super::derived::with_hooks;
+use super::incremental::replaces;
+use super::job::Job;
+use super::publish::Publication;
+use super::rebuild::redirected;
+use super::store::aside_name;
+use super::{PartitionCounts, Scope};
+use crate::cancel::Stop;
+use crate::graph::{BY_PARTITIONS, Bindings, PARTITION_COLUMN, Script, Strategy};
+use crate::ledger::{Built, Entry, Generation, Partition, State, Values};
+use crate::plan::partitions::{self, Listed};
+use crate::sql::lineage::Changed;
+use crate::warehouse::{Cause, Change, Fault, Load, Replaces, Write, Written};
+
+/// Each batch is one statement and one commit. This much work is the most that a crash undoes.
+const BATCH_DURATION: Duration = Duration::from_secs(5);
+const LARGEST_BATCH: usize = 256;
+/// When this many in a row fail on their SQL and none has loaded, the model itself is wrong.
+const MOST_FAILURES_BEFORE_ANY_LOAD: usize = 20;
+
+/// One run over a partition list.
+pub struct Loader<'l> {
+    /// Whether the rows go to the rebuild beside the table.
+    pub is_aside: bool,
+    pub state: Option<&'l State>,
+    /// Partitions whose rows go with the first batch.
+    pub removed: Vec<String>,
+    pub loaded: usize,
+    pub failures: Vec<(String, anyhow::Error)>,
+    pub was_fitted: bool,
+}
+
+impl Loader<'_> {
+    pub fn new(is_aside: bool) -> Self {
+        Self { is_aside, state: None, removed: Vec::new(), loaded: 0, failures: Vec::new(), was_fitted: false }
+    }
+}
+
+impl Job<'_> {
+    pub fn list_partitions(&mut self, incremental: bool, state: Option<&State>) -> Result<(Vec<Listed>, u64)> {
+        let epoch = partitions::epoch(self.node, &self.pass.store.ledger());
+        let common = partitions::common_version(self.node, &self.inputs, epoch);
+        let bindings = Bindings { incremental, state: state.map(|state| &state.row), partition: None };
+        let listed =
+            self.retrying(|job| job.pass.observer().partitions(job.node, bindings, common, &mut *job.session()?))?;
+        Ok((listed, epoch))
+    }
+
+    /// Brings the table that readers see up to date with its list.
+    pub fn load_partitions(&mut self) -> Result<()> {
+        let (record, id) = (self.record(), self.node.id.clone());
+        let built = self.continued_record()?;
+        let state = self.current_state(&built)?;
+        let (listed, epoch) = self.list_partitions(self.node.accumulates(), state.as_ref())?;
+        let recorded = record.partitions();
+        let work = partitions::work(&listed, recorded, &self.ask, self.ask.by_user || self.is_due)?;
+        let is_partial = !self.ask.partitions.is_empty() || self.ask.errored_partitions;
+        self.backfill.clone_from(&self.ask.partitions);
+        let mut loader = Loader { state: state.as_ref(), ..Loader::new(false) };
+        let mut entries = Vec::new();
+        if self.node.accumulates() {
+            for key in work.gone.iter().chain(&work.returned) {
+                let partition = Partition { is_missing: !recorded[key].is_missing, ..recorded[key].clone() };
+                entries.push(Entry::Partition(
+                    id.clone(),
+                    built.generation,
+                    key.clone(),
+                    partition.is_loaded.then(|| Box::new(partition)),
+                ));
+            }
+            self.note_missing(
+                work.gone
+                    .iter()
+                    .filter(|key| recorded[*key].is_loaded)
+                    .map(|key| partitions::label(key, &recorded[key].data)),
+            );
+        } else if !work.load.is_empty() || !work.gone.is_empty() {
+            // Anywhere else, what one partition does to the table depends on those before it.
+            let are_independent = self.node.loading.strategy == Strategy::OwnRows
+                && self.node.definition.reshaped_by.as_deref() == Some(BY_PARTITIONS)
+                && !built.has_mixed_partitions
+                && listed.iter().any(|partition| recorded.get(&partition.key).is_some_and(|known| known.is_loaded));
+            if !are_independent {
+                return self.rebuild(Changed::Rows);
+            }
+            loader.removed.clone_from(&work.gone);
+        }
+        if !entries.is_empty() {
+            self.pass.store.commit(&mut *self.session()?, entries)?;
+        }
+        let removed = loader.removed.len();
+        self.load_all(&work.load, &mut loader)?;
+        if loader.was_fitted && !self.node.accumulates() {
+            return self.rebuild(Changed::Rows);
+        }
+        let mut session = self.session()?;
+        let mut built = self.continued_record()?;
+        built.state = if loader.loaded > 0 { self.read_state(&mut *session, state.as_ref())? } else { state.clone() };
+        let mut entries = self.settled();
+        if is_partial {
+            entries.retain(|entry| !matches!(entry, Entry::Settled(_)));
+        } else {
+            (built.inputs, built.epoch) = (self.inputs.clone(), epoch);
+        }
+        let old = record.built.as_ref();
+        if loader.loaded > 0
+            || !entries.is_empty()
+            || old.is_none_or(|old| old.inputs != built.inputs || old.definition.details != built.definition.details)
+        {
+            entries.push(Entry::built(id, built));
+            self.pass.store.commit(&mut *session, entries)?;
+        }
+        self.report.partitions = Some(PartitionCounts { loaded: loader.loaded, removed, ..PartitionCounts::default() });
+        self.report.is_standing &= loader.failures.is_empty();
+        if loader.loaded + removed > 0 {
+            self.mark_built(Scope::Partitions);
+        }
+        Ok(())
+    }
+
+    fn note_missing(&mut self, labels: impl Iterator<Item = String>) {
+        let labels = crate::wording::some_of(labels);
+        if !labels.is_empty() {
+            self.report.notes.push(crate::secrets::redact(&format!(
+                "no longer listed, with rows kept until `downriver prune --missing`: {labels}"
+            )));
+        }
+    }
+
+    /// Loads in batches where it can. A batch that fails is halved until the fault is one partition's.
+    pub fn load_all(&mut self, pending: &[&Listed], loader: &mut Loader<'_>) -> Result<()> {
+        let definition = &self.node.definition;
+        let can_batch = self.node.loading.strategy == Strategy::OwnRows
+            && !self.node.reads_itself
+            && definition.reshaped_by.as_deref() == Some(BY_PARTITIONS);
+        if pending.len() > 1 {
+            self.record_pending(pending, loader)?;
+        }
+        // A small change is one commit. A long load finds its pace from its first partition.
+        let mut size = if can_batch && pending.len() <= 16 { pending.len() } else { 1 };
+        let mut done = 0;
+        while done < pending.len() || !loader.removed.is_empty() {
+            self.show(format!("{done} of {} partitions", pending.len()));
+            let batch = &pending[done..pending.len().min(done + size)];
+            let started = Instant::now();
+            let result = match batch {
+                [] | [_] => self.retrying(|job| job.load_batch(batch, loader)),
+                _ => self.load_batch(batch, loader),
+            };
+            match (result, batch) {
+                (Ok(()), _) => {
+                    (done, loader.loaded) = (done + batch.len(), loader.loaded + batch.len());
+                    let pace =
+                        BATCH_DURATION.as_secs_f64() / started.elapsed().as_secs_f64().max(1e-4) * batch.len() as f64;
+                    let most = if loader.failures.is_empty() && !loader.was_fitted { LARGEST_BATCH } else { 2 * size };
+                    size = if can_batch { (pace as usize).clamp(1, most.clamp(1, LARGEST_BATCH)) } else { 1 };
+                }
+                (Err(error), _)
+                    if error.is::<Stop>()
+                        || batch.is_empty()
+                        || self.pass.store.is_in_doubt()
+                        || has_cause(&error, Cause::Resources) && batch.len() == 1 =>
+                {
+                    return Err(error);
+                }
+                (Err(error), [only]) => {
+                    done += 1;
+                    self.record_failure(only, &error, started, loader)?;
+                    let is_hopeless = loader.loaded == 0
+                        && loader.failures.len() + 1 >= MOST_FAILURES_BEFORE_ANY_LOAD
+                        && has_cause(&error, Cause::Query);
+                    if is_hopeless && loader.is_aside {
+                        return Err(error);
+                    }
+                    loader.failures.push((only.key.clone(), error));
+                }
+                (Err(_), _) => size = batch.len() / 2,
+            }
+        }
+        Ok(())
+    }
+
+    fn target(&self, loader: &Loader<'_>) -> Result<Built> {
+        match self.record().aside.clone() {
+            Some(aside) if loader.is_aside => Ok(aside),
+            _ => self.continued_record(),
+        }
+    }
+
+    fn entry(&self, generation: Generation, listed: &Listed, change: impl FnOnce(&mut Partition)) -> Entry {
+        let mut partition = self.record().partitions_of(generation).get(&listed.key).cloned().unwrap_or_default();
+        let mut data = serde_json::Value::Object(listed.data.clone());
+        crate::secrets::redact_json(&mut data);
+        partition.data = data.as_object().cloned().unwrap_or_default();
+        (partition.version, partition.watermark, partition.is_missing) =
+            (listed.version, listed.watermark.clone(), false);
+        change(&mut partition);
+        Entry::partition(self.node.id.clone(), generation, &listed.key, partition)
+    }
+
+    fn record_pending(&self, pending: &[&Listed], loader: &Loader<'_>) -> Result<()> {
+        let (generation, record) = (self.target(loader)?.generation, self.record());
+        let new = pending.iter().filter(|listed| !record.partitions_of(generation).contains_key(&listed.key));
+        let entries: Vec<Entry> = new.map(|listed| self.entry(generation, listed, |_| {})).collect();
+        if entries.is_empty() { Ok(()) } else { self.pass.store.commit(&mut *self.session()?, entries) }
+    }
+
+    fn record_failure(
+        &self,
+        listed: &Listed,
+        error: &anyhow::Error,
+        started: Instant,
+        loader: &Loader<'_>,
+    ) -> Result<()> {
+        let message = self.diagnose(error).message;
+        tracing::warn!(model = self.node.name(), key = listed.key, data = %serde_json::json!(listed.data), "partition errored: {message}");
+        let entry = self.entry(self.target(loader)?.generation, listed, |partition| {
+            (partition.error, partition.executed_on) = (Some(message), Some(Utc::now()));
+            partition.elapsed_millis = started.elapsed().as_millis() as u64;
+        });
+        self.pass.store.commit(&mut *self.session()?, vec![entry])
+    }
+
+    fn partition_script(&self, listed: &Listed, built: &Built, loader: &Loader<'_>) -> Result<Script> {
+        let was_tried = self
+            .record()
+            .partitions_of(built.generation)
+            .get(&listed.key)
+            .is_some_and(|known| known.executed_on.is_some());
+        // A partition that replaces its own rows must give all of them, not only those past the state.
+        let gives_all = loader.is_aside
+            || !self.node.accumulates()
+            || !self.ask.partitions.is_empty()
+            || (was_tried && self.node.loading.strategy == Strategy::OwnRows);
+        let script = self.script(Bindings {
+            incremental: !gives_all,
+            partition: Some(&listed.data),
+            state: loader.state.map(|state| &state.row),
+        })?;
+        if loader.is_aside { redirected(self.node, &script, &aside_name(built)) } else { Ok(script) }
+    }
+
+    fn load_batch(&mut self, batch: &[&Listed], loader: &mut Loader<'_>) -> Result<()> {
+        let started = Instant::now();
+        let (mut built, record, node) = (self.target(loader)?, self.record(), self.node);
+        let (generation, columns) = (built.generation, built.columns.clone());
+        let recorded = record.partitions_of(generation);
+        let scripts =
+            batch.iter().map(|listed| self.partition_script(listed, &built, loader)).collect::<Result<Vec<_>>>()?;
+        let mut session = self.session()?;
+        let has_own_rows = node.loading.strategy == Strategy::OwnRows;
+        let keys = batch.iter().map(|listed| &listed.key).chain(&loader.removed);
+        let replaced: BTreeSet<_> =
+            keys.filter(|key| recorded.get(*key).is_some_and(|known| known.is_loaded)).cloned().map(Some).collect();
+        let size = built.rows * replaced.len() as u64 / recorded.len().max(1) as u64;
+        let replaces = match batch.first().and_then(|only| recorded.get(&only.key)?.wrote.as_ref()) {
+            _ if has_own_rows && !replaced.is_empty() => Replaces::Where(
+                session.among(PARTITION_COLUMN, &Values { data_type: "VARCHAR".to_owned(), values: replaced }),
+            ),
+            earlier => replaces(&node.loading.strategy, earlier.filter(|_| node.definition.queries.len() == 1)),
+        };
+        let sources = batch
+            .iter()
+            .zip(&scripts)
+            .map(|(listed, script)| (has_own_rows.then_some(listed.key.as_str()), script.query.as_str()))
+            .collect();
+        let load =
+            Load { sources, replaces, columns: (!columns.is_empty()).then_some(&columns), fit: self.fit(&built) };
+        let (table, no_hooks) =
+            (if loader.is_aside { aside_name(&built) } else { node.table().clone() }, Script::default());
+        let write = with_hooks(Write::new(&table, Change::Load(load)), scripts.first().unwrap_or(&no_hooks));
+        let removed =
+            loader.removed.iter().map(|key| Entry::Partition(node.id.clone(), generation, key.clone(), None)).collect();
+        let written = if loader.is_aside {
+            let written = session.write(&write)?;
+            built.rows =
+                written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));
+            built.columns.clone_from(&written.columns);
+            built.has_mixed_partitions |= written.was_fitted;
+            built.whole_millis += started.elapsed().as_millis() as u64;
+            let entries = [
+                removed,
+                self.loaded_entries(batch, generation, &written, started),
+                vec![Entry::Aside(node.id.clone(), Some(Box::new(built)))],
+            ];
+            self.pass.store.commit(&mut *session, entries.concat())?;
+            written
+        } else {
+            let size = if scripts.iter().any(Script::has_hooks) { built.rows } else { size };
+            self.publish(
+                &mut *session,
+                Publication { write, changed: Changed::Rows, size, built, entries: removed },
+                |job, _, written, built| {
+                    built.has_mixed_partitions |= written.was_fitted;
+                    Ok(job.loaded_entries(batch, generation, written, started))
+                },
+            )?
+        };
+        loader.removed.clear();
+        loader.was_fitted |= written.was_fitted;
+        for listed in batch {
+            let elapsed = Duration::from_millis(started.elapsed().as_millis() as u64 / batch.len() as u64);
+            tracing::info!(model = node.name(), key = listed.key, data = %serde_json::json!(listed.data), ?elapsed, "partition loaded");
+        }
+        Ok(())
+    }
+
+    fn loaded_entries(
+        &self,
+        batch: &[&Listed],
+        generation: Generation,
+        written: &Written,
+        started: Instant,
+    ) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        // Another partition that wrote these values before has lost them, and must not delete them later.
+        for (key, other) in self.record().partitions_of(generation).iter().filter(|_| written.values.is_some()) {
+            let overwritten = other
+                .wrote
+                .as_ref()
+                .zip(written.values.as_ref())
+                .filter(|(theirs, ours)| !theirs.values.is_disjoint(&ours.values));
+            if let Some((theirs, ours)) = overwritten {
+                let wrote = Some(Values { values: &theirs.values - &ours.values, ..theirs.clone() });
+                entries.push(Entry::partition(
+                    self.node.id.clone(),
+                    generation,
+                    key,
+                    Partition { wrote, ..other.clone() },
+                ));
+            }
+        }
+        entries.extend(batch.iter().map(|listed| {
+            self.entry(generation, listed, |partition| {
+                (partition.error, partition.executed_on, partition.is_loaded) = (None, Some(Utc::now()), true);
+                partition.elapsed_millis = started.elapsed().as_millis() as u64 / batch.len() as u64;
+                partition.wrote.clone_from(&written.values);
+            })
+        }));
+        entries
+    }
+}
+
+fn has_cause(error: &anyhow::Error, cause: Cause) -> bool {
+    error.downcast_ref::<Fault>().is_some_and(|fault| fault.cause == cause)
+}

@@ -1,0 +1,130 @@
+//! The ledger in memory, kept in step with the stored one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+
+use anyhow::Result;
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use crate::digest::Digest;
+use crate::graph::{Graph, Kind};
+use crate::ledger::{Built, Entry, Ledger, NodeRecord};
+use crate::sql::{TableId, TableName};
+use crate::warehouse::{Object, Session, Stored};
+
+#[derive(Default)]
+pub struct Store {
+    ledger: RwLock<Ledger>,
+    objects: RwLock<HashMap<TableId, (TableName, Object)>>,
+    /// Versions of tables that are no node's. They hold until another program writes to the warehouse.
+    pub outside_versions: RwLock<HashMap<TableId, Digest>>,
+    sequence: AtomicU64,
+    logged_entries: AtomicUsize,
+    /// Set when a commit failed in a way that leaves it unknown whether it took effect.
+    is_in_doubt: AtomicBool,
+}
+
+pub fn object_of(kind: Kind) -> Object {
+    if kind == Kind::View { Object::View } else { Object::Table }
+}
+
+pub fn aside_name(built: &Built) -> TableName {
+    built.definition.table.sibling("next", built.generation)
+}
+
+impl Store {
+    pub fn new(stored: Stored) -> Self {
+        Self {
+            logged_entries: stored.entries.len().into(),
+            ledger: RwLock::new(stored.entries.into_iter().collect()),
+            objects: RwLock::new(stored.objects),
+            sequence: stored.last_sequence.into(),
+            ..Self::default()
+        }
+    }
+
+    pub fn to_stored(&self) -> Stored {
+        Stored {
+            entries: self.ledger().entries(),
+            last_sequence: self.sequence.load(Ordering::SeqCst),
+            objects: self.objects.read().clone(),
+        }
+    }
+
+    pub fn ledger(&self) -> RwLockReadGuard<'_, Ledger> {
+        self.ledger.read_recursive()
+    }
+
+    pub fn node(&self, id: &TableId) -> Arc<NodeRecord> {
+        self.ledger().node(id)
+    }
+
+    pub fn object(&self, id: &TableId) -> Option<(TableName, Object)> {
+        self.objects.read().get(id).cloned()
+    }
+
+    /// Whether the node's name is taken by what the ledger says or, if it says nothing, by anything.
+    pub fn has_table(&self, id: &TableId) -> bool {
+        let expected = self.ledger().definition(id).map(|definition| object_of(definition.kind));
+        self.objects.read().get(id).is_some_and(|(_, object)| expected.is_none_or(|expected| expected == *object))
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.is_in_doubt.load(Ordering::SeqCst)
+    }
+
+    /// A number that no earlier version, generation or commit has.
+    pub fn next_number(&self) -> u64 {
+        self.sequence.fetch_add(1, Ordering::SeqCst) + 1
+    }
+
+    pub fn commit(&self, session: &mut dyn Session, entries: Vec<Entry>) -> Result<()> {
+        session.commit(self.next_number(), &entries).inspect_err(|_| self.is_in_doubt.store(true, Ordering::SeqCst))?;
+        self.logged_entries.fetch_add(entries.len(), Ordering::SeqCst);
+        for entry in &entries {
+            let (name, object) = match entry {
+                Entry::Built(id, None) => {
+                    self.objects.write().remove(id);
+                    continue;
+                }
+                Entry::Built(_, Some(built)) => (built.definition.table.clone(), object_of(built.definition.kind)),
+                Entry::Aside(_, Some(built)) if !built.columns.is_empty() => (aside_name(built), Object::Table),
+                Entry::Kept(_, _, Some(kept)) => {
+                    (kept.table.clone(), if kept.is_view { Object::View } else { Object::Table })
+                }
+                _ => continue,
+            };
+            self.objects.write().insert(name.id(), (name, object));
+        }
+        let mut ledger = self.ledger.write();
+        entries.into_iter().for_each(|entry| ledger.apply(entry));
+        Ok(())
+    }
+
+    /// Rewrites the log once half of it is outdated. Call only while no node is building.
+    pub fn compact(&self, session: &mut dyn Session) -> Result<()> {
+        let needed = self.ledger().entry_count();
+        if self.logged_entries.load(Ordering::SeqCst) > 2 * needed + 16 {
+            let entries = self.ledger().entries();
+            session.compact(self.next_number(), &entries)?;
+            self.logged_entries.store(entries.len(), Ordering::SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Puts back the text of definitions that were stored with their secrets masked.
+    pub fn unmask(&self, graph: &Graph) {
+        let mut ledger = self.ledger.write();
+        for node in graph.nodes.values() {
+            let (definition, built) = (&node.definition, ledger.built(&node.id));
+            let is_masked = |built: &&Built| {
+                built.definition.is_redacted
+                    && (built.definition.logic, built.definition.details) == (definition.logic, definition.details)
+            };
+            if let Some(built) = built.filter(is_masked).cloned() {
+                ledger.apply(Entry::built(node.id.clone(), Built { definition: definition.clone(), ..built }));
+            }
+        }
+    }
+}

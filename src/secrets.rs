@@ -1,0 +1,64 @@
+//! Values that must reach no log, report or ledger.
+
+use std::sync::LazyLock;
+
+use parking_lot::RwLock;
+use regex::Regex;
+
+pub const MASK: &str = "<redacted>";
+
+/// Masking a shorter value, such as `prod` or `30`, would garble ordinary messages.
+const SHORTEST_PLAIN_VALUE: usize = 8;
+const SHORTEST_NAMED_SECRET: usize = 3;
+
+static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
+
+pub fn is_secret_name(name: &str) -> bool {
+    static NAME: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("(?i)secret|passw|pwd|token|credential|dsn|(api|access|private)_?key").expect("valid pattern")
+    });
+    NAME.is_match(name)
+}
+
+/// Registers a value from a `.env` file.
+pub fn register_variable(name: &str, value: &str) {
+    if value.len() >= SHORTEST_PLAIN_VALUE || is_secret_name(name) {
+        register(value);
+    }
+}
+
+pub fn register(value: &str) {
+    if value.len() < SHORTEST_NAMED_SECRET {
+        return;
+    }
+    let in_json = serde_json::Value::from(value).to_string();
+    let spellings = [value.to_owned(), value.replace('\'', "''"), in_json[1..in_json.len() - 1].to_owned()];
+    let mut secrets = SECRETS.write();
+    for spelling in spellings {
+        if !secrets.contains(&spelling) {
+            secrets.push(spelling);
+        }
+    }
+    // Longest first, so that a secret which contains another is masked whole.
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+}
+
+pub fn redact(text: &str) -> String {
+    let mut text = text.to_owned();
+    for secret in SECRETS.read().iter() {
+        if text.contains(secret) {
+            text = text.replace(secret, MASK);
+        }
+    }
+    text
+}
+
+/// Redacts every string in a JSON value, and leaves its shape alone.
+pub fn redact_json(value: &mut serde_json::Value) {
+    match value {
+        serde_json::Value::String(text) => *text = redact(text),
+        serde_json::Value::Array(items) => items.iter_mut().for_each(redact_json),
+        serde_json::Value::Object(fields) => fields.values_mut().for_each(redact_json),
+        _ => {}
+    }
+}

@@ -1,0 +1,84 @@
+//! A project's definition files at one moment. Data files stay on disk, under `root`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagnostic::{Diagnostic, line_at};
+
+pub const LARGEST_FILE: u64 = 8 * 1024 * 1024;
+
+/// A file's text, or why it has none.
+pub type Content = Result<Arc<str>, Diagnostic>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Snapshot {
+    /// Where relative paths in SQL start.
+    pub root: PathBuf,
+    /// By path from the root, with forward slashes.
+    pub files: BTreeMap<String, Content>,
+    pub commit: Option<Commit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Commit {
+    pub id: String,
+    pub author: String,
+    pub subject: String,
+}
+
+impl Commit {
+    pub fn short_id(&self) -> &str {
+        &self.id[..self.id.len().min(8)]
+    }
+}
+
+impl Snapshot {
+    pub fn text(&self, path: &str) -> Result<Option<&Arc<str>>, Diagnostic> {
+        self.files.get(path).map(|content| content.as_ref().map_err(Clone::clone)).transpose()
+    }
+}
+
+pub fn extension(path: &str) -> String {
+    let name = file_name(path);
+    name.rsplit_once('.').map_or("", |(_, extension)| extension).to_lowercase()
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+pub fn without_extension(path: &str) -> &str {
+    match file_name(path).rsplit_once('.') {
+        Some((_, extension)) => &path[..path.len() - extension.len() - 1],
+        None => path,
+    }
+}
+
+/// Whether a folder can hold definitions. `path` starts at the project root.
+pub fn is_searched_folder(path: &str) -> bool {
+    let name = file_name(path);
+    !name.starts_with('.') && !matches!(name, "node_modules" | "__MACOSX") && path != "tmp"
+}
+
+pub fn is_definition_file(path: &str) -> bool {
+    let name = file_name(path);
+    let is_editor_dropping = name.starts_with(['.', '#', '~']);
+    name == ".env" || (!is_editor_dropping && matches!(extension(path).as_str(), "sql" | "yaml" | "yml"))
+}
+
+pub fn too_large(path: &str) -> Diagnostic {
+    Diagnostic::new(path, 1, format!("the file is larger than {} MiB", LARGEST_FILE >> 20))
+        .hint("if it is no definition, list it under `ignore_paths` in rill.yaml")
+}
+
+pub fn decode(path: &str, bytes: &[u8]) -> Content {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
+        return Err(Diagnostic::new(path, line, "the file is not valid UTF-8").hint("save it with the UTF-8 encoding"));
+    }
+    Ok(text.replace("\r\n", "\n").into())
+}

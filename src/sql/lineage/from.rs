@@ -1,0 +1,392 @@
+//! Resolves a `FROM` clause: tables, views, CTEs, table functions and joins.
+
+use sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, Ident, Join, JoinConstraint, JoinOperator, ObjectName, TableAlias, TableFactor,
+    TableWithJoins,
+};
+
+use super::expression::{lower, parts_of};
+use super::keys::{Condition, coerced};
+use super::scope::{ColumnId, Relation, Resolver, Value, one_of};
+use super::{ANY_COLUMN, Key, Keys, Scan, Site, Trace, Unproved, parse, unproved};
+use crate::sql::tokens::Offsets;
+use crate::sql::{TableId, functions, identifier};
+
+const DEEPEST_VIEW: usize = 64;
+/// CTEs are expanded at each use, so a chain of them can grow exponentially.
+const MOST_COLUMNS: usize = 200_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+enum JoinKind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    /// A semi or anti join: the right side only filters.
+    Filter,
+}
+
+impl Resolver<'_> {
+    /// Resolves one item of a comma list, and leaves it visible.
+    pub fn joined_tables(&mut self, tables: &TableWithJoins) -> Result<(), Unproved> {
+        self.factor(&tables.relation)?;
+        tables.joins.iter().try_for_each(|join| self.join(join))
+    }
+
+    fn factor(&mut self, factor: &TableFactor) -> Result<(), Unproved> {
+        if self.columns.len() > MOST_COLUMNS {
+            return unproved("more CTEs and views than are analysed");
+        }
+        let (relation, alias, own_name) = match factor {
+            TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
+                return unproved("TABLESAMPLE");
+            }
+            TableFactor::Table { name, alias, args: None, .. } => {
+                (self.table(name, alias.is_some())?, alias, parts_of(name).pop())
+            }
+            TableFactor::Table { name, alias, args: Some(arguments), with_ordinality, .. } => {
+                (self.table_function(name, &arguments.args, *with_ordinality, alias)?, alias, parts_of(name).pop())
+            }
+            TableFactor::Function { name, args, alias, with_ordinality, .. } => {
+                (self.table_function(name, args, *with_ordinality, alias)?, alias, parts_of(name).pop())
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_ordinality, .. } => {
+                let name = ObjectName::from(vec![Ident::new("unnest")]);
+                let arguments: Vec<_> =
+                    array_exprs.iter().map(|list| FunctionArg::Unnamed(FunctionArgExpr::Expr(list.clone()))).collect();
+                (self.table_function(&name, &arguments, *with_ordinality, alias)?, alias, Some("unnest".to_owned()))
+            }
+            TableFactor::Derived { subquery, alias, .. } => (self.query(subquery)?, alias, None),
+            TableFactor::NestedJoin { table_with_joins, alias: None } => return self.joined_tables(table_with_joins),
+            TableFactor::Pivot { .. } => return unproved("PIVOT"),
+            TableFactor::Unpivot { .. } => return unproved("UNPIVOT"),
+            other => return unproved(format!("the table expression {other}")),
+        };
+        let mut relation = self.renamed(relation, alias.as_ref())?;
+        // In a self join, the position is all that tells one side's column from the other's.
+        let position = self.scope().items.len();
+        if position > 0 {
+            let mark = |trace: &mut Trace| trace.digest = trace.digest.and(position.to_le_bytes());
+            relation.columns.iter().for_each(|id| mark(&mut self.columns[*id].trace));
+            relation.rest.iter_mut().for_each(mark);
+        }
+        let name = alias.as_ref().map(|alias| lower(&alias.name)).or(own_name);
+        self.scope().items.push((name, relation.clone()));
+        self.scope().visible.push(relation);
+        Ok(())
+    }
+
+    /// Applies the column names of `alias(a, b)`.
+    fn renamed(&mut self, relation: Relation, alias: Option<&TableAlias>) -> Result<Relation, Unproved> {
+        let names = alias.map(|alias| alias.columns.as_slice()).unwrap_or_default();
+        if names.len() > relation.columns.len()
+            || (!names.is_empty() && relation.rest.as_ref().is_some_and(|rest| !rest.sources.is_empty()))
+        {
+            return unproved("column aliases over a table whose columns are not known");
+        }
+        for (id, name) in relation.columns.iter().zip(names) {
+            self.columns[*id].name = Some(lower(&name.name));
+        }
+        Ok(relation)
+    }
+
+    fn table(&mut self, name: &ObjectName, has_alias: bool) -> Result<Relation, Unproved> {
+        let parts = parts_of(name);
+        if let [only] = parts.as_slice() {
+            if let Some(position) = self.ctes.iter().rposition(|defined| lower(&defined.cte.alias.name) == *only) {
+                return self.cte(position);
+            }
+            if self.recursing.contains(only) {
+                return unproved("WITH RECURSIVE");
+            }
+        }
+        let id = TableId::from_parts(&parts);
+        let Some(known) = self.catalog.find(&id) else {
+            // A file, or a table from outside the project. The name keeps its case: a path has one.
+            let trace = Trace::labelled(&name.to_string());
+            return Ok(Relation { columns: Vec::new(), rest: Some(trace.clone()), rows: trace });
+        };
+        let mut offsets = Offsets::new(&self.text);
+        let idents: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+        let (Some(first), Some(last)) = (idents.first(), idents.last()) else { return unproved(name.to_string()) };
+        let site = Site {
+            range: offsets.of(first.span.start)..offsets.of(last.span.end),
+            table: id.clone(),
+            implied_alias: (!has_alias).then(|| last.value.clone()),
+        };
+        if let Some(view) = known.view {
+            let relation = self.view(view?, site)?;
+            if relation.rest.is_none() && relation.columns.len() == known.columns.len() {
+                for (id, actual) in relation.columns.iter().zip(known.columns) {
+                    self.columns[*id].name.get_or_insert_with(|| actual.name.to_ascii_lowercase());
+                }
+            }
+            return Ok(relation);
+        }
+        let scan = self.scans.len();
+        self.scans.push(Scan { table: id.clone(), path: self.path.iter().cloned().chain([site]).collect() });
+        let source = |column: &str, data_type: &str| Trace {
+            sources: [(id.clone(), column.to_ascii_lowercase())].into(),
+            ..Trace::labelled(&format!("{id} {column} {data_type}"))
+        };
+        let columns = known.columns.iter().map(|column| {
+            let keys = Keys::from([(scan, Key { expression: identifier(&column.name), same_type: true })]);
+            let (name, trace) = (column.name.to_ascii_lowercase(), source(&column.name, &column.data_type));
+            self.add_column(Some(name), trace, Some(column.data_type.clone()), keys)
+        });
+        Ok(Relation {
+            columns: columns.collect(),
+            rest: known.columns.is_empty().then(|| source(ANY_COLUMN, "")),
+            rows: Trace::labelled(id.as_str()),
+        })
+    }
+
+    fn cte(&mut self, position: usize) -> Result<Relation, Unproved> {
+        let later = self.ctes.split_off(position);
+        let defined = later[0].clone();
+        let inner_scopes = self.scopes.split_off(defined.depth);
+        let recursing = self.recursing.len();
+        self.recursing.extend(defined.recursive.then(|| lower(&defined.cte.alias.name)));
+        let relation = self.query(&defined.cte.query)?;
+        self.recursing.truncate(recursing);
+        self.scopes.extend(inner_scopes);
+        self.ctes.extend(later);
+        self.renamed(relation, Some(&defined.cte.alias))
+    }
+
+    fn view(&mut self, sql: &str, site: Site) -> Result<Relation, Unproved> {
+        if self.path.len() >= DEEPEST_VIEW {
+            return unproved(format!("views nested more than {DEEPEST_VIEW} deep"));
+        }
+        let query = parse::query(sql).map_err(|Unproved(why)| Unproved(format!("{why} in the view {}", site.table)))?;
+        self.path.push(site);
+        let text = std::mem::replace(&mut self.text, sql.into());
+        let (scopes, ctes) = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes));
+        let recursing = std::mem::take(&mut self.recursing);
+        let relation = self.query(&query)?;
+        (self.text, self.scopes, self.ctes, self.recursing) = (text, scopes, ctes, recursing);
+        self.path.pop();
+        Ok(relation)
+    }
+
+    fn table_function(
+        &mut self,
+        name: &ObjectName,
+        arguments: &[FunctionArg],
+        with_ordinality: bool,
+        alias: &Option<TableAlias>,
+    ) -> Result<Relation, Unproved> {
+        let name = parts_of(name).join(".");
+        if !functions::generates_rows(&name) && !functions::reads_files(&name) {
+            return unproved(format!("the table function {name}()"));
+        }
+        let mut rows = Trace::labelled(&name);
+        for argument in arguments {
+            match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => {
+                    rows.absorb("argument", &self.value(expression)?.trace);
+                }
+                option => rows.absorb("option", &Trace::labelled(&option.to_string())),
+            }
+        }
+        // The arguments count towards the rows, so the columns need only tell themselves apart.
+        let column = |position: usize| Trace { digest: rows.digest.and(position.to_le_bytes()), ..Trace::default() };
+        let is_single = matches!(name.as_str(), "unnest" | "range" | "generate_series")
+            && (name != "unnest" || arguments.len() == 1);
+        let mut names: Vec<Option<String>> = match is_single {
+            true => std::iter::once(name.clone())
+                .chain(with_ordinality.then(|| "ordinality".to_owned()))
+                .map(Some)
+                .collect(),
+            false => Vec::new(),
+        };
+        names.resize(names.len().max(alias.as_ref().map_or(0, |alias| alias.columns.len())), None);
+        let columns = names
+            .into_iter()
+            .enumerate()
+            .map(|(position, name)| self.add_column(name, column(position), None, Keys::new()));
+        Ok(Relation { columns: columns.collect(), rest: (!is_single).then(|| column(usize::MAX)), rows })
+    }
+
+    fn join(&mut self, join: &Join) -> Result<(), Unproved> {
+        use JoinOperator as Operator;
+        let (kind, label, constraint) = match &join.join_operator {
+            Operator::Join(on) | Operator::Inner(on) | Operator::CrossJoin(on) => (JoinKind::Inner, "JOIN", on),
+            Operator::Left(on) | Operator::LeftOuter(on) => (JoinKind::Left, "LEFT JOIN", on),
+            Operator::Right(on) | Operator::RightOuter(on) => (JoinKind::Right, "RIGHT JOIN", on),
+            Operator::FullOuter(on) => (JoinKind::Full, "FULL JOIN", on),
+            Operator::Semi(on) => (JoinKind::Filter, "SEMI JOIN", on),
+            Operator::Anti(on) => (JoinKind::Filter, "ANTI JOIN", on),
+            _ => return unproved("this kind of join"),
+        };
+        // In an ASOF join, whether a right row matches depends on its neighbours, as in a left join.
+        let (kind, label) = match (join.global, kind, constraint) {
+            (false, ..) => (kind, label.to_owned()),
+            (true, JoinKind::Inner | JoinKind::Left, JoinConstraint::On(_)) => {
+                (JoinKind::Left, format!("ASOF {label}"))
+            }
+            (true, ..) => return unproved("this kind of ASOF JOIN"),
+        };
+        let (first_right_column, first_right_item) = (self.columns.len(), self.scope().items.len());
+        self.factor(&join.relation)?;
+        let mut condition = match constraint {
+            JoinConstraint::On(expression) => self.condition(expression, kind == JoinKind::Inner)?,
+            _ => Condition::default(),
+        };
+        let mut right = self.scope().visible.pop().expect("the factor was just pushed");
+        let mut left = self.scope().visible.pop().expect("a join has a left side");
+        let shared = self.shared_columns(constraint, &left, &right)?;
+        for (_, left_value, right_value) in &shared {
+            condition.equate("using", left_value.clone(), right_value.clone());
+        }
+        let merged_keys: Vec<Keys> = shared.iter().map(|(_, one, other)| self.keys_of_either(one, other)).collect();
+        let sides = self.join_sides(&left, first_right_item);
+        self.apply_join_keys(kind, &label, condition.equalities, sides, first_right_column);
+
+        for ((name, left_value, right_value), keys) in shared.into_iter().zip(merged_keys) {
+            right.columns.retain(|id| self.columns[*id].name.as_ref() != Some(&name));
+            let merged = match kind {
+                JoinKind::Right => right_value.as_column(),
+                JoinKind::Full => None,
+                _ => left_value.as_column(),
+            };
+            let merged = merged.unwrap_or_else(|| {
+                let mut trace = left_value.trace.clone();
+                trace.absorb("coalesce", &right_value.trace);
+                let data_type = left_value.data_type.clone().filter(|_| left_value.data_type == right_value.data_type);
+                self.add_column(
+                    Some(name.clone()),
+                    trace,
+                    data_type,
+                    if kind == JoinKind::Full { keys } else { Keys::new() },
+                )
+            });
+            match left.columns.iter_mut().find(|id| self.columns[**id].name.as_ref() == Some(&name)) {
+                Some(id) => *id = merged,
+                None => left.columns.push(merged),
+            }
+        }
+        left.rows.absorb(&label, &right.rows);
+        left.rows.absorb("on", &condition.trace);
+        if kind == JoinKind::Filter {
+            self.scope().items.truncate(first_right_item);
+        } else {
+            left.append(right);
+        }
+        self.scope().visible.push(left);
+        Ok(())
+    }
+
+    /// Every column of the left and of the right side, with those that `USING` has hidden.
+    fn join_sides(&mut self, left: &Relation, first_right_item: usize) -> (Vec<ColumnId>, Vec<ColumnId>) {
+        let scope = self.scope();
+        let of = |items: &[(Option<String>, Relation)]| -> Vec<ColumnId> {
+            items.iter().flat_map(|(_, relation)| relation.columns.iter().copied()).collect()
+        };
+        let (earlier, later) = scope.items.split_at(first_right_item);
+        ([of(earlier), left.columns.clone()].concat(), of(later))
+    }
+
+    fn apply_join_keys(
+        &mut self,
+        kind: JoinKind,
+        label: &str,
+        equalities: Vec<(Value, Value)>,
+        (left, mut right): (Vec<ColumnId>, Vec<ColumnId>),
+        first_right_column: ColumnId,
+    ) {
+        if kind == JoinKind::Inner {
+            return self.assume(equalities);
+        }
+        right.extend(first_right_column..self.columns.len());
+        let is_within = |value: &Value, side: &[ColumnId]| value.columns.iter().all(|id| side.contains(id));
+        let mut coalesced = Vec::new();
+        for (one, other) in equalities {
+            let (of_left, of_right) = if is_within(&one, &left) { (one, other) } else { (other, one) };
+            if !is_within(&of_left, &left) || !is_within(&of_right, &right) {
+                continue;
+            }
+            match kind {
+                JoinKind::Right => drop(self.gain(&of_right, &of_left)),
+                JoinKind::Full if of_left.as_column().and(of_right.as_column()).is_some() => {
+                    coalesced.push((self.keys_of_either(&of_left, &of_right), of_left, of_right));
+                }
+                JoinKind::Full => {}
+                _ => drop(self.gain(&of_left, &of_right)),
+            }
+        }
+        if matches!(kind, JoinKind::Right | JoinKind::Full) {
+            self.null_extend(&left, label);
+        }
+        if kind != JoinKind::Right {
+            self.null_extend(&right, label);
+        }
+        for (keys, one, other) in coalesced {
+            let read = [one.columns.as_slice(), &other.columns].concat();
+            for text in
+                [format!("coalesce({}, {})", one.text, other.text), format!("coalesce({}, {})", other.text, one.text)]
+            {
+                self.expression_keys.insert(text, (read.clone(), keys.clone()));
+            }
+        }
+        self.spread_keys();
+    }
+
+    /// The keys of a value that is `one` in some rows and `other` in the rest.
+    fn keys_of_either(&self, one: &Value, other: &Value) -> Keys {
+        let mut keys = self.keys_of(one);
+        keys.extend(self.keys_of(other));
+        coerced(keys, &one.data_type, &other.data_type)
+    }
+
+    /// The columns that `USING` or `NATURAL` matches, with their values on each side.
+    fn shared_columns(
+        &mut self,
+        constraint: &JoinConstraint,
+        left: &Relation,
+        right: &Relation,
+    ) -> Result<Vec<(String, Value, Value)>, Unproved> {
+        let names: Vec<String> = match constraint {
+            JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
+            JoinConstraint::Using(names) => names.iter().flat_map(parts_of).collect(),
+            _ => return unproved("NATURAL JOIN"),
+        };
+        let depth = self.scopes.len() - 1;
+        let side = |relation: &Relation, name: &str| {
+            one_of(self.candidates(relation, name, depth).0).ok_or_else(|| Unproved(format!("the name {name}")))
+        };
+        names.into_iter().map(|name| Ok((name.clone(), side(left, &name)?, side(right, &name)?))).collect()
+    }
+
+    /// Resolves a value list as a relation of constants and outer columns.
+    pub fn values<'e>(&mut self, rows: impl Iterator<Item = &'e Vec<Expr>>) -> Result<Relation, Unproved> {
+        let mut traces: Vec<Trace> = Vec::new();
+        let mut count = 0_usize;
+        for row in rows {
+            traces.resize(traces.len().max(row.len()), Trace::default());
+            for (trace, expression) in traces.iter_mut().zip(row) {
+                trace.absorb("value", &self.value(expression)?.trace);
+            }
+            count += 1;
+        }
+        let columns = traces.into_iter().enumerate();
+        let columns =
+            columns.map(|(position, trace)| self.add_column(Some(format!("col{position}")), trace, None, Keys::new()));
+        Ok(Relation { columns: columns.collect(), rest: None, rows: Trace::labelled(&format!("{count} rows")) })
+    }
+}
+
+impl Relation {
+    /// Adds the columns of `other`.
+    pub fn append(&mut self, other: Relation) {
+        self.columns.extend(other.columns);
+        self.add_rest(other.rest.as_ref());
+    }
+
+    pub fn add_rest(&mut self, rest: Option<&Trace>) {
+        match (&mut self.rest, rest) {
+            (Some(own), Some(other)) => own.absorb("beside", other),
+            (own, other) => *own = own.take().or_else(|| other.cloned()),
+        }
+    }
+}

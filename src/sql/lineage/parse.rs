@@ -1,0 +1,48 @@
+//! Parses a query, after respelling the DuckDB syntax that the parser lacks.
+
+use sqlparser::ast::{Query, Statement};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+use super::{Unproved, unproved};
+use crate::sql::DuckDb;
+
+pub fn query(sql: &str) -> Result<Box<Query>, Unproved> {
+    let dialect = DuckDb::new();
+    let unparsed = |error: &dyn std::fmt::Display| {
+        let error = error.to_string();
+        let found = error.split_once("found: ").map_or(error.as_str(), |(_, found)| found);
+        Unproved(format!("syntax that is not analysed ({found})"))
+    };
+    let mut tokens = Tokenizer::new(&dialect, sql).tokenize_with_location().map_err(|error| unparsed(&error))?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    let mut parser = Parser::new(&dialect).with_tokens_with_locations(respell(&tokens)?);
+    match parser.parse_statements().map_err(|error| unparsed(&error))?.pop() {
+        Some(Statement::Query(query)) => Ok(query),
+        _ => unproved("a statement that is not a SELECT"),
+    }
+}
+
+fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, Unproved> {
+    let is_word = |index: usize, text: &str| {
+        matches!(tokens.get(index).map(|token| &token.token),
+            Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
+    };
+    let mut respelled = Vec::with_capacity(tokens.len());
+    for (index, token) in tokens.iter().enumerate() {
+        let keyword = |text: &str| TokenWithSpan::new(Token::make_keyword(text), token.span);
+        match &token.token {
+            // The parser would take the word for a table's alias.
+            _ if is_word(index, "positional") && is_word(index + 1, "join") => return unproved("POSITIONAL JOIN"),
+            // DuckDB has no GLOBAL JOIN, so that flag is free to mean ASOF.
+            Token::Word(word) if word.keyword == Keyword::ASOF => respelled.push(keyword("GLOBAL")),
+            Token::LParen if index > 1 && is_word(index - 1, "filter") && !is_word(index + 1, "where") => {
+                respelled.push(token.clone());
+                respelled.extend((tokens[index - 2].token == Token::RParen).then(|| keyword("WHERE")));
+            }
+            _ => respelled.push(token.clone()),
+        }
+    }
+    Ok(respelled)
+}

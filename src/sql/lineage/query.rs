@@ -1,0 +1,448 @@
+//! Resolves a query: `WITH`, set operations, and the clauses of a `SELECT`.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use sqlparser::ast::{
+    Distinct, ExcludeSelectItem, Expr, GroupByExpr, OrderBy, OrderByKind, Query, RenameSelectItem, Select,
+    SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, Value as Literal,
+    WildcardAdditionalOptions,
+};
+
+use super::expression::{implied_name, lower, parts_of, unwrapped};
+use super::keys::{coerced, is_fixed_by};
+use super::scope::{ColumnId, CteDefinition, Relation, Resolver, Scope, Value};
+use super::{Keys, Trace, Unproved, unproved};
+
+/// The select list, with its stars expanded.
+#[derive(Default)]
+struct Projection {
+    items: Vec<(Option<String>, Value)>,
+    /// Holds only the columns of unknown names.
+    open: Relation,
+}
+
+impl Resolver<'_> {
+    /// A query within another. Its order can feed an aggregate, so it counts towards its rows.
+    pub fn query(&mut self, query: &Query) -> Result<Relation, Unproved> {
+        let (mut relation, order) = self.sorted_query(query)?;
+        if let Some(order) = order {
+            relation.rows.absorb("order", &order);
+        }
+        Ok(relation)
+    }
+
+    pub fn sorted_query(&mut self, query: &Query) -> Result<(Relation, Option<Trace>), Unproved> {
+        let outer_ctes = self.ctes.len();
+        for with in query.with.iter() {
+            let (recursive, depth) = (with.recursive, self.scopes.len());
+            self.ctes.extend(with.cte_tables.iter().map(|cte| CteDefinition {
+                cte: Rc::new(cte.clone()),
+                recursive,
+                depth,
+            }));
+        }
+        let (mut relation, mut order) = match &*query.body {
+            SetExpr::Select(select) => self.select(select, query.order_by.as_ref())?,
+            body => {
+                let relation = self.set_expression(body)?;
+                let order = query.order_by.as_ref().map(|order_by| {
+                    let mut order = self.whole_row(&relation).trace;
+                    order.absorb("by", &Trace::labelled(&order_by.to_string()));
+                    order
+                });
+                (relation, order)
+            }
+        };
+        self.ctes.truncate(outer_ctes);
+        self.is_sorted |= order.is_some();
+        if query.limit_clause.is_some() || query.fetch.is_some() {
+            let limit = format!(
+                "{:?}",
+                (query.limit_clause.as_ref().map(ToString::to_string), query.fetch.as_ref().map(ToString::to_string))
+            );
+            if limit.to_ascii_lowercase().contains("select") {
+                return unproved("a subquery in LIMIT");
+            }
+            self.reads_order |= order.is_none();
+            relation.rows.absorb(&limit, &order.take().unwrap_or_default());
+            self.note_obstacle(self.keyed_scans(&relation.columns), &[], "LIMIT");
+            relation.columns.iter().for_each(|id| self.columns[*id].keys.clear());
+        }
+        self.make_names_unique(&relation.columns);
+        Ok((relation, order))
+    }
+
+    /// As the engine does, calls the second `a` `a_1`.
+    fn make_names_unique(&mut self, columns: &[ColumnId]) {
+        let mut taken = HashSet::new();
+        for id in columns {
+            let Some(name) = &mut self.columns[*id].name else { continue };
+            let (stem, mut suffix) = (name.clone(), 0);
+            while !taken.insert(name.clone()) {
+                suffix += 1;
+                *name = format!("{stem}_{suffix}");
+            }
+        }
+    }
+
+    fn set_expression(&mut self, body: &SetExpr) -> Result<Relation, Unproved> {
+        match body {
+            SetExpr::Select(select) => Ok(self.select(select, None)?.0),
+            SetExpr::Query(query) => self.query(query),
+            SetExpr::Values(values) => {
+                self.scopes.push(Scope::default());
+                let relation = self.values(values.rows.iter().map(|row| &**row));
+                self.scopes.pop();
+                relation
+            }
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let (left, right) = (self.set_expression(left)?, self.set_expression(right)?);
+                self.set_operation(left, right, *op, *set_quantifier)
+            }
+            _ => unproved("a statement within a query"),
+        }
+    }
+
+    fn set_operation(
+        &mut self,
+        left: Relation,
+        right: Relation,
+        operator: SetOperator,
+        quantifier: SetQuantifier,
+    ) -> Result<Relation, Unproved> {
+        let label = format!("{operator} {quantifier}");
+        let mut rows = left.rows.clone();
+        rows.absorb(&label, &right.rows);
+        if left.rest.is_some() || right.rest.is_some() {
+            // Which columns pair up is not known, so each may depend on all.
+            rows.absorb("left", &self.whole_row(&left).trace);
+            rows.absorb("right", &self.whole_row(&right).trace);
+            let before = self.keyed_scans(&[left.columns, right.columns].concat());
+            self.note_obstacle(before, &[], &format!("{} over columns that are not known", label.trim()));
+            return Ok(Relation { columns: Vec::new(), rest: Some(Trace::labelled(&label)), rows });
+        }
+        let by_name =
+            matches!(quantifier, SetQuantifier::ByName | SetQuantifier::AllByName | SetQuantifier::DistinctByName);
+        let pairs = self
+            .pair_columns(&left, &right, by_name)
+            .ok_or_else(|| Unproved(format!("{} of unlike columns", label.trim())))?;
+        let columns = pairs.into_iter().map(|pair| self.union_column(pair)).collect();
+        let mut relation = Relation { columns, rest: None, rows };
+        if operator != SetOperator::Union || !matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName) {
+            let compared = self.whole_row(&relation).trace;
+            relation.rows.absorb("compared", &compared);
+        }
+        Ok(relation)
+    }
+
+    fn pair_columns(&self, left: &Relation, right: &Relation, by_name: bool) -> Option<Vec<[Option<ColumnId>; 2]>> {
+        if !by_name {
+            let pairs = left.columns.iter().zip(&right.columns).map(|(one, other)| [Some(*one), Some(*other)]);
+            return (left.columns.len() == right.columns.len()).then(|| pairs.collect());
+        }
+        let mut pairs: Vec<_> = left.columns.iter().map(|id| [Some(*id), None]).collect();
+        left.columns.iter().try_for_each(|id| self.columns[*id].name.as_ref().map(drop))?;
+        for id in &right.columns {
+            let name = self.columns[*id].name.as_ref()?;
+            match left.columns.iter().position(|other| self.columns[*other].name.as_ref() == Some(name)) {
+                Some(position) => pairs[position][1] = Some(*id),
+                None => pairs.push([None, Some(*id)]),
+            }
+        }
+        Some(pairs)
+    }
+
+    fn union_column(&mut self, pair: [Option<ColumnId>; 2]) -> ColumnId {
+        let (mut trace, mut keys) = (Trace::default(), Keys::new());
+        for side in pair {
+            trace.absorb("branch", &side.map(|id| self.columns[id].trace.clone()).unwrap_or_default());
+            keys.extend(side.into_iter().flat_map(|id| self.columns[id].keys.clone()));
+        }
+        let [one_type, other_type] = pair.map(|side| side.and_then(|id| self.columns[id].data_type.clone()));
+        let name = pair[0].or(pair[1]).and_then(|id| self.columns[id].name.clone());
+        let keys = coerced(keys, &one_type, &other_type);
+        self.add_column(name, trace, one_type.filter(|one| other_type.as_ref() == Some(one)), keys)
+    }
+
+    fn select(&mut self, select: &Select, order_by: Option<&OrderBy>) -> Result<(Relation, Option<Trace>), Unproved> {
+        if select.top.is_some() || select.into.is_some() || select.exclude.is_some() {
+            return unproved("this form of SELECT");
+        }
+        self.scopes.push(Scope { named_windows: select.named_window.clone(), ..Scope::default() });
+        let mut rows = Trace::default();
+        for tables in &select.from {
+            self.joined_tables(tables)?;
+        }
+        for relation in &self.scope().visible {
+            rows.absorb("from", &relation.rows);
+        }
+        let projection = self.projection(select)?;
+        if let Some(selection) = &select.selection {
+            let condition = self.condition(selection, true)?;
+            rows.absorb("where", &condition.trace);
+            self.assume(condition.equalities);
+        }
+        let mut total = self.grouping(select, &projection, &mut rows)?;
+        for (_, value) in projection.items.iter().filter(|(_, value)| value.expands) {
+            rows.absorb("unnest", &value.trace);
+        }
+        self.scope().aliases_compete = true;
+        for (clause, expression) in [("having", &select.having), ("qualify", &select.qualify)] {
+            if let Some(expression) = expression {
+                rows.absorb(clause, &self.value(expression)?.trace);
+            }
+        }
+        let order = order_by.map(|order_by| self.order(order_by, &projection)).transpose()?;
+        match &select.distinct {
+            None | Some(Distinct::All) => {}
+            Some(Distinct::Distinct) => {
+                projection.items.iter().for_each(|(_, value)| rows.absorb("distinct", &value.trace));
+                rows.absorb("distinct", &projection.open.rest.clone().unwrap_or_default());
+            }
+            Some(Distinct::On(expressions)) => {
+                let on: Vec<Value> = expressions
+                    .iter()
+                    .map(|on| self.output_or_value(on, &projection, true))
+                    .collect::<Result<_, _>>()?;
+                on.iter().for_each(|value| rows.absorb("distinct on", &value.trace));
+                rows.absorb("first by", &order.clone().unwrap_or_default());
+                self.reads_order |= order.is_none();
+                self.scope().partitionings.push(on);
+            }
+        }
+        if self.scope().partitionings.iter().any(Vec::is_empty) {
+            total = total.or(Some("a window with no PARTITION BY"));
+        }
+        let columns = self.output_columns(&projection, total, select);
+        self.scopes.pop();
+        Ok((Relation { columns, rest: projection.open.rest, rows }, order))
+    }
+
+    /// `total` is a construct that mixes the rows of all keys.
+    fn output_columns(&mut self, projection: &Projection, total: Option<&str>, select: &Select) -> Vec<ColumnId> {
+        self.spread_keys();
+        let depth = self.scopes.len() - 1;
+        let partitionings = std::mem::take(&mut self.scope().partitionings);
+        let mut columns = Vec::new();
+        let mut keyed_but_for_windows = std::collections::BTreeSet::new();
+        for (name, value) in &projection.items {
+            let is_candidate = total.is_none() && value.depths == Some((depth, depth));
+            let mut keys = if is_candidate { self.keys_of(value) } else { Keys::new() };
+            keyed_but_for_windows.extend(keys.keys().copied());
+            if !partitionings.iter().all(|partitioning| is_fixed_by(value, partitioning)) {
+                keys.clear();
+            }
+            columns.push(self.add_column(name.clone(), value.trace.clone(), value.data_type.clone(), keys));
+        }
+        let inputs: Vec<ColumnId> = self.scope().visible.iter().flat_map(|relation| relation.columns.clone()).collect();
+        let is_grouped = !matches!(&select.group_by, GroupByExpr::Expressions(by, _) if by.is_empty());
+        let lost =
+            if is_grouped { "a GROUP BY that keeps no key of it" } else { "a select list that keeps no key of it" };
+        self.note_obstacle(self.keyed_scans(&inputs), &columns, total.unwrap_or(lost));
+        self.note_obstacle(
+            keyed_but_for_windows,
+            &columns,
+            "a window or DISTINCT ON whose partition holds no key of it",
+        );
+        columns
+    }
+
+    /// Adds the grouping to `rows`. Returns the construct, if any, that mixes all keys.
+    fn grouping(
+        &mut self,
+        select: &Select,
+        projection: &Projection,
+        rows: &mut Trace,
+    ) -> Result<Option<&'static str>, Unproved> {
+        let aggregates = projection.items.iter().any(|(_, value)| value.aggregates) || select.having.is_some();
+        let mut groups = Vec::new();
+        let mut total = None;
+        match &select.group_by {
+            GroupByExpr::All(_) => {
+                groups.extend(
+                    projection
+                        .items
+                        .iter()
+                        .map(|(_, value)| value)
+                        .filter(|value| value.reads_row)
+                        .map(|value| value.trace.clone()),
+                );
+                groups.extend(projection.open.rest.clone());
+                rows.absorb("group by all", &Trace::default());
+            }
+            GroupByExpr::Expressions(expressions, _) => {
+                for expression in expressions {
+                    if matches!(unwrapped(expression), Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_)) {
+                        // Within these, a number is a position in the select list.
+                        groups.extend(
+                            projection
+                                .items
+                                .iter()
+                                .filter(|(_, value)| !value.aggregates)
+                                .map(|(_, value)| value.trace.clone()),
+                        );
+                        total = Some("ROLLUP, CUBE or GROUPING SETS");
+                    }
+                    groups.push(self.output_or_value(expression, projection, false)?.trace);
+                }
+            }
+        }
+        groups.iter().for_each(|group| rows.absorb("group", group));
+        if aggregates && groups.is_empty() {
+            rows.absorb("total", &Trace::default());
+            total = Some("a total over all rows");
+        }
+        Ok(total)
+    }
+
+    fn order(&mut self, order_by: &OrderBy, projection: &Projection) -> Result<Trace, Unproved> {
+        let mut order = Trace::default();
+        match &order_by.kind {
+            OrderByKind::All(options) => {
+                let all = projection.items.iter().map(|(_, value)| &value.trace).chain(&projection.open.rest);
+                all.for_each(|trace| order.absorb(&options.to_string(), trace));
+            }
+            OrderByKind::Expressions(terms) => {
+                for term in terms {
+                    order.absorb(&term.options.to_string(), &self.output_or_value(&term.expr, projection, true)?.trace);
+                }
+            }
+        }
+        Ok(order)
+    }
+
+    /// A term that may name an output column by position or, with `by_name`, by name.
+    fn output_or_value(&mut self, term: &Expr, projection: &Projection, by_name: bool) -> Result<Value, Unproved> {
+        match unwrapped(term) {
+            Expr::Value(literal) if matches!(literal.value, Literal::Number(..)) => {
+                let position = literal.to_string().parse::<usize>().ok().and_then(|position| position.checked_sub(1));
+                match position.and_then(|position| projection.items.get(position)) {
+                    Some((_, value)) if projection.open.rest.is_none() => Ok(value.clone()),
+                    _ => unproved("a position in a select list whose columns are not known"),
+                }
+            }
+            Expr::Identifier(name) if by_name => {
+                let mut named = projection.items.iter().filter(|(output, _)| output.as_ref() == Some(&lower(name)));
+                match (named.next(), named.next()) {
+                    (Some((_, value)), None) => Ok(value.clone()),
+                    _ => self.value(term),
+                }
+            }
+            _ => self.value(term),
+        }
+    }
+
+    fn projection(&mut self, select: &Select) -> Result<Projection, Unproved> {
+        let mut projection = Projection::default();
+        let everything = [SelectItem::Wildcard(WildcardAdditionalOptions::default())];
+        let items =
+            if select.flavor == SelectFlavor::FromFirstNoSelect { &everything } else { select.projection.as_slice() };
+        for item in items {
+            match item {
+                SelectItem::UnnamedExpr(expression) => {
+                    self.project(expression, implied_name(expression), &mut projection)?
+                }
+                SelectItem::ExprWithAlias { expr, alias } => {
+                    self.project(expr, Some(lower(alias)), &mut projection)?;
+                    let (_, value) = projection.items.last().cloned().expect("the item was just added");
+                    self.scope().aliases.push((lower(alias), value));
+                }
+                SelectItem::Wildcard(options) => {
+                    let mut all = Relation::default();
+                    self.scope().visible.clone().into_iter().for_each(|relation| all.append(relation));
+                    self.star(&all, options, &mut projection)?;
+                }
+                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
+                    let parts = parts_of(name);
+                    let item = self.scope().items.iter().find(|(alias, _)| alias.as_slice() == parts).cloned();
+                    match item {
+                        Some((_, relation)) => self.star(&relation, options, &mut projection)?,
+                        None if *options == WildcardAdditionalOptions::default() => {
+                            let (fields_of, _) = self.require(&parts)?;
+                            let mut trace = fields_of.trace;
+                            trace.absorb(&parts.join("."), &Trace::default());
+                            projection.open.add_rest(Some(&trace));
+                        }
+                        None => return unproved(format!("options on {name}.*")),
+                    }
+                }
+                other => return unproved(format!("the select item {other}")),
+            }
+        }
+        Ok(projection)
+    }
+
+    fn project(
+        &mut self,
+        expression: &Expr,
+        name: Option<String>,
+        projection: &mut Projection,
+    ) -> Result<(), Unproved> {
+        let value = self.value(expression)?;
+        // Unnesting a struct gives a column for each field.
+        let unnests_one_list = value.text.matches([',', '(']).count() == 1
+            && matches!(value.columns.as_slice(), [only] if self.columns[*only].data_type.as_ref().is_some_and(|name| name.ends_with(']')));
+        if value.expands && !unnests_one_list {
+            projection.open.add_rest(Some(&Trace { digest: value.trace.digest, ..Trace::default() }));
+        }
+        projection.items.push((name, value));
+        Ok(())
+    }
+
+    fn star(
+        &mut self,
+        relation: &Relation,
+        options: &WildcardAdditionalOptions,
+        projection: &mut Projection,
+    ) -> Result<(), Unproved> {
+        if options.opt_ilike.is_some() || options.opt_except.is_some() {
+            return unproved("a star with a pattern");
+        }
+        let depth = self.scopes.len() - 1;
+        let mut items: Vec<_> =
+            relation.columns.iter().map(|id| (self.columns[*id].name.clone(), self.column_value(*id, depth))).collect();
+        let excluded = match &options.opt_exclude {
+            Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
+            Some(ExcludeSelectItem::Multiple(names)) => names.as_slice(),
+            None => &[],
+        };
+        let mut rest = relation.rest.clone();
+        for parts in excluded.iter().map(parts_of) {
+            let (column, _) = self.require(&parts)?;
+            items.retain(
+                |(name, value)| {
+                    if parts.len() == 1 { name.as_ref() != parts.first() } else { value.text != column.text }
+                },
+            );
+            rest.iter_mut().for_each(|rest| rest.absorb(&parts.join("."), &Trace::default()));
+        }
+        for replaced in options.opt_replace.iter().flat_map(|replace| &replace.items) {
+            let name = lower(&replaced.column_name);
+            self.require(std::slice::from_ref(&name))?;
+            let value = self.value(&replaced.expr)?;
+            let mut named = items.iter_mut().filter(|(other, _)| other.as_ref() == Some(&name));
+            match (named.next(), named.next()) {
+                (Some(item), None) => item.1 = value,
+                (None, _) => items.push((Some(name), value)),
+                _ => return unproved("REPLACE of a name that two columns have"),
+            }
+        }
+        let renames = match &options.opt_rename {
+            Some(RenameSelectItem::Single(rename)) => std::slice::from_ref(rename),
+            Some(RenameSelectItem::Multiple(renames)) => renames.as_slice(),
+            None => &[],
+        };
+        if !renames.is_empty() && rest.is_some() {
+            return unproved("RENAME over a table whose columns are not known");
+        }
+        for (name, _) in &mut items {
+            if let Some(rename) = renames.iter().find(|rename| Some(lower(&rename.ident)) == *name) {
+                *name = Some(lower(&rename.alias));
+            }
+        }
+        projection.items.extend(items);
+        projection.open.add_rest(rest.as_ref());
+        Ok(())
+    }
+}

@@ -1,0 +1,369 @@
+//! The tables, files and clock that SQL reads. Works on tokens, so it needs no parse to succeed.
+
+use std::ops::Range;
+
+use super::functions::{self, Function};
+use super::tokens::{self, Kind, SyntaxError, Token};
+use super::{TableId, TableName, identifier, literal};
+
+#[derive(Clone, Debug, Default)]
+pub struct References {
+    pub tables: Vec<TableReference>,
+    pub files: Vec<FileReference>,
+    /// The first construct that reads the clock or randomness.
+    pub volatile: Option<String>,
+    /// The first source of rows that cannot be watched.
+    pub unversioned: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct TableReference {
+    pub id: TableId,
+    pub range: Range<usize>,
+    /// Whether the name stands in a `FROM` clause with no alias, so columns may be qualified by it.
+    pub names_its_columns: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct FileReference {
+    /// A path, glob or URL.
+    pub pattern: String,
+    pub range: Range<usize>,
+}
+
+const FILE_EXTENSIONS: &str = "csv tsv parquet json jsonl ndjson xlsx gz zst";
+/// Functions in whose arguments `FROM` starts no table list.
+const FROM_IN_ARGUMENTS: &[&str] = &["extract", "trim", "substring", "substr", "overlay"];
+const ENDS_TABLE_LIST: &[&str] = &[
+    "select",
+    "where",
+    "group",
+    "having",
+    "window",
+    "qualify",
+    "order",
+    "limit",
+    "offset",
+    "union",
+    "except",
+    "intersect",
+    "set",
+    "returning",
+    ";",
+];
+const FOLLOWS_TABLE: &[&str] = &[
+    "join",
+    "left",
+    "right",
+    "full",
+    "inner",
+    "cross",
+    "natural",
+    "semi",
+    "anti",
+    "asof",
+    "positional",
+    "on",
+    "using",
+    "pivot",
+    "unpivot",
+    "tablesample",
+    "when",
+    "to",
+];
+
+#[derive(Default)]
+struct Frame {
+    in_table_list: bool,
+    ignores_from: bool,
+    in_with: bool,
+    recursive: bool,
+    is_pivot: bool,
+    ctes: Vec<String>,
+    /// A CTE's name counts only after its body, which ends at this token.
+    pending_cte: Option<(String, usize)>,
+}
+
+impl References {
+    pub fn of(sql: &str) -> Result<Self, SyntaxError> {
+        Ok(Self::in_tokens(&tokens::tokenize(sql)?))
+    }
+
+    pub fn in_tokens(tokens: &[Token]) -> Self {
+        let mut found = Self::default();
+        let mut frames = vec![Frame::default()];
+        let mut expects_table = false;
+        let mut in_from = false;
+        for (index, token) in tokens.iter().enumerate() {
+            let previous = index.checked_sub(1).map(|previous| &tokens[previous]);
+            let previous_is = |texts: &[&str]| previous.is_some_and(|previous| previous.is_any(texts));
+            let next_is = |texts: &[&str]| tokens.get(index + 1).is_some_and(|next| next.is_any(texts));
+            let at_table = std::mem::take(&mut expects_table);
+            if token.opens() {
+                let ignores_from = previous_is(FROM_IN_ARGUMENTS);
+                frames.push(Frame { in_table_list: at_table, ignores_from, ..Frame::default() });
+                expects_table = at_table;
+                continue;
+            }
+            if token.closes() && frames.len() > 1 {
+                frames.pop();
+            }
+            let frame = frames.last_mut().expect("the outermost frame stays");
+            if let Some((name, _)) = frame.pending_cte.take_if(|(_, end)| *end == index) {
+                frame.ctes.push(name);
+                frame.in_with = next_is(&[","]);
+            }
+            if token.is(";") {
+                frames = vec![Frame::default()];
+            } else if previous_is(&[".", "as"]) && !token.is_any(&["select", "from", "with", "pivot", "unpivot"]) {
+                found.note_call(tokens, index);
+            } else if previous_is(&["."]) {
+                // A column or field that is spelled like a keyword.
+            } else if token.is("with") {
+                frame.in_table_list &= !at_table;
+                frame.recursive = next_is(&["recursive"]);
+                frame.in_with = cte_body(tokens, index + 1 + usize::from(frame.recursive)).is_some();
+            } else if frame.in_with {
+                if let Some(body) = cte_body(tokens, index).filter(|_| previous_is(&["with", "recursive", ","])) {
+                    let name = token.value.to_ascii_lowercase();
+                    frame.ctes.extend(frame.recursive.then(|| name.clone()));
+                    frame.pending_cte = Some((name, tokens::closing(tokens, body)));
+                }
+            } else if token.is("from") {
+                let compares = previous_is(&["distinct"]) && index > 1 && tokens[index - 2].is_any(&["is", "not"]);
+                if !compares && !frame.ignores_from {
+                    (frame.in_table_list, expects_table) = (true, true);
+                    in_from = true;
+                }
+            } else if token.is("join") || (token.is(",") && frame.in_table_list) || (at_table && token.is("lateral")) {
+                (expects_table, in_from) = (true, true);
+            } else if token.is_any(&["pivot", "unpivot", "pivot_wider", "pivot_longer", "summarize", "describe"]) {
+                if previous.is_none() || previous_is(&["(", ";", "as"]) || !frame.in_table_list {
+                    (frame.in_table_list, frame.is_pivot, expects_table, in_from) = (false, true, true, false);
+                }
+            } else if token.is("using") {
+                if next_is(&["sample"]) {
+                    found.volatile.get_or_insert_with(|| "USING SAMPLE".to_owned());
+                } else if !frame.is_pivot && !next_is(&["("]) {
+                    (expects_table, in_from) = (true, true);
+                }
+            } else if starts_target(tokens, index) && !frame.is_pivot {
+                (expects_table, in_from) = (true, token.is("update"));
+            } else if at_table && token.is_any(&["if", "not", "exists", "only"]) {
+                expects_table = true;
+            } else if token.is_any(ENDS_TABLE_LIST) || token.is("values") {
+                frame.in_table_list &= token.is("values") && !at_table;
+            } else if at_table && next_is(&[":"]) || previous_is(&["from", "join", ","]) && token.is(":") {
+                // `alias: table`. The table follows the colon.
+                frame.in_table_list = true;
+            } else if at_table || (frame.in_table_list && previous_is(&[":"])) {
+                found.note_source(tokens, index, &frames, in_from);
+            } else {
+                found.note_call(tokens, index);
+            }
+        }
+        found
+    }
+
+    /// Notes the table, file or table function that starts at `start`.
+    fn note_source(&mut self, tokens: &[Token], start: usize, frames: &[Frame], in_from: bool) {
+        let first = &tokens[start];
+        if first.kind == Kind::Text {
+            if first.value.contains(['.', '/']) {
+                self.files.push(FileReference { pattern: first.value.clone(), range: first.range.clone() });
+            } else {
+                self.note_table(&[&first.value], first.range.clone(), false);
+            }
+            return;
+        }
+        let name = dotted_name(&tokens[start..]);
+        let Some(last) = name.last() else { return };
+        let parts: Vec<&str> = name.iter().step_by(2).map(|part| part.value.as_str()).collect();
+        let next = tokens.get(start + name.len());
+        let path = parts.join(".");
+        let is_file = path.rsplit_once('.').is_some_and(|(_, end)| functions::lists(FILE_EXTENSIONS, end));
+        if in_from && next.is_some_and(|next| next.is("(")) {
+            self.note_table_function(&last.value, &tokens[start + name.len()..]);
+        } else if is_file {
+            self.files.push(FileReference { pattern: path, range: tokens::extent(name) });
+        } else if !frames.iter().any(|frame| frame.ctes.contains(&path.to_ascii_lowercase())) {
+            let has_alias =
+                next.is_some_and(|next| next.is_name() && !next.is_any(ENDS_TABLE_LIST) && !next.is_any(FOLLOWS_TABLE));
+            self.note_table(&parts, tokens::extent(name), in_from && !has_alias);
+        }
+    }
+
+    fn note_table(&mut self, parts: &[&str], range: Range<usize>, names_its_columns: bool) {
+        self.tables.push(TableReference { id: TableId::from_parts(parts), range, names_its_columns });
+    }
+
+    /// `call` starts at the opening parenthesis.
+    fn note_table_function(&mut self, name: &str, call: &[Token]) {
+        if functions::generates_rows(name) {
+            return;
+        }
+        match literal_arguments(call) {
+            Some(paths) if functions::reads_files(name) => self.files.extend(
+                paths.iter().map(|path| FileReference { pattern: path.value.clone(), range: path.range.clone() }),
+            ),
+            Some(names) if name == "query_table" => {
+                for table in names {
+                    self.note_table(&table.value.split('.').collect::<Vec<_>>(), 0..0, false);
+                }
+            }
+            Some(queries) if name == "query" => {
+                for inner in queries.iter().filter_map(|query| Self::of(&query.value).ok()) {
+                    self.tables.extend(inner.tables.into_iter().map(|table| TableReference { range: 0..0, ..table }));
+                    self.files.extend(inner.files.into_iter().map(|file| FileReference { range: 0..0, ..file }));
+                    self.volatile = self.volatile.take().or(inner.volatile);
+                    self.unversioned = self.unversioned.take().or(inner.unversioned);
+                }
+            }
+            _ => {
+                self.unversioned.get_or_insert_with(|| format!("{name}()"));
+            }
+        }
+    }
+
+    fn note_call(&mut self, tokens: &[Token], index: usize) {
+        let token = &tokens[index];
+        if token.kind != Kind::Word {
+            return;
+        }
+        if tokens.get(index + 1).is_some_and(|next| next.is("(")) {
+            let arguments = || &tokens[index + 2..tokens::closing(tokens, index + 1).max(index + 2)];
+            // With one argument, `age` measures from today.
+            let is_age_today = token.is("age") && !arguments().iter().any(|argument| argument.is(","));
+            match functions::classify(&token.value) {
+                Function::Clock | Function::Random => self.volatile.get_or_insert_with(|| format!("{}()", token.value)),
+                _ if is_age_today => self.volatile.get_or_insert_with(|| "age()".to_owned()),
+                _ if token.is("getenv") => self.unversioned.get_or_insert_with(|| "getenv()".to_owned()),
+                _ => return,
+            };
+        } else if functions::is_clock_keyword(&token.value) && !(index > 0 && tokens[index - 1].is_any(&[".", "as"])) {
+            self.volatile.get_or_insert_with(|| token.value.clone());
+        } else if token.is("tablesample") {
+            self.volatile.get_or_insert_with(|| "TABLESAMPLE".to_owned());
+        }
+    }
+}
+
+/// Whether the word at `index` is followed by the name of a table that a statement acts on.
+fn starts_target(tokens: &[Token], index: usize) -> bool {
+    let starts_statement = index == 0 || tokens[index - 1].is_any(&[";", ")"]);
+    let creates_index = || tokens[..index].iter().rev().take(6).any(|earlier| earlier.is("index"));
+    tokens[index].is_any(&["into", "table"])
+        || (starts_statement && tokens[index].is_any(&["update", "truncate", "copy"]))
+        || (tokens[index].is("on") && creates_index() && tokens.first().is_some_and(|first| first.is("create")))
+}
+
+/// The tokens of `a.b.c` at the start of `tokens`.
+pub fn dotted_name(tokens: &[Token]) -> &[Token] {
+    let mut length = usize::from(tokens.first().is_some_and(Token::is_name));
+    while length > 0 && matches!(&tokens[length..], [dot, part, ..] if dot.is(".") && part.is_name()) {
+        length += 2;
+    }
+    &tokens[..length]
+}
+
+/// If a CTE is defined at `name`, the index of its body's opening parenthesis.
+fn cte_body(tokens: &[Token], name: usize) -> Option<usize> {
+    tokens.get(name).filter(|token| token.is_name())?;
+    let mut index = name + 1;
+    while !tokens.get(index)?.is("as") {
+        match &tokens[index] {
+            token if token.is("(") => index = tokens::closing(tokens, index) + 1,
+            token if token.is_any(&["using", "key"]) => index += 1,
+            _ => return None,
+        }
+    }
+    let body = (index + 1..tokens.len()).find(|at| !tokens[*at].is_any(&["not", "materialized"]))?;
+    tokens[body].is("(").then_some(body)
+}
+
+/// The first argument of a call, if it is a string or a list of strings.
+fn literal_arguments(call: &[Token]) -> Option<Vec<&Token>> {
+    let end = if call.get(1)?.is("[") { tokens::closing(call, 1) } else { 1 };
+    let argument = &call[1..=end];
+    let is_literal = argument.iter().all(|token| token.kind == Kind::Text || token.is_any(&["[", ",", "]"]));
+    (is_literal && call.get(end + 1)?.is_any(&[",", ")"]))
+        .then(|| argument.iter().filter(|token| token.kind == Kind::Text).collect())
+}
+
+/// Points every reference to a table that `target` knows at the table that it gives.
+pub fn redirect(sql: &str, target: impl Fn(&TableId) -> Option<TableName>) -> Result<String, SyntaxError> {
+    let edits = References::of(sql)?.tables.into_iter().filter(|table| !table.range.is_empty()).filter_map(|table| {
+        let mut replacement = target(&table.id)?.to_string();
+        if table.names_its_columns {
+            let own_name = table.id.as_str().rsplit('.').next().unwrap_or_default();
+            replacement = format!("{replacement} AS {}", identifier(own_name));
+        }
+        Some((table.range, replacement))
+    });
+    Ok(tokens::splice(sql, edits))
+}
+
+/// Replaces each file path for which `replacement` gives another.
+pub fn relocate(sql: &str, replacement: impl Fn(&str) -> Option<String>) -> Result<String, SyntaxError> {
+    let files = References::of(sql)?.files.into_iter().filter(|file| !file.range.is_empty());
+    Ok(tokens::splice(sql, files.filter_map(|file| Some((file.range, literal(&replacement(&file.pattern)?))))))
+}
+
+pub fn is_url(pattern: &str) -> bool {
+    pattern.contains("://")
+}
+
+/// A glob that matches exactly `path`.
+pub fn escape_glob(path: &str) -> String {
+    path.replace('[', "[[]").replace('*', "[*]").replace('?', "[?]")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(sql: &str, tables: &str, files: &str) {
+        let found = References::of(sql).unwrap();
+        assert_eq!(found.tables.iter().map(|table| table.id.as_str()).collect::<Vec<_>>().join(" "), tables, "{sql}");
+        assert_eq!(found.files.iter().map(|file| file.pattern.as_str()).collect::<Vec<_>>().join(" "), files, "{sql}");
+    }
+
+    #[test]
+    fn finds_tables_wherever_they_stand() {
+        check(
+            "select * from A, main.b x join s.c on x.i = c.i, (d join e using (i)) where i in (from f)",
+            "a b s.c d e f",
+            "",
+        );
+        check("from a asof join b using (t) select [x for x in l if x > 1], y", "a b", "");
+        check("pivot a on year using sum(x) group by k, j", "a", "");
+        check("with p as (unpivot a on x, y into name n value v) from p", "a", "");
+        check("select * from query_table('a'), query('from b'), t: c", "a b c", "");
+        check("select * from (values (1), (2)) v(x), a", "a", "");
+        check("delete from a using b where x; update c set x = 1, y = 2; insert into d (x) table e", "a b c d e", "");
+    }
+
+    #[test]
+    fn passes_over_what_only_looks_like_a_table() {
+        check("select extract(year from d), trim(both 'x' from s), a is distinct from b, t.from from t", "t", "");
+        check("select 'from a' -- from b\nfrom c order by x, y", "c", "");
+        check("select * from a, unnest(a.l) with ordinality u(x, n), b", "a b", "");
+    }
+
+    #[test]
+    fn a_cte_hides_a_table_only_within_its_scope() {
+        check("with a as (select * from a), b(x) as materialized (from a) from b", "a", "");
+        check("with recursive a as (select 1 union all from a) from a", "", "");
+        check("select * from (with a as (select 1) from a), a", "a", "");
+    }
+
+    #[test]
+    fn finds_files() {
+        check(
+            "from 'x.parquet', read_csv(['a''s.csv', 'b/*.csv'], header = true), \"c.csv\"",
+            "",
+            "x.parquet a's.csv b/*.csv c.csv",
+        );
+        assert_eq!(References::of("from read_csv('a' || 'b')").unwrap().unversioned.as_deref(), Some("read_csv()"));
+    }
+}

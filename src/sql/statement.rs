@@ -1,0 +1,109 @@
+//! What a statement in a hook or in `init_sql` does.
+
+use super::references::dotted_name;
+use super::tokens::{self, SyntaxError, Token};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Reads, or prepares the session: `SELECT`, `SET`, `LOAD`, a secret, a temporary object.
+    Prepares,
+    /// `BEGIN` or `COMMIT`.
+    ControlsTransaction,
+    Attaches,
+    Detaches,
+    CreatesIndex,
+    /// `CREATE [OR REPLACE]` of the named object.
+    Creates(Vec<String>),
+    /// Changes or drops the named object.
+    Changes(Vec<String>),
+    /// Writes to a file, or does something whose target cannot be told.
+    Unknown,
+}
+
+const CREATE_MODIFIERS: &[&str] = &["or", "replace", "unique", "persistent", "recursive", "materialized"];
+const NAME_PREFIXES: &[&str] = &["if", "not", "exists", "or", "replace", "ignore", "into", "from", "table", "on"];
+
+impl Effect {
+    pub fn of_sql(sql: &str) -> Result<Self, SyntaxError> {
+        Ok(Self::of(&tokens::tokenize(sql)?))
+    }
+
+    pub fn of(statement: &[Token]) -> Self {
+        let Some((first, rest)) = statement.split_first() else { return Self::Prepares };
+        match first.value.as_str() {
+            "select" | "from" | "values" | "(" | "describe" | "show" | "summarize" | "load" | "install" | "force"
+            | "reset" | "analyze" => Self::Prepares,
+            "set" if rest.iter().take(2).any(|name| name.is_any(&["schema", "search_path"])) => Self::Unknown,
+            "set" => Self::Prepares,
+            "pragma" if rest.get(1).is_some_and(|next| next.is("=")) => Self::Prepares,
+            "begin" | "start" | "commit" | "end" | "checkpoint" => Self::ControlsTransaction,
+            "attach" => Self::Attaches,
+            "detach" => Self::Detaches,
+            "with" => Self::of(after_ctes(rest)),
+            "insert" | "update" | "delete" | "merge" | "truncate" => Self::Changes(name_in(rest)),
+            "alter" | "drop" => Self::Changes(name_in(rest.get(1..).unwrap_or_default())),
+            "comment" => Self::Changes(name_in(rest.get(2..).unwrap_or_default()).into_iter().take(1).collect()),
+            "copy" if rest.get(dotted_name(rest).len()).is_some_and(|next| next.is("from")) => {
+                Self::Changes(name_in(rest))
+            }
+            "create" => match skipping(rest, CREATE_MODIFIERS).split_first() {
+                Some((kind, _)) if kind.is_any(&["temp", "temporary", "secret"]) => Self::Prepares,
+                Some((kind, _)) if kind.is("index") => Self::CreatesIndex,
+                Some((_, name)) => Self::Creates(name_in(name)),
+                None => Self::Unknown,
+            },
+            _ => Self::Unknown,
+        }
+    }
+
+    pub fn target(&self) -> Option<&[String]> {
+        match self {
+            Self::Creates(name) | Self::Changes(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Whether it can change what a table holds.
+    pub fn writes(&self) -> bool {
+        matches!(self, Self::Creates(_) | Self::Changes(_) | Self::Unknown)
+    }
+}
+
+fn skipping<'a>(tokens: &'a [Token], words: &[&str]) -> &'a [Token] {
+    &tokens[tokens.iter().take_while(|token| token.is_any(words)).count()..]
+}
+
+fn name_in(tokens: &[Token]) -> Vec<String> {
+    dotted_name(skipping(tokens, NAME_PREFIXES)).iter().step_by(2).map(|part| part.value.to_ascii_lowercase()).collect()
+}
+
+/// The statement that follows a `WITH` list.
+fn after_ctes(tokens: &[Token]) -> &[Token] {
+    let mut index = 0;
+    while let Some(token) = tokens.get(index) {
+        if token.is_any(&["select", "from", "insert", "update", "delete", "merge"]) {
+            break;
+        }
+        index = 1 + if token.opens() { tokens::closing(tokens, index) } else { index };
+    }
+    tokens.get(index..).unwrap_or_default()
+}
+
+/// The name that a `CREATE MACRO`, `CREATE TYPE` or `ATTACH` makes available to queries.
+pub fn defined_name(statement: &[Token]) -> Option<String> {
+    let (first, rest) = statement.split_first()?;
+    if first.is("attach") {
+        let alias = rest.windows(2).find(|pair| pair[0].is("as")).map(|pair| pair[1].value.clone());
+        let path = rest.iter().find(|token| token.kind == tokens::Kind::Text)?;
+        let stem = || crate::snapshot::without_extension(crate::snapshot::file_name(&path.value)).to_owned();
+        return Some(alias.unwrap_or_else(stem).to_ascii_lowercase());
+    }
+    let (kind, name) = skipping(skipping(rest, CREATE_MODIFIERS), &["temp", "temporary"]).split_first()?;
+    (first.is("create") && !kind.is("secret")).then(|| name_in(name).pop()).flatten()
+}
+
+/// The statements of `sql`, each with its own text.
+pub fn split(sql: &str) -> Result<Vec<String>, SyntaxError> {
+    let all = tokens::tokenize(sql)?;
+    Ok(tokens::statements(&all).map(|statement| sql[tokens::extent(statement)].to_owned()).collect())
+}

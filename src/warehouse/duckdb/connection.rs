@@ -1,0 +1,195 @@
+//! Runs statements on one connection: cancellation, errors, and the project's set-up.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result};
+use duckdb::Connection;
+use regex::Regex;
+
+use crate::cancel::Cancel;
+use crate::graph::Setup;
+use crate::secrets::redact;
+use crate::sql::{Column, identifier, literal, tokens};
+use crate::warehouse::{Cause, Fault, Rows, is_nested};
+
+pub struct Link {
+    connection: Option<Connection>,
+    cancel: Cancel,
+    in_transaction: bool,
+}
+
+impl Link {
+    pub fn new(connection: Connection, cancel: &Cancel) -> Self {
+        let handle = connection.interrupt_handle();
+        cancel.set_interrupt(Some(Box::new(move || handle.interrupt())));
+        Self { connection: Some(connection), cancel: cancel.clone(), in_transaction: false }
+    }
+
+    /// Rolls back, and gives up the connection if that worked.
+    pub fn finish(&mut self) -> Option<Connection> {
+        self.cancel.set_interrupt(None);
+        self.connection.take().filter(|connection| !self.in_transaction || connection.execute_batch("ROLLBACK").is_ok())
+    }
+
+    pub fn run<T>(&self, sql: &str, work: impl FnOnce(&Connection) -> duckdb::Result<T>) -> Result<T> {
+        self.cancel.check()?;
+        let started = std::time::Instant::now();
+        let result = work(self.connection.as_ref().expect("the link is in use"));
+        tracing::trace!(elapsed = ?started.elapsed(), "{}", sql.chars().take(400).collect::<String>());
+        result.map_err(|error| match self.cancel.check() {
+            Err(stop) => stop.into(),
+            Ok(()) => fault(&error.to_string(), sql).into(),
+        })
+    }
+
+    /// Gives the number of rows that the statement wrote.
+    pub fn execute(&self, sql: &str) -> Result<u64> {
+        self.run(sql, |connection| connection.execute(sql, [])).map(|count| count as u64)
+    }
+
+    /// For statements whose only result is one number, as `CREATE TABLE … AS` and `SELECT count(*)`.
+    pub fn number(&self, sql: &str) -> Result<u64> {
+        self.run(sql, |connection| connection.query_row(sql, [], |row| row.get(0)))
+    }
+
+    /// For a query whose columns are all text.
+    pub fn texts(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+        self.run(sql, |connection| {
+            let mut statement = connection.prepare(sql)?;
+            let rows = statement
+                .query_map([], |row| (0..row.as_ref().column_count()).map(|index| row.get(index)).collect())?;
+            rows.collect()
+        })
+    }
+
+    pub fn first_column(&self, sql: &str) -> Result<Vec<Option<String>>> {
+        Ok(self.texts(sql)?.into_iter().map(|mut row| row.swap_remove(0)).collect())
+    }
+
+    pub fn describe(&self, subject: &str) -> Result<Vec<Column>> {
+        let columns = self.texts(&format!("DESCRIBE {subject}"))?.into_iter();
+        Ok(columns
+            .map(|row| Column {
+                name: row[0].clone().unwrap_or_default(),
+                data_type: row[1].clone().unwrap_or_default(),
+            })
+            .collect())
+    }
+
+    pub fn rows(&self, query: &str, limit: Option<usize>) -> Result<Rows> {
+        let limit = limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default();
+        // Running it once, into a table, also serves a query whose columns depend on its data.
+        self.execute(&format!("CREATE OR REPLACE TEMP TABLE _downriver_result AS FROM ({query}\n){limit}"))?;
+        let columns = self.describe("temp._downriver_result")?;
+        let as_text = columns.iter().map(|column| {
+            let name = identifier(&column.name);
+            if is_nested(&column.data_type) { format!("to_json({name})::VARCHAR") } else { format!("{name}::VARCHAR") }
+        });
+        let rows = self.texts(&format!("SELECT {} FROM temp._downriver_result", comma_list(as_text)))?;
+        self.execute("DROP TABLE temp._downriver_result")?;
+        Ok(Rows { columns, rows })
+    }
+
+    pub fn begin(&mut self, statement: &str) -> Result<()> {
+        if !self.in_transaction {
+            self.execute(statement)?;
+            self.in_transaction = true;
+        }
+        Ok(())
+    }
+
+    pub fn roll_back(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.in_transaction) { self.execute("ROLLBACK").map(drop) } else { Ok(()) }
+    }
+
+    /// A commit is not interrupted: the caller must know whether it happened.
+    pub fn commit(&mut self) -> Result<()> {
+        self.cancel.check()?;
+        self.cancel.set_interrupt(None);
+        let connection = self.connection.as_ref().expect("the link is in use");
+        let started = std::time::Instant::now();
+        let result = connection.execute_batch("COMMIT");
+        tracing::trace!(elapsed = ?started.elapsed(), "COMMIT");
+        let handle = connection.interrupt_handle();
+        self.cancel.set_interrupt(Some(Box::new(move || handle.interrupt())));
+        result.map_err(|error| fault(&error.to_string(), ""))?;
+        self.in_transaction = false;
+        Ok(())
+    }
+}
+
+pub fn comma_list(items: impl IntoIterator<Item = String>) -> String {
+    items.into_iter().collect::<Vec<_>>().join(", ")
+}
+
+fn fault(message: &str, sql: &str) -> Fault {
+    static PASSING: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"^(HTTP|IO|Connection|TransactionContext).*(?i:conflict|time(d )?out|bad gateway|connection|\b(429|50[0-4])\b|could not set lock)";
+        Regex::new(pattern).expect("valid pattern")
+    });
+    // The engine's excerpt shows our wrapping, and can cut a secret in two where it would not be masked.
+    let (text, excerpt) = message.split_once("\n\nLINE ").unwrap_or((message, ""));
+    let number = excerpt.split_once(':').and_then(|(number, _)| number.parse::<usize>().ok());
+    let line = number.map(|number| (number, sql.lines().nth(number.saturating_sub(1)).unwrap_or_default().to_owned()));
+    let is_any = |kinds: &[&str]| kinds.iter().any(|kind| text.contains(kind));
+    let cause = if is_any(&[
+        "No space left",
+        "Out of Memory",
+        "Read-only file system",
+        "Disk quota",
+        "File too large",
+        "FATAL",
+        "Too many open",
+    ]) {
+        Cause::Resources
+    } else if PASSING.is_match(text) {
+        Cause::Passing
+    } else if is_any(&["Parser Error", "Binder Error", "Catalog Error"]) {
+        Cause::Query
+    } else {
+        Cause::Data
+    };
+    Fault { message: redact(text.trim()), line, cause }
+}
+
+/// Prepares a new connection. What the database as a whole keeps is done only when `is_first`.
+pub fn apply_setup(connection: &Connection, setup: &Setup, is_first: bool) -> Result<()> {
+    let settings = [
+        ("TimeZone", setup.time_zone.clone()),
+        ("memory_limit", setup.memory_limit.clone()),
+        ("threads", setup.threads.map(|threads| threads.to_string())),
+    ];
+    for (name, value) in settings.into_iter().filter(|_| is_first) {
+        if let Some(value) = value {
+            let statement = format!("SET GLOBAL {name} = {}", literal(&value));
+            connection
+                .execute_batch(&statement)
+                .map_err(|error| fault(&error.to_string(), ""))
+                .with_context(|| format!("the setting {name}"))?;
+        }
+    }
+    for (file, sql) in &setup.statements {
+        let words = tokens::tokenize(sql)?;
+        let lasts_one_connection = words[0].is_any(&["set", "pragma", "use"])
+            || words.iter().take(4).any(|word| word.is_any(&["temp", "temporary"]));
+        if !is_first && !lasts_one_connection {
+            continue;
+        }
+        // The statement runs each time the file is opened, and an edit to it must take effect.
+        let is_replaceable =
+            words[0].is("create") && words.get(1).is_some_and(|kind| kind.is_any(&["macro", "function", "view"]));
+        let has_guard = words.get(2).is_some_and(|word| word.is("if"));
+        let sql = if is_replaceable && !has_guard {
+            format!("CREATE OR REPLACE {}", &sql[words[1].range.start..])
+        } else {
+            sql.clone()
+        };
+        match connection.execute_batch(&sql).map_err(|error| error.to_string()) {
+            Err(message) if !message.contains("already exists") => {
+                return Err(fault(&message, &sql)).with_context(|| format!("{file}: init_sql"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,83 @@
+//! Fits new rows to a table with other columns. `INSERT` alone would cast and round silently.
+
+use anyhow::Result;
+
+use super::connection::{Link, comma_list};
+use super::write::NEW_ROWS;
+use crate::graph::SchemaChange;
+use crate::sql::{Column, TableName, identifier};
+use crate::warehouse::{Fault, Fit, is_integer};
+use crate::wording::some_of;
+
+/// Gives the staged rows the table's columns, widening the table where that loses nothing.
+/// Returns the table's columns afterwards.
+pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column], fit: Fit) -> Result<Vec<Column>> {
+    let (Fit::ByName(policy) | Fit::ByNameOrPosition(policy)) = fit else {
+        return Err(Fault::in_data("the rows have other columns than the table".to_owned()).into());
+    };
+    let in_found = |column: &Column| found.iter().find(|other| other.is_named(&column.name));
+    let mut sources: Vec<Option<&Column>> = existing.iter().map(in_found).collect();
+    let is_out_of_place =
+        sources.iter().zip(found).any(|(source, at_place)| source.is_some_and(|source| source != at_place));
+    if matches!(fit, Fit::ByNameOrPosition(_)) && existing.len() == found.len() && !is_out_of_place {
+        sources = found.iter().map(Some).collect();
+    }
+    let added: Vec<&Column> = found.iter().filter(|column| !sources.contains(&Some(column))).collect();
+    let lacking: Vec<&Column> =
+        existing.iter().zip(&sources).filter(|(_, source)| source.is_none()).map(|(column, _)| column).collect();
+    if policy == SchemaChange::Fail && !(added.is_empty() && lacking.is_empty()) {
+        let list = |verb: &str, columns: &[&Column]| {
+            (!columns.is_empty()).then(|| format!("{verb} {}", some_of(columns.iter().map(|column| &column.name))))
+        };
+        let differences: Vec<String> = [list("add", &added), list("lack", &lacking)].into_iter().flatten().collect();
+        let message = format!(
+            "the new rows have other columns than the table: they {}; to allow it, set `output.on_schema_change: append_new_columns`",
+            differences.join(" and ")
+        );
+        return Err(Fault::in_data(message).into());
+    }
+    let mut columns = existing.to_vec();
+    for (column, source) in columns.iter_mut().zip(&sources) {
+        if let Some(source) = source.filter(|source| source.data_type != column.data_type) {
+            reconcile_types(link, table, column, source)?;
+        }
+    }
+    for column in added.into_iter().filter(|_| policy == SchemaChange::AppendNewColumns) {
+        link.execute(&format!("ALTER TABLE {table} ADD COLUMN {} {}", identifier(&column.name), column.data_type))?;
+        columns.push(column.clone());
+        sources.push(Some(column));
+    }
+    let values = columns.iter().zip(sources).map(|(column, source)| {
+        let value = source.map_or_else(|| "NULL".to_owned(), |source| identifier(&source.name));
+        format!("CAST({value} AS {}) AS {}", column.data_type, identifier(&column.name))
+    });
+    link.execute(&format!("CREATE OR REPLACE TEMP TABLE {NEW_ROWS} AS SELECT {} FROM {NEW_ROWS}", comma_list(values)))?;
+    Ok(columns)
+}
+
+fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: &Column) -> Result<()> {
+    let Some(value) = first_changed_by_cast(link, NEW_ROWS, source, &column.data_type)? else { return Ok(()) };
+    let is_number = |name: &str| is_integer(name) || matches!(name, "FLOAT" | "DOUBLE") || name.starts_with("DECIMAL");
+    let is_time = |name: &str| name == "DATE" || name.starts_with("TIMESTAMP");
+    let (old, new) = (column.data_type.as_str(), source.data_type.as_str());
+    let are_alike = is_number(old) && is_number(new) || is_time(old) && is_time(new);
+    if !are_alike || first_changed_by_cast(link, &table.to_string(), column, new)?.is_some() {
+        let name = &column.name;
+        let message = format!(
+            "the column {name} is {old} in the table and {new} in the new rows, and `{value}` does not fit; cast it in the model"
+        );
+        return Err(Fault::in_data(message).into());
+    }
+    link.execute(&format!("ALTER TABLE {table} ALTER {} TYPE {new}", identifier(&column.name)))?;
+    column.data_type.clone_from(&source.data_type);
+    Ok(())
+}
+
+/// A value of `column` that does not come back the same from `data_type`.
+fn first_changed_by_cast(link: &Link, relation: &str, column: &Column, data_type: &str) -> Result<Option<String>> {
+    let name = identifier(&column.name);
+    let round_trip = format!("TRY_CAST(TRY_CAST({name} AS {data_type}) AS {})", column.data_type);
+    let query =
+        format!("SELECT left({name}::VARCHAR, 60) FROM {relation} WHERE {round_trip} IS DISTINCT FROM {name} LIMIT 1");
+    Ok(link.first_column(&query)?.pop().flatten())
+}

@@ -1,0 +1,121 @@
+//! The ledger's tables: a log with a row per commit, the history of runs, and the format's version.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Context, Result};
+use duckdb::params;
+
+use super::CATALOG;
+use super::session::DuckDbSession;
+use crate::ledger::{Entry, FORMAT};
+use crate::refuse;
+use crate::sql::TableName;
+use crate::warehouse::{Object, Stored};
+
+const SCHEMA: &str = "_downriver";
+const ENTRIES_PER_ROW: usize = 1000;
+
+fn table(name: &str) -> String {
+    format!("{CATALOG}.{SCHEMA}.{name}")
+}
+
+impl DuckDbSession<'_> {
+    pub fn load_ledger(&mut self) -> Result<Stored> {
+        let listing = format!(
+            "SELECT schema_name, table_name, NULL FROM duckdb_tables() WHERE database_name = '{CATALOG}'
+             UNION ALL SELECT schema_name, view_name, 'view' FROM duckdb_views() WHERE database_name = '{CATALOG}'"
+        );
+        let objects = self.link.texts(&listing)?.into_iter().map(|row| {
+            let name = TableName::new(row[0].as_deref().unwrap_or_default(), row[1].as_deref().unwrap_or_default());
+            (name.id(), (name, if row[2].is_some() { Object::View } else { Object::Table }))
+        });
+        let mut stored = Stored { objects: objects.collect::<HashMap<_, _>>(), ..Stored::default() };
+        let has_ledger = stored.objects.contains_key(&TableName::new(SCHEMA, "format").id());
+        self.warehouse.has_ledger.store(has_ledger, Ordering::SeqCst);
+        if !has_ledger {
+            return Ok(stored);
+        }
+        let format = self.link.number(&format!("SELECT max(version) FROM {}", table("format")))?;
+        if format > FORMAT.into() {
+            refuse!(
+                "this warehouse has ledger format {format}, and this release reads up to {FORMAT}; upgrade downriver"
+            );
+        }
+        let log = format!(
+            "SELECT sequence::VARCHAR, entries FROM (FROM {} UNION ALL SELECT max(sequence), '[]' FROM {}) AS log ORDER BY log.sequence",
+            table("log"),
+            table("runs")
+        );
+        for row in self.link.texts(&log)? {
+            if let [Some(sequence), Some(entries)] = row.as_slice() {
+                stored.last_sequence = sequence.parse()?;
+                stored.entries.extend(serde_json::from_str::<Vec<Entry>>(entries).context("the ledger is damaged")?);
+            }
+        }
+        Ok(stored)
+    }
+
+    /// Starts a transaction in which the ledger's tables exist.
+    fn begin_recording(&mut self) -> Result<()> {
+        self.begin()?;
+        if !self.warehouse.has_ledger.load(Ordering::SeqCst) && !self.creates_ledger {
+            self.link.execute(&format!(
+                "CREATE SCHEMA IF NOT EXISTS {CATALOG}.{SCHEMA};
+                 CREATE TABLE {} (sequence UBIGINT, entries VARCHAR);
+                 CREATE TABLE {} (sequence UBIGINT, report VARCHAR);
+                 CREATE TABLE {} AS SELECT {FORMAT} AS version",
+                table("log"),
+                table("runs"),
+                table("format"),
+            ))?;
+            self.creates_ledger = true;
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, name: &str, sequence: u64, text: &str) -> Result<()> {
+        self.begin_recording()?;
+        self.link.run("append to the ledger", |connection| {
+            let mut appender = connection.appender_to_catalog_and_db(name, CATALOG, SCHEMA)?;
+            appender.append_row(params![sequence, text])?;
+            appender.flush()
+        })
+    }
+
+    pub fn append(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
+        if entries.is_empty() {
+            return Ok(());
+        }
+        self.insert("log", sequence, &format!("[{}]", entries.iter().map(Entry::to_json).collect::<Vec<_>>().join(",")))
+    }
+
+    /// A compacted log has no two entries for one record, so its rows can share a sequence number.
+    pub fn replace_log(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
+        self.begin_recording()?;
+        // A new table gives the old one's space back, which deleting its rows would not.
+        self.link.execute(&format!("CREATE OR REPLACE TABLE {} (sequence UBIGINT, entries VARCHAR)", table("log")))?;
+        entries.chunks(ENTRIES_PER_ROW).try_for_each(|chunk| self.append(sequence, chunk))
+    }
+
+    pub fn append_run(&mut self, sequence: u64, report: &str, remembered: usize) -> Result<()> {
+        self.insert("runs", sequence, report)?;
+        let runs = table("runs");
+        if self.link.number(&format!("SELECT count(*) FROM {runs}"))? > (remembered + remembered / 4) as u64 {
+            self.link.execute(&format!(
+                "CREATE OR REPLACE TABLE {runs} AS FROM {runs} ORDER BY sequence DESC LIMIT {remembered}"
+            ))?;
+        }
+        Ok(())
+    }
+
+    pub fn last_runs(&mut self, limit: usize) -> Result<Vec<String>> {
+        if !self.warehouse.has_ledger.load(Ordering::SeqCst) {
+            return Ok(Vec::new());
+        }
+        let reports = self
+            .link
+            .first_column(&format!("SELECT report FROM {} ORDER BY sequence DESC LIMIT {limit}", table("runs")))?;
+        Ok(reports.into_iter().flatten().collect())
+    }
+}

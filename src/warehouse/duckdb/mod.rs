@@ -1,0 +1,238 @@
+//! The DuckDB engine. The file is open only while something uses it, so other programs can read it.
+
+mod compare;
+mod connection;
+mod fit;
+mod ledger;
+mod session;
+mod write;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use duckdb::{Config, Connection};
+use parking_lot::Mutex;
+
+use super::{Cause, Fault, Session, Warehouse};
+use crate::cancel::Cancel;
+use crate::diagnostic::line_at;
+use crate::graph::Setup;
+use crate::inputs::Stamp;
+use crate::sql::literal;
+use connection::Link;
+
+/// The file is attached under a fixed name. Its own name could clash with a schema's.
+const CATALOG: &str = "_downriver_warehouse";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+pub struct DuckDb {
+    path: PathBuf,
+    access: Access,
+    /// How long to wait for another program to let go of the file.
+    patience: Option<Duration>,
+    state: Mutex<State>,
+    blocked_by: Mutex<Option<String>>,
+    /// Hooks share attached databases and may write the same table, so one node runs them at a time.
+    hooks: Mutex<()>,
+    has_ledger: AtomicBool,
+}
+
+#[derive(Default)]
+struct State {
+    /// An in-memory database, to which the file is attached.
+    instance: Option<Connection>,
+    is_attached: bool,
+    /// Sessions and holds.
+    users: usize,
+    idle: Vec<Connection>,
+    setup: Setup,
+    applied: Option<Setup>,
+    /// The file and its write-ahead log as we left them.
+    left_as: Option<[Option<Stamp>; 2]>,
+    /// Whether it was found changed on opening, and the ledger has not been read since.
+    is_unread: bool,
+}
+
+impl DuckDb {
+    pub fn new(path: &Path, access: Access, patience: Option<Duration>) -> Self {
+        let (state, blocked_by, hooks, has_ledger) = Default::default();
+        Self { path: path.to_owned(), access, patience, state, blocked_by, hooks, has_ledger }
+    }
+
+    fn stamps(&self) -> [Option<Stamp>; 2] {
+        [self.path.clone(), self.path.with_added_extension("wal")]
+            .map(|path| fs::metadata(path).ok().map(|found| Stamp::of(&found)))
+    }
+
+    fn instance<'s>(&self, state: &'s mut State) -> Result<&'s Connection> {
+        let instance = match state.instance.take() {
+            Some(instance) => instance,
+            None => {
+                let spill = match self.access {
+                    Access::Write => self.path.with_added_extension("tmp"),
+                    Access::Read => std::env::temp_dir().join(format!("downriver-{}", std::process::id())),
+                };
+                // That cache trusts a file's date, and an older copy can be put back under the same one.
+                let config = Config::default()
+                    .with("enable_external_file_cache", "false")?
+                    .with("temp_directory", spill.to_string_lossy())?;
+                let instance = Connection::open_in_memory_with_flags(config)?;
+                instance.execute_batch("SET GLOBAL TimeZone = 'UTC'")?;
+                instance
+            }
+        };
+        Ok(state.instance.insert(instance))
+    }
+
+    /// Gives the program that holds the file, if that is what prevents it.
+    fn attach(&self, state: &mut State) -> Result<Option<String>> {
+        if state.is_attached {
+            return Ok(None);
+        }
+        state.is_unread |= state.left_as != Some(self.stamps());
+        let mode = if self.access == Access::Read { ", READ_ONLY" } else { "" };
+        let statement = format!("ATTACH {} AS {CATALOG} (TYPE duckdb{mode})", literal(&self.path.to_string_lossy()));
+        match self.instance(state)?.execute_batch(&statement).map_err(|error| error.to_string()) {
+            Ok(()) => state.is_attached = true,
+            Err(message) if message.contains("Could not set lock") => {
+                let holder = message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
+                return Ok(Some(holder.unwrap_or("another program").to_owned()));
+            }
+            Err(message) => bail!("cannot open {}: {message}", self.path.display()),
+        }
+        Ok(None)
+    }
+
+    /// A connection to the file. The caller must [`Self::release`] it.
+    fn connect(&self, cancel: &Cancel) -> Result<Connection> {
+        let started = Instant::now();
+        loop {
+            let mut state = self.state.lock();
+            let Some(holder) = self.attach(&mut state)? else {
+                *self.blocked_by.lock() = None;
+                let connection = self.prepared_connection(&mut state);
+                state.users += 1;
+                drop(state);
+                return connection.inspect_err(|_| drop(self.release(None)));
+            };
+            drop(state);
+            if self.patience.is_some_and(|patience| started.elapsed() > patience) {
+                bail!("{} is held by {holder}; close it there and try again", self.path.display());
+            }
+            if started.elapsed() > Duration::from_millis(200)
+                && self.blocked_by.lock().replace(holder.clone()).is_none()
+            {
+                tracing::warn!("waiting for {holder} to let go of {}", self.path.display());
+            }
+            cancel.sleep((started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(500)))?;
+        }
+    }
+
+    fn prepared_connection(&self, state: &mut State) -> Result<Connection> {
+        let is_new_setup = state.applied.as_ref() != Some(&state.setup);
+        if is_new_setup {
+            state.idle.clear();
+        }
+        if let Some(connection) = state.idle.pop() {
+            return Ok(connection);
+        }
+        let connection = self.instance(state)?.try_clone()?;
+        connection.execute_batch(&format!("USE {CATALOG}"))?;
+        match connection::apply_setup(&connection, &state.setup, is_new_setup) {
+            // A reader can do without the macros that it may not create: the file has them.
+            Err(error) if self.access == Access::Write => return Err(error),
+            _ => state.applied = Some(state.setup.clone()),
+        }
+        Ok(connection)
+    }
+
+    /// Ends one use. The last one closes the file.
+    fn release(&self, reusable: Option<Connection>) -> Result<()> {
+        let mut state = self.state.lock();
+        state.idle.extend(reusable);
+        state.users -= 1;
+        if state.users > 0 || !state.is_attached {
+            return Ok(());
+        }
+        state.idle.clear();
+        // A new instance each time, so that nothing which a hook set or attached outlives the pass.
+        let closed = state.instance.take().map(|instance| instance.execute_batch(&format!("DETACH {CATALOG}")));
+        (state.is_attached, state.applied) = (false, None);
+        state.left_as = closed.as_ref().is_some_and(Result::is_ok).then(|| self.stamps());
+        closed.transpose().map(drop).with_context(|| format!("cannot close {}", self.path.display()))
+    }
+}
+
+impl Warehouse for DuckDb {
+    fn configure(&self, setup: &Setup) {
+        self.state.lock().setup = setup.clone();
+    }
+
+    fn session(&self, cancel: &Cancel) -> Result<Box<dyn Session + '_>> {
+        cancel.check()?;
+        Ok(Box::new(session::DuckDbSession::new(self, Link::new(self.connect(cancel)?, cancel))))
+    }
+
+    fn hold(&self, is_held: bool) -> Result<()> {
+        if !is_held {
+            return self.release(None);
+        }
+        self.state.lock().users += 1;
+        Ok(())
+    }
+
+    fn warm_up(&self) {
+        // An error here comes again, and is reported, when a session needs the instance.
+        let _ = self.instance(&mut self.state.lock());
+    }
+
+    fn open_early(&self) {
+        let _ = self.attach(&mut self.state.lock());
+    }
+
+    fn may_have_changed(&self) -> bool {
+        let state = self.state.lock();
+        state.is_unread || (!state.is_attached && state.left_as != Some(self.stamps()))
+    }
+
+    fn blocked_by(&self) -> Option<String> {
+        self.blocked_by.lock().clone()
+    }
+
+    fn syntax_errors(&self, queries: &[&str]) -> Result<Vec<Option<Fault>>> {
+        let connection = self.instance(&mut self.state.lock())?.try_clone()?;
+        let mut statement = connection.prepare(
+            "SELECT CASE WHEN starts_with(result, '{\"error\":true') THEN result END
+             FROM (SELECT json_serialize_sql(unnest(from_json(?::JSON, '[\"VARCHAR\"]')))::VARCHAR AS result)",
+        )?;
+        let results = statement.query_map([serde_json::to_string(queries)?], |row| row.get::<_, Option<String>>(0))?;
+        let fault = |query: &str, result: serde_json::Value| {
+            let position =
+                result["position"].as_str().and_then(|position| position.parse().ok()).unwrap_or(query.len());
+            let line = line_at(query, position);
+            (result["error_type"] == "parser").then(|| Fault {
+                message: result["error_message"].as_str().unwrap_or_default().to_owned(),
+                line: Some((line, query.lines().nth(line - 1).unwrap_or_default().to_owned())),
+                cause: Cause::Query,
+            })
+        };
+        let faults = results.zip(queries).map(|(result, query)| match result? {
+            Some(result) => Ok(fault(query, serde_json::from_str(&result)?)),
+            None => Ok(None),
+        });
+        faults.collect()
+    }
+
+    fn concurrency(&self) -> usize {
+        let cores = std::thread::available_parallelism().map_or(2, usize::from);
+        self.state.lock().setup.threads.unwrap_or(cores.max(2))
+    }
+}

@@ -1,0 +1,222 @@
+//! One connection to the warehouse, as the reconcile sees it.
+
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use parking_lot::MutexGuard;
+use tempfile::TempDir;
+
+use super::DuckDb;
+use super::compare::{self, Watched};
+use super::connection::Link;
+use crate::digest::Digest;
+use crate::graph::Row;
+use crate::ledger::{Entry, Values};
+use crate::refuse;
+use crate::sql::statement::{self, Effect};
+use crate::sql::{Column, TableName, identifier, literal, tokens};
+use crate::warehouse::{Object, Rows, Session, Stored, Write, Written};
+
+const SCRATCH: &str = "_downriver_scratch";
+
+pub struct DuckDbSession<'a> {
+    pub warehouse: &'a DuckDb,
+    pub link: Link,
+    pub watched: Option<Watched>,
+    /// Hook statements that cannot run while the transaction uses what they remove.
+    pub after_commit: Vec<String>,
+    pub hook_turn: Option<MutexGuard<'a, ()>>,
+    /// Cleared once the connection may hold temporary tables or a hook's settings.
+    pub is_reusable: bool,
+    pub creates_ledger: bool,
+    scratch: Option<TempDir>,
+}
+
+impl<'a> DuckDbSession<'a> {
+    pub fn new(warehouse: &'a DuckDb, link: Link) -> Self {
+        Self {
+            warehouse,
+            link,
+            watched: None,
+            after_commit: Vec::new(),
+            hook_turn: None,
+            is_reusable: true,
+            creates_ledger: false,
+            scratch: None,
+        }
+    }
+
+    pub fn begin(&mut self) -> Result<()> {
+        self.link.begin("BEGIN")
+    }
+
+    fn finish_transaction(&mut self) -> Result<()> {
+        self.begin()?;
+        self.link.commit()?;
+        if std::mem::take(&mut self.creates_ledger) {
+            self.warehouse.has_ledger.store(true, Ordering::SeqCst);
+        }
+        for sql in std::mem::take(&mut self.after_commit) {
+            if let Err(error) = self.link.execute(&sql) {
+                tracing::warn!("{sql}: {error}");
+            }
+        }
+        self.hook_turn = None;
+        Ok(())
+    }
+}
+
+impl Drop for DuckDbSession<'_> {
+    fn drop(&mut self) {
+        let connection = self.link.finish();
+        if let (Some(connection), Some(_)) = (&connection, &self.scratch) {
+            let _ = connection.execute_batch(&format!("DETACH {SCRATCH}"));
+        }
+        if let Err(error) = self.warehouse.release(connection.filter(|_| self.is_reusable)) {
+            tracing::error!("{error:#}");
+        }
+    }
+}
+
+impl Session for DuckDbSession<'_> {
+    fn read_ledger(&mut self) -> Result<Stored> {
+        self.load_ledger().inspect(|_| self.warehouse.state.lock().is_unread = false)
+    }
+
+    fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
+        self.append(sequence, entries)?;
+        self.finish_transaction()
+    }
+
+    fn roll_back(&mut self) -> Result<()> {
+        (self.hook_turn, self.creates_ledger) = (None, false);
+        self.after_commit.clear();
+        self.link.roll_back()
+    }
+
+    fn compact(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
+        self.replace_log(sequence, entries)?;
+        self.finish_transaction()
+    }
+
+    fn record_run(&mut self, sequence: u64, report: &str, remembered: usize) -> Result<()> {
+        self.append_run(sequence, report, remembered)
+    }
+
+    fn runs(&mut self, limit: usize) -> Result<Vec<String>> {
+        self.last_runs(limit)
+    }
+
+    fn look(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows> {
+        let statements = statement::split(sql)?;
+        let [query] = statements.as_slice() else { refuse!("give one query, not {}", statements.len()) };
+        let words = tokens::tokenize(query)?;
+        self.is_reusable = false;
+        self.link.begin("BEGIN TRANSACTION READ ONLY")?;
+        if words[0].is("explain") && words.get(1).is_some_and(|next| next.is_any(&["select", "with", "from"])) {
+            let columns = vec![Column { name: "plan".to_owned(), data_type: "VARCHAR".to_owned() }];
+            return Ok(Rows {
+                columns,
+                rows: self.link.texts(query)?.into_iter().map(|mut row| row.split_off(1)).collect(),
+            });
+        }
+        if Effect::of(&words) != Effect::Prepares && !words[0].is_any(&["pivot", "unpivot", "table"]) {
+            refuse!("`query` only reads; to change a table, edit its model");
+        }
+        self.link.rows(query, limit)
+    }
+
+    fn query(&mut self, sql: &str) -> Result<Rows> {
+        self.link.rows(sql, None)
+    }
+
+    fn provide(&mut self, name: &str, rows: &[Row]) -> Result<()> {
+        self.is_reusable = false;
+        let data_type = |key: &str, value: &serde_json::Value| match key {
+            "updated_on" => "TIMESTAMP",
+            _ if value.is_array() => "VARCHAR[]",
+            _ => "VARCHAR",
+        };
+        let shape: Row =
+            rows.iter().flatten().map(|(key, value)| (key.clone(), data_type(key, value).into())).collect();
+        let (rows, shape) = (literal(&serde_json::to_string(rows)?), literal(&serde_json::to_string(&[shape])?));
+        let query = format!("SELECT row.* FROM (SELECT unnest(from_json({rows}, {shape})) AS row)");
+        self.link.execute(&format!("CREATE OR REPLACE TEMP TABLE {} AS {query}", identifier(name))).map(drop)
+    }
+
+    fn describe(&mut self, query: &str) -> Result<Vec<Column>> {
+        self.link.describe(&format!("FROM ({query}\n)"))
+    }
+
+    fn count(&mut self, query: &str) -> Result<u64> {
+        self.link.number(&format!("SELECT count(*) FROM ({query}\n)"))
+    }
+
+    fn table_version(&mut self, table: &TableName) -> Result<Digest> {
+        // Hashing the text keeps an empty list apart from NULL.
+        let content = self
+            .link
+            .texts(&format!("SELECT count(*)::VARCHAR, sum(hash(_row::VARCHAR))::VARCHAR FROM {table} AS _row"))?;
+        Ok(Digest::of_json(&(content, self.link.describe(&table.to_string())?)))
+    }
+
+    fn write(&mut self, write: &Write<'_>) -> Result<Written> {
+        self.apply(write)
+    }
+
+    fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        self.begin()?;
+        self.move_object(from, to, object)
+    }
+
+    fn remove(&mut self, table: &TableName, object: Object) -> Result<()> {
+        self.begin()?;
+        self.link.execute(&format!("DROP {} IF EXISTS {table}", keyword(object))).map(drop)
+    }
+
+    fn difference(&mut self, columns: &[String]) -> Result<u64> {
+        self.watched.as_mut().expect("the write was watched").difference(&self.link, columns)
+    }
+
+    fn changed_values(&mut self, expression: &str, most: usize) -> Result<Option<Values>> {
+        let changed = &self.watched.as_ref().expect("the write was watched").last_difference;
+        compare::distinct_values(&self.link, changed, expression, most)
+    }
+
+    fn among(&self, expression: &str, values: &Values) -> String {
+        compare::among(expression, values)
+    }
+
+    fn share(&mut self, table: &TableName, rows: u64, condition: &str) -> Result<f64> {
+        compare::share(&self.link, table, rows, condition)
+    }
+
+    fn lost_values(&mut self, old: &TableName, new: &TableName, expression: &str) -> Result<Vec<String>> {
+        let of = |table: &TableName| format!("SELECT ({expression})::VARCHAR FROM {table}");
+        let lost = self.link.first_column(&format!("{} EXCEPT {} ORDER BY 1 LIMIT 1000", of(old), of(new)))?;
+        Ok(lost.into_iter().map(|value| value.unwrap_or_else(|| "NULL".to_owned())).collect())
+    }
+
+    fn scratch(&mut self, table: &TableName, object: Object) -> Result<TableName> {
+        self.is_reusable = false;
+        if self.scratch.is_none() {
+            let folder = tempfile::Builder::new().prefix("downriver-verify").tempdir()?;
+            let file = literal(&folder.path().join("scratch.duckdb").to_string_lossy());
+            self.link.execute(&format!("ATTACH {file} AS {SCRATCH}"))?;
+            self.scratch = Some(folder);
+        }
+        // A view looks for bare names in its own database first, so it must not stand among the copies.
+        Ok(TableName::new(if object == Object::View { "temp" } else { SCRATCH }, &format!("scratch {}", table.id())))
+    }
+
+    fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)> {
+        compare::mismatches(&self.link, actual, expected, shown)
+    }
+}
+
+pub fn keyword(object: Object) -> &'static str {
+    match object {
+        Object::Table => "TABLE",
+        Object::View => "VIEW",
+    }
+}

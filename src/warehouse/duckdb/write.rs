@@ -1,0 +1,213 @@
+//! Writes a table, within the session's transaction.
+
+use anyhow::{Context, Result};
+
+use super::compare::{self, Watched};
+use super::connection::comma_list;
+use super::session::{DuckDbSession, keyword};
+use super::{CATALOG, fit};
+use crate::graph::PARTITION_COLUMN;
+use crate::sql::statement::Effect;
+use crate::sql::{Column, TableName, identifier, literal};
+use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write, Written};
+
+pub const NEW_ROWS: &str = "temp._downriver_new";
+const OLD_ROWS: &str = "temp._downriver_old";
+/// The alias of the table being written, in conditions on its rows.
+const TARGET: &str = "_downriver_target";
+const MOST_PARTITION_VALUES: usize = 1000;
+
+impl DuckDbSession<'_> {
+    pub fn apply(&mut self, write: &Write<'_>) -> Result<Written> {
+        let table = write.table;
+        if !write.before.is_empty() || !write.after.is_empty() {
+            self.is_reusable = false;
+            self.hook_turn.get_or_insert_with(|| self.warehouse.hooks.lock());
+        }
+        self.begin()?;
+        let hooks_write =
+            write.before.iter().chain(write.after).any(|sql| Effect::of_sql(sql).is_ok_and(|effect| effect.writes()));
+        // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
+        let watches_whole = hooks_write || !matches!(write.change, Change::Load(_));
+        self.watched = None;
+        if let Some(columns) = write.watch.filter(|_| watches_whole) {
+            self.keep_old_rows(table, columns, "true")?;
+            self.watched = Some(Watched::new(Some(OLD_ROWS), &table.to_string(), columns));
+        }
+        self.run_hooks(write.before)?;
+        let mut written = match &write.change {
+            Change::View(query) => {
+                let temporary = if table.schema == "temp" { "TEMP " } else { "" };
+                self.link.execute(&format!("CREATE OR REPLACE {temporary}VIEW {table} AS ({query}\n)"))?;
+                Written::default()
+            }
+            Change::Table(query) => self.create(table, query)?,
+            Change::Swap { with, keep_as } => {
+                match keep_as {
+                    Some(kept) => self.move_object(table, kept, Object::Table)?,
+                    None => drop(self.link.execute(&format!("DROP TABLE IF EXISTS {table}"))?),
+                }
+                self.move_object(with, table, Object::Table)?;
+                Written::default()
+            }
+            Change::Load(load) => self.load(table, load, write.watch.filter(|_| !watches_whole))?,
+        };
+        self.run_hooks(write.after)?;
+        if hooks_write && !matches!(write.change, Change::View(_)) {
+            written.total_rows = Some(self.link.number(&format!("SELECT count(*) FROM {table}"))?);
+        }
+        if written.columns.is_empty() || hooks_write {
+            written.columns = self.link.describe(&format!("FROM {table}"))?;
+        }
+        Ok(written)
+    }
+
+    fn run_hooks(&mut self, statements: &[String]) -> Result<()> {
+        for sql in statements {
+            match Effect::of_sql(sql)? {
+                Effect::Detaches => self.after_commit.push(sql.clone()),
+                // The line would be the hook's, and the caller would look for it in the query.
+                _ => drop(self.link.execute(sql).map_err(|error| {
+                    match error.downcast::<Fault>() {
+                        Ok(fault) => Fault {
+                            message: format!("in a hook: {}", fault.message),
+                            line: Some((1, sql.lines().next().unwrap_or_default().to_owned())),
+                            ..fault
+                        }
+                        .into(),
+                        Err(other) => other,
+                    }
+                })?),
+            }
+        }
+        Ok(())
+    }
+
+    fn create(&mut self, table: &TableName, query: &str) -> Result<Written> {
+        let rows = self.link.number(&format!("CREATE OR REPLACE TABLE {table} AS ({query}\n)"))?;
+        Ok(Written { rows_added: rows, total_rows: Some(rows), ..Written::default() })
+    }
+
+    pub fn move_object(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        // A table with an index cannot be renamed. The hook that made it makes it again.
+        let indexes = format!(
+            "SELECT index_name FROM duckdb_indexes() WHERE database_name = '{CATALOG}' AND lower(schema_name) = lower({}) AND lower(table_name) = lower({})",
+            literal(&from.schema),
+            literal(&from.name)
+        );
+        for index in self.link.first_column(&indexes)?.into_iter().flatten() {
+            self.link.execute(&format!("DROP INDEX {}.{}", identifier(&from.schema), identifier(&index)))?;
+        }
+        self.link.execute(&format!("ALTER {} {from} RENAME TO {}", keyword(object), identifier(&to.name))).map(drop)
+    }
+
+    fn keep_old_rows(&mut self, table: &TableName, columns: &[String], condition: &str) -> Result<u64> {
+        self.is_reusable = false;
+        let columns = compare::select_list(columns);
+        self.link
+            .number(&format!(
+                "CREATE OR REPLACE TEMP TABLE {OLD_ROWS} AS SELECT {columns} FROM {table} AS {TARGET} WHERE {condition}"
+            ))
+            .context(CannotWatch)
+    }
+
+    fn load(&mut self, table: &TableName, load: &Load<'_>, watch: Option<&[String]>) -> Result<Written> {
+        let (query, source_columns) = self.combine(table, &load.sources)?;
+        let Some(columns) = load.columns else {
+            let mut written = self.create(table, &query)?;
+            if let Replaces::ValuesOf(expression, _) = load.replaces {
+                written.values =
+                    compare::distinct_values(&self.link, &table.to_string(), expression, MOST_PARTITION_VALUES)?;
+            }
+            return Ok(written);
+        };
+        let mut written = Written { columns: columns.to_vec(), ..Written::default() };
+        if watch.is_none()
+            && matches!(load.replaces, Replaces::Nothing)
+            && source_columns.is_some_and(|found| found == columns)
+        {
+            written.rows_added = self.link.execute(&format!("INSERT INTO {table} {query}"))?;
+            return Ok(written);
+        }
+        self.is_reusable = false;
+        written.rows_added = self.link.number(&format!("CREATE OR REPLACE TEMP TABLE {NEW_ROWS} AS ({query}\n)"))?;
+        let found = self.link.describe(NEW_ROWS)?;
+        if found != columns {
+            written.columns = fit::fit(&self.link, table, columns, &found, load.fit)?;
+            written.was_fitted = true;
+        }
+        let condition = self.replaced_rows(&load.replaces, &mut written)?;
+        if let Some(watch) = watch {
+            let old_rows =
+                condition.as_ref().map(|condition| self.keep_old_rows(table, watch, condition)).transpose()?;
+            self.watched = Some(Watched::new(old_rows.filter(|count| *count > 0).map(|_| OLD_ROWS), NEW_ROWS, watch));
+        }
+        if let Some(condition) = condition.filter(|_| self.watched.as_ref().is_none_or(Watched::has_old_rows)) {
+            written.rows_removed = self.link.execute(&format!("DELETE FROM {table} AS {TARGET} WHERE {condition}"))?;
+        }
+        self.link.execute(&format!("INSERT INTO {table} FROM {NEW_ROWS}"))?;
+        Ok(written)
+    }
+
+    /// One query for all sources, and their columns if those had to be looked at.
+    fn combine(&self, table: &TableName, sources: &[(Option<&str>, &str)]) -> Result<(String, Option<Vec<Column>>)> {
+        let branches: Vec<String> = (sources.iter())
+            .map(|(key, query)| match key {
+                Some(key) => format!(
+                    "SELECT {} AS {PARTITION_COLUMN}, COLUMNS(lambda name: name <> '{PARTITION_COLUMN}') FROM ({query}\n)",
+                    literal(key)
+                ),
+                None => format!("({query}\n)"),
+            })
+            .collect();
+        match branches.as_slice() {
+            [] => Ok((format!("FROM {table} LIMIT 0"), None)),
+            [only] => Ok((only.clone(), None)),
+            [first, others @ ..] => {
+                // A union would cast unlike columns silently.
+                let columns = self.link.describe(first)?;
+                for other in others {
+                    if self.link.describe(other)? != columns {
+                        return Err(Fault::in_data("the partitions have unlike columns".to_owned()).into());
+                    }
+                }
+                Ok((branches.join(" UNION ALL "), Some(columns)))
+            }
+        }
+    }
+
+    fn replaced_rows(&self, replaces: &Replaces<'_>, written: &mut Written) -> Result<Option<String>> {
+        let in_new_rows = |expressions: Vec<(String, String)>| {
+            let keys =
+                expressions.iter().enumerate().map(|(index, (new, _))| format!("{new} AS _downriver_key_{index}"));
+            let same = expressions
+                .iter()
+                .enumerate()
+                .map(|(index, (_, old))| format!("_downriver_key_{index} IS NOT DISTINCT FROM {old}"));
+            format!(
+                "EXISTS (FROM (SELECT {} FROM {NEW_ROWS}) WHERE {})",
+                comma_list(keys),
+                same.collect::<Vec<_>>().join(" AND ")
+            )
+        };
+        Ok(match replaces {
+            Replaces::Nothing => None,
+            Replaces::Where(condition) => Some(condition.clone()),
+            Replaces::Matching(keys) => Some(in_new_rows(
+                keys.iter().map(|key| (identifier(key), format!("{TARGET}.{}", identifier(key)))).collect(),
+            )),
+            Replaces::ValuesOf(expression, earlier) => {
+                written.values = compare::distinct_values(&self.link, NEW_ROWS, expression, MOST_PARTITION_VALUES)?;
+                let now = match &written.values {
+                    Some(values) => compare::among(expression, values),
+                    None => in_new_rows(vec![(format!("({expression})"), format!("({expression})"))]),
+                };
+                Some(
+                    earlier
+                        .iter()
+                        .fold(now, |now, earlier| format!("{now} OR {}", compare::among(expression, earlier))),
+                )
+            }
+        })
+    }
+}
