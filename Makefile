@@ -13,7 +13,7 @@ demo: prepare
 	cargo run $(PREBUILT) -- dev --project example-project
 
 test: prepare
-	scripts/need.sh git openssh-server openssh-client systemd
+	scripts/need.sh git openssl openssh-server openssh-client systemd
 	cargo test $(PREBUILT) $(ARGS)
 
 lint: prepare

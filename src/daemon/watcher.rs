@@ -173,7 +173,7 @@ impl Burst {
                 self.being_written.insert(path.to_owned(), self.last_event);
             }
             EventKind::Access(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) => {
-                drop(self.being_written.remove(path))
+                self.being_written.remove(path);
             }
             _ => {}
         }

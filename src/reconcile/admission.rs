@@ -66,7 +66,12 @@ pub fn checked<'a>(graph: &'a Graph, ledger: &Ledger, warehouse: &dyn Warehouse)
             !graph.defines(id) && ledger.built(id).is_some() && !rejected.iter().any(|(broken, _)| broken == *id)
         };
         if let Some(removed) = node.definition.reads().find(is_removed) {
-            let line = node.source.lines().position(|line| line.to_ascii_lowercase().contains(removed.as_str()));
+            let names_it = |line: &str| {
+                line.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+                    .any(|word| word.eq_ignore_ascii_case(removed.as_str()))
+            };
+            let line =
+                node.source.lines().position(|line| !line.trim_start().starts_with(['-', '#']) && names_it(line));
             let message = format!("`{}` reads `{removed}`, which is no longer a model", node.name());
             let error = Diagnostic::new(&node.definition.file, line.map_or(node.line, |index| index + 1), message);
             rejected.push((

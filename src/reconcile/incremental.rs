@@ -181,7 +181,7 @@ impl Job<'_> {
     }
 
     /// Makes the next decision load whatever the table lacks.
-    pub fn owed_catch_up(&self) -> Entry {
+    fn owed_catch_up(&self) -> Entry {
         let owed = Owed { has_new_data: true, ..Owed::default() };
         Entry::Owed(self.node.id.clone(), self.node.id.clone(), Box::new(owed))
     }
@@ -240,10 +240,9 @@ impl Job<'_> {
             Entry::built(self.node.id.clone(), built),
             Entry::Status(self.node.id.clone(), Box::new(self.status.clone())),
         ];
-        entries.push(self.owed_catch_up());
         // Old partitions keep their rows, so an upstream change must not make them all stale.
         if self.node.partitioning.is_some() {
-            entries.insert(0, Entry::Settled(self.node.id.clone()));
+            entries.extend([Entry::Settled(self.node.id.clone()), self.owed_catch_up()]);
         }
         self.pass.store.commit(&mut *self.session()?, entries)?;
         self.mark_built(Scope::Incremental);

@@ -9,7 +9,7 @@ use super::publish::Publication;
 use super::store::aside_name;
 use super::{PartitionCounts, Scope};
 use crate::graph::{Bindings, Kind, Node, PARTITION_COLUMN, Script, Strategy};
-use crate::ledger::{Built, Entry, Generation, Kept};
+use crate::ledger::{Built, Entry, Generation, Kept, Owed};
 use crate::plan::partitions::{self, Listed};
 use crate::plan::{Ask, history};
 use crate::sql::TableName;
@@ -326,7 +326,14 @@ impl Job<'_> {
             session.remove(&table, object)?;
         }
         entries.extend(self.settled());
-        entries.push(self.owed_catch_up());
+        let ledger = self.pass.store.ledger();
+        for upstream in ledger.behind_views(built.definition.reads().cloned().collect()) {
+            if let Some(newer) = ledger.built(&upstream).filter(|newer| newer.version > built.version) {
+                let owed = Owed { version: newer.version, has_new_data: true, ..Owed::default() };
+                entries.push(Entry::Owed(id.clone(), upstream, Box::new(owed)));
+            }
+        }
+        drop(ledger);
         let script = self.script(Bindings::default()).unwrap_or_default();
         let indexes: Vec<String> = script
             .after

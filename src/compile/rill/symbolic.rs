@@ -28,7 +28,16 @@ pub fn matcher(text: &str) -> Option<Regex> {
 
 /// A glob for the paths that `text` can become, unless they could be anywhere.
 pub fn as_glob(text: &str) -> Option<String> {
-    (!text.starts_with(PLACEHOLDER)).then(|| ANY_PLACEHOLDER.replace_all(text, "*").replace("**", "*"))
+    let pieces: Vec<&str> = ANY_PLACEHOLDER.split(text).collect();
+    let [first, .., last] = pieces.as_slice() else { return Some(text.to_owned()) };
+    match first.rsplit_once('/') {
+        // A value may hold slashes.
+        Some((folder, _)) => Some(match last.rsplit_once('/') {
+            Some((_, name)) => format!("{folder}/**/{name}"),
+            None => format!("{folder}/**/*{}", last.trim_start_matches('*')),
+        }),
+        None => (!first.is_empty()).then(|| pieces.join("*")),
+    }
 }
 
 #[derive(Default)]

@@ -101,7 +101,7 @@ fn other_constructs_are_named() {
         ("select k, random() r from t", "random()"),
         ("select k, now() n from t", "now()"),
         ("select k, mine(a) n from t", "mine()"),
-        ("select t.k from u left join t on a = c", "LEFT JOIN"),
+        ("select t.k from u left join t on a > c", "LEFT JOIN"),
         ("select k from u where k not in (select k from t)", "subquery"),
         ("select k from t where a > (select avg(a) from t)", "a total over all rows"),
         ("select x.k, y.k k2 from t x join t y on x.a = y.b", "no output column"),

@@ -77,7 +77,7 @@ fn net_rows(link: &Link, weighted: &str, names: &[String], columns: &[Column], i
     let net = format!(
         "SELECT {list}, sum({WEIGHT})::BIGINT AS {WEIGHT} FROM {weighted} GROUP BY {groups} HAVING sum({WEIGHT}) <> 0"
     );
-    match link.number(&format!("CREATE OR REPLACE TEMP TABLE {into} AS {net}"))? {
+    match link.create(into, &net)? {
         0 => Ok(0),
         _ => link.number(&format!("SELECT sum(abs({WEIGHT}))::BIGINT FROM {into}")),
     }

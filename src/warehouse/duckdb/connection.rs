@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
-use duckdb::Connection;
+use duckdb::{Connection, OptionalExt};
 use regex::Regex;
 
 use crate::cancel::Cancel;
@@ -47,7 +47,18 @@ impl Link {
         self.run(sql, |connection| connection.execute(sql, [])).map(|count| count as u64)
     }
 
-    /// For statements whose only result is one number, as `CREATE TABLE … AS` and `SELECT count(*)`.
+    /// Creates or replaces a table, and gives its number of rows.
+    pub fn create(&self, table: &str, query: &str) -> Result<u64> {
+        let temporary = if table.starts_with("temp.") { "TEMP " } else { "" };
+        let sql = format!("CREATE OR REPLACE {temporary}TABLE {table} AS ({query}\n)");
+        // A PIVOT runs as several statements, and the last does not tell the count.
+        match self.run(&sql, |connection| connection.query_row(&sql, [], |row| row.get(0)).optional())? {
+            Some(rows) => Ok(rows),
+            None => self.number(&format!("SELECT count(*) FROM {table}")),
+        }
+    }
+
+    /// For a query whose result is one number.
     pub fn number(&self, sql: &str) -> Result<u64> {
         self.run(sql, |connection| connection.query_row(sql, [], |row| row.get(0)))
     }

@@ -84,7 +84,7 @@ impl DuckDbSession<'_> {
     }
 
     fn create(&mut self, table: &TableName, query: &str) -> Result<Written> {
-        let rows = self.link.number(&format!("CREATE OR REPLACE TABLE {table} AS ({query}\n)"))?;
+        let rows = self.link.create(&table.to_string(), query)?;
         Ok(Written { rows_added: rows, total_rows: Some(rows), ..Written::default() })
     }
 
@@ -105,9 +105,7 @@ impl DuckDbSession<'_> {
         self.is_reusable = false;
         let columns = compare::select_list(columns);
         self.link
-            .number(&format!(
-                "CREATE OR REPLACE TEMP TABLE {OLD_ROWS} AS SELECT {columns} FROM {table} AS {TARGET} WHERE {condition}"
-            ))
+            .create(OLD_ROWS, &format!("SELECT {columns} FROM {table} AS {TARGET} WHERE {condition}"))
             .context(CannotWatch)
     }
 
@@ -130,7 +128,7 @@ impl DuckDbSession<'_> {
             return Ok(written);
         }
         self.is_reusable = false;
-        written.rows_added = self.link.number(&format!("CREATE OR REPLACE TEMP TABLE {NEW_ROWS} AS ({query}\n)"))?;
+        written.rows_added = self.link.create(NEW_ROWS, &query)?;
         let found = self.link.describe(NEW_ROWS)?;
         if found != columns {
             written.columns = fit::fit(&self.link, table, columns, &found, load.fit)?;

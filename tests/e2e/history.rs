@@ -1,0 +1,185 @@
+//! Rows that cannot be computed again are never destroyed unasked.
+
+use crate::incremental::{WITH_STATE, with_source};
+use crate::partitions::csv_model;
+use crate::support::Project;
+
+/// Has loaded three days, and the first day's file is gone. Its SQL has just been edited.
+fn edited_after_a_file_expired() -> Project {
+    let project = csv_model("incremental: true");
+    project.table("total", "SELECT sum(n) FROM m");
+    (1..=3).for_each(|n| project.write(&format!("data/2027-01-0{n}.csv"), format!("n\n{n}\n")));
+    project.run();
+    project.remove("data/2027-01-01.csv");
+    project.edit("models/m.yaml", "SELECT *", "SELECT n * 10 AS n");
+    project
+}
+
+#[test]
+fn a_rebuild_that_would_lose_a_partition_is_held_and_loading_goes_on() {
+    let project = edited_after_a_file_expired();
+    project.cli("plan").says("hold").says("would lose 1 partition");
+    project.report("run", 1).did("m:held").says("m", "data/2027-01-01.csv").says("m", "--keep-history");
+    project.write("data/2027-01-04.csv", "n\n4\n");
+    project.report("run", 1).did("m:held total:full");
+    assert_eq!(project.rows("FROM total"), "10");
+    project.edit("models/m.yaml", "SELECT n * 10 AS n", "SELECT *");
+    project.run().did("");
+    assert_eq!(project.json("status")["ok"], true);
+}
+
+#[test]
+fn each_way_on_ends_a_hold() {
+    for (flags, rows) in [
+        ("--keep-history", "1 2 3 40"),
+        ("--partition 2027-01-03..2027-01-09", "1 2 30 40"),
+        ("--full-refresh", "20 30 40"),
+    ] {
+        let project = edited_after_a_file_expired();
+        project.report("run", 1);
+        project.report(&format!("refresh --model m {flags}"), 0);
+        project.write("data/2027-01-04.csv", "n\n4\n");
+        project.run();
+        assert_eq!(project.rows("SELECT n FROM m"), rows, "{flags}");
+    }
+}
+
+#[test]
+fn restore_brings_the_replaced_table_back_and_pins_it() {
+    let project = edited_after_a_file_expired();
+    project.report("refresh --model m --full", 0);
+    project.write("data/2027-01-04.csv", "n\n4\n");
+    project.cli("restore m").exits(0);
+    assert_eq!(project.rows("FROM total"), "10");
+    project.run().did("");
+    project.cli("status").says("pinned");
+    project.edit("models/m.yaml", "* 10", "* 100");
+    project.report("run", 1).did("m:held");
+    project.cli("prune").says("an earlier table of m");
+    project.cli("restore m").exits(2).says("no kept table");
+}
+
+#[test]
+fn dev_holds_nothing_back() {
+    let project = csv_model("incremental: true\nchange_mode: manual").in_dev();
+    (1..=3).for_each(|n| project.write(&format!("data/{n}.csv"), format!("n\n{n}\n")));
+    project.run();
+    project.remove("data/1.csv");
+    project.edit("models/m.yaml", "SELECT *", "SELECT -n AS n");
+    project.run().did("m:full");
+}
+
+#[test]
+fn a_safe_rebuild_is_published_and_a_revert_brings_the_old_table_back() {
+    let project = with_source(WITH_STATE, "1,2027-01-01,a\n2,2027-01-02,b\n");
+    project.run();
+    project.edit("models/log.yaml", "SELECT * FROM source", "SELECT id, upper(v) AS v FROM source");
+    project.run().did("log:full");
+    project.write("source.csv", "id,day,v\n3,2027-01-03,c\n");
+    project.run();
+    project.write("models/log.yaml", WITH_STATE);
+    project.run().did("log:incremental");
+    assert_eq!(project.rows("SELECT v FROM log"), "a b c");
+}
+
+#[test]
+fn losing_most_rows_or_failing_a_test_holds_a_rebuild_without_looping() {
+    let rows = "1,2027-01-01,a\n2,2027-01-02,b\n3,2027-01-03,c\n";
+    let model = format!("{WITH_STATE}tests: [{{name: named, assert: v IS NOT NULL}}]");
+    for (edit, cause) in [
+        ("SELECT * FROM (FROM source LIMIT 1)", "over half its rows"),
+        ("SELECT id, day, NULL AS v FROM source", "its test `named` fails"),
+    ] {
+        let project = with_source(&model, rows);
+        project.run();
+        project.edit("models/log.yaml", "SELECT * FROM source", edit);
+        project.report("run", 1).did("log:held").says("log", cause);
+        assert_eq!(project.report("run", 1).says("log", cause).node("log")["is_standing"], true);
+        assert_eq!(project.rows("SELECT v FROM log"), "a b c");
+    }
+}
+
+#[test]
+fn a_model_that_reads_from_outside_is_held_before_anything_is_paid() {
+    for edit in [
+        ("FROM 'a.csv'", "SELECT n + 1 AS n FROM 'a.csv'"),
+        ("incremental: true", "materialize: true"),
+        ("incremental: true", ""),
+    ] {
+        let project = Project::new(&[("models/log.yaml", "incremental: true\nsql: FROM 'a.csv'"), ("a.csv", "n\n1\n")]);
+        project.run();
+        project.edit("models/log.yaml", edit.0, edit.1);
+        project.report("run", 1).did("log:held");
+        project.report("refresh --model log --full-refresh", 0).did("log:full");
+        project.cli("restore log").exits(0);
+        assert_eq!(project.rows("FROM log"), "1");
+    }
+}
+
+#[test]
+fn change_mode_is_honoured() {
+    let project = with_source(&format!("{WITH_STATE}change_mode: patch"), "1,2027-01-01,a\n");
+    project.table("careful", "-- @change_mode: manual\nSELECT 1 AS n");
+    project.run();
+    project.edit("models/log.yaml", "SELECT *", "SELECT *, 'new' AS tag");
+    project.edit("models/careful.sql", "1", "2");
+    project.write("source.csv", "id,day,v\n1,2027-01-01,a\n2,2027-01-02,b\n");
+    project.report("run", 1).did("careful:held log:incremental source:full");
+    assert_eq!(project.rows("SELECT v, tag FROM log"), "a,NULL b,new");
+    project.report("refresh --model careful", 0).did("careful:full");
+}
+
+#[test]
+fn upstream_logic_is_a_change_only_in_the_columns_that_are_read() {
+    let project =
+        with_source(&WITH_STATE.replace("SELECT * FROM source", "SELECT id, v FROM source"), "1,2027-01-01,a\n");
+    project.run();
+    project.edit("models/source.sql", "FROM read_csv", "SELECT id, day + 1 AS day, v FROM read_csv");
+    project.run().did("source:full");
+    project.edit("models/source.sql", "day + 1", "day + 2");
+    project.edit("source.csv", "a\n", "a\n2,2027-01-02,b\n");
+    project.run().did("log:incremental source:full");
+    project.edit("models/source.sql", ", v FROM", ", upper(v) AS v FROM");
+    project.run().did("log:full source:full").says("log", "the logic of source changed");
+    assert_eq!(project.rows("SELECT v FROM log"), "A B");
+}
+
+#[test]
+fn a_failed_partition_leaves_the_old_table_and_the_rebuild_resumes() {
+    let project = csv_model("incremental: true");
+    ["1", "two", "3"]
+        .iter()
+        .enumerate()
+        .for_each(|(index, n)| project.write(&format!("data/{index}.csv"), format!("n\n{n}\n")));
+    project.edit("models/m.yaml", "SELECT *", "SELECT n::VARCHAR AS n");
+    project.run();
+    project.edit("models/m.yaml", "n::VARCHAR", "n::INT * 10");
+    project.report("run", 1).did("m:failed").says("m", "partition data/1.csv");
+    assert_eq!(project.rows("SELECT n FROM m"), "1 3 two");
+    project.write("data/1.csv", "n\n2\n");
+    assert_eq!(project.run().did("m:full").node("m")["partitions"]["loaded"], 1);
+    assert_eq!(project.rows("SELECT n FROM m"), "10 20 30");
+}
+
+#[test]
+fn hooks_of_a_rebuild_act_on_the_new_table() {
+    let hooks = "incremental: true\npost_exec: |\n  UPDATE m SET n = -m.n WHERE n > 0;\n  CREATE INDEX IF NOT EXISTS by_n ON m (n)";
+    let project = csv_model(hooks);
+    (1..=2).for_each(|n| project.write(&format!("data/{n}.csv"), format!("n\n{n}\n")));
+    project.run();
+    project.edit("models/m.yaml", "SELECT *", "SELECT n * 10 AS n");
+    project.run().did("m:full");
+    assert_eq!(project.rows("SELECT n FROM m"), "-10 -20");
+    assert_eq!(project.rows("SELECT table_name FROM duckdb_indexes()"), "m");
+}
+
+#[test]
+fn a_full_refresh_that_cannot_be_done_is_refused_aloud() {
+    let project = csv_model("incremental: true");
+    project.write("data/1.csv", "n\n1\n");
+    project.run();
+    project.remove("data/1.csv");
+    project.report("refresh --model m --full-refresh", 1).did("m:failed").says("m", "no file matches");
+    project.cli("refresh --model m --full-refresh --partition x").exits(2);
+    assert_eq!(project.rows("SELECT n FROM m"), "1");
+}
