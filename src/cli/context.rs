@@ -109,6 +109,11 @@ impl Context {
         if lock.is_some() {
             socket::serve(&service)?;
         }
+        if !call.follows_owner() && self.remote.is_none() {
+            // The folder compiles while the warehouse opens. An error comes again when it is needed.
+            let service = service.clone();
+            crate::daemon::big_thread().spawn(move || drop(service.deployment(&Default::default())))?;
+        }
         let answer = service.workspace.holding(|| {
             if call.follows_owner() && self.remote.is_none() && self.home.database.exists() {
                 self.follow_owner(&service, &service.control.shutdown)?;

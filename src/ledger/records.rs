@@ -156,6 +156,13 @@ pub struct Values {
     pub values: BTreeSet<Option<String>>,
 }
 
+impl Values {
+    /// Rows are mostly stored in time order, so a filter on these reads little of a table.
+    pub fn are_times(&self) -> bool {
+        self.data_type == "DATE" || self.data_type.starts_with("TIMESTAMP")
+    }
+}
+
 /// Work that a change upstream leaves a node with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Owed {

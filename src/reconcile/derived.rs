@@ -72,9 +72,14 @@ impl Job<'_> {
         self.report.reason = format!("{} of {column} changed in {upstream}", count(values.values.len(), "value"));
         let script = self.script(Bindings::default())?;
         let query = self.restricted(&mut *session, &script.query, &built, column, values).context(ShortcutFailed)?;
-        let condition = session.among(&identifier(column), values);
         let size = (built.rows as f64 * share) as u64;
-        let replacement = Replacement { script: Script { query, ..script }, condition, fit: Fit::Exact, size };
+        let replacement = Replacement {
+            script: Script { query, ..script },
+            expression: &identifier(column),
+            values,
+            fit: Fit::Exact,
+            size,
+        };
         self.replace(&mut *session, replacement, reach.clone(), built, self.settled()).context(ShortcutFailed)?;
         self.mark_built(Scope::Slice);
         Ok(())
@@ -105,7 +110,8 @@ impl Job<'_> {
                 }
             };
             if data_type == values.data_type {
-                conditions.insert((table.clone(), expression.to_owned()), session.among(expression, values));
+                conditions
+                    .insert((table.clone(), expression.to_owned()), session.rows_among(&source, expression, values));
             }
         }
         let condition =
@@ -136,13 +142,18 @@ impl Job<'_> {
         }
         self.backfill.clone_from(partitions);
         let script = self.script(Bindings::default())?;
-        let condition = session.among(&expression, &values);
-        let size = (built.rows as f64 * session.share(self.node.table(), built.rows, &condition)?) as u64;
+        let size = (built.rows as f64 * session.share(&built, &expression, &values)?) as u64;
         let fit = if self.node.accumulates() { self.fit(&built) } else { Fit::ByName(SchemaChange::Fail) };
         // What a user restates leaves owed whatever else is owed.
         let entries =
             self.settled().into_iter().filter(|entry| !is_asked || !matches!(entry, Entry::Settled(_))).collect();
-        self.replace(&mut *session, Replacement { script, condition, fit, size }, Changed::Rows, built, entries)?;
+        self.replace(
+            &mut *session,
+            Replacement { script, expression: &expression, values: &values, fit, size },
+            Changed::Rows,
+            built,
+            entries,
+        )?;
         self.mark_built(Scope::Partitions);
         Ok(())
     }
@@ -190,16 +201,22 @@ impl Job<'_> {
     fn replace(
         &mut self,
         session: &mut dyn Session,
-        replacement: Replacement,
+        replacement: Replacement<'_>,
         changed: Changed,
         built: Built,
         entries: Vec<Entry>,
     ) -> Result<()> {
-        let Replacement { script, condition, fit, size } = replacement;
-        let query = format!("SELECT * FROM ({}\n) WHERE {condition}", script.query);
+        let Replacement { script, expression, values, fit, size } = replacement;
+        let query = format!("SELECT * FROM ({}\n) WHERE {}", script.query, session.among(expression, values));
+        let condition = session.rows_among(&built, expression, values);
         let columns = built.columns.clone();
-        let load =
-            Load { sources: vec![(None, &query)], replaces: Replaces::Where(condition), columns: Some(&columns), fit };
+        let load = Load {
+            keeps_order: true,
+            sources: vec![(None, &query)],
+            replaces: Replaces::Where(condition),
+            columns: Some(&columns),
+            fit,
+        };
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
         let publication = Publication { write, changed, size, built, entries };
         self.publish(session, publication, |job, session, _, built| {
@@ -210,10 +227,11 @@ impl Job<'_> {
     }
 }
 
-struct Replacement {
+struct Replacement<'a> {
     script: Script,
     /// On the query's output and on the table alike.
-    condition: String,
+    expression: &'a str,
+    values: &'a Values,
     fit: Fit,
     size: u64,
 }
@@ -226,9 +244,8 @@ fn cheapest_key<'k>(
 ) -> Result<(&'k str, &'k Values, f64)> {
     let mut costed = Vec::new();
     for (column, values) in keys {
-        let share = session.share(&built.definition.table, built.rows, &session.among(&identifier(column), values))?;
-        let is_sorted =
-            values.data_type == "DATE" || values.data_type.starts_with("TIMESTAMP") || built.whole_millis < SLOW_MILLIS;
+        let share = session.share(built, &identifier(column), values)?;
+        let is_sorted = values.are_times() || built.whole_millis < SLOW_MILLIS;
         costed.push((share + if is_sorted { 0.0 } else { SHARE_FOR_AN_UNSORTED_KEY }, column.as_str(), values, share));
     }
     let cheapest = costed

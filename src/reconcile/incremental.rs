@@ -124,8 +124,13 @@ impl Job<'_> {
         let columns = built.columns.clone();
         let replaces = replaces(&self.node.loading.strategy, None);
         let size = if script.has_hooks() { built.rows } else { 0 };
-        let load =
-            Load { sources: vec![(None, &script.query)], replaces, columns: Some(&columns), fit: self.fit(&built) };
+        let load = Load {
+            keeps_order: true,
+            sources: vec![(None, &script.query)],
+            replaces,
+            columns: Some(&columns),
+            fit: self.fit(&built),
+        };
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
         built.inputs = self.inputs.clone();
         let mut has_moved = false;

@@ -212,7 +212,8 @@ fn prune_missing(pass: &Pass<'_>, node: &Node, record: &NodeRecord, dry_run: boo
     let written = side_job(pass, node, "prune --missing").retrying(|job| {
         let mut session = job.session()?;
         let replaces = Replaces::Where(session.among(expression, &values));
-        let load = Load { sources: Vec::new(), replaces, columns: Some(&built.columns), fit: Fit::Exact };
+        let load =
+            Load { keeps_order: true, sources: Vec::new(), replaces, columns: Some(&built.columns), fit: Fit::Exact };
         let write = Write::new(node.table(), Change::Load(load));
         let publication =
             Publication { write, changed: Changed::Rows, size: 0, built: built.clone(), entries: entries.clone() };

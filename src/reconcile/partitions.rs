@@ -17,7 +17,7 @@ use crate::cancel::Stop;
 use crate::graph::{BY_PARTITIONS, Bindings, PARTITION_COLUMN, Script, Strategy};
 use crate::ledger::{Built, Entry, Generation, Partition, State, Values};
 use crate::plan::partitions::{self, Listed};
-use crate::sql::lineage::Changed;
+use crate::sql::lineage::{Changed, Lineage};
 use crate::warehouse::{Cause, Change, Fault, Load, Replaces, Write, Written};
 
 /// Each batch is one statement and one commit. This much work is the most that a crash undoes.
@@ -36,11 +36,20 @@ pub struct Loader<'l> {
     pub loaded: usize,
     pub failures: Vec<(String, anyhow::Error)>,
     pub was_fitted: bool,
+    keeps_order: bool,
 }
 
 impl Loader<'_> {
     pub fn new(is_aside: bool) -> Self {
-        Self { is_aside, state: None, removed: Vec::new(), loaded: 0, failures: Vec::new(), was_fitted: false }
+        Self {
+            is_aside,
+            state: None,
+            removed: Vec::new(),
+            loaded: 0,
+            failures: Vec::new(),
+            was_fitted: false,
+            keeps_order: true,
+        }
     }
 }
 
@@ -64,7 +73,8 @@ impl Job<'_> {
         let work = partitions::work(&listed, recorded, &self.ask, self.ask.by_user || self.is_due)?;
         let is_partial = !self.ask.partitions.is_empty() || self.ask.errored_partitions;
         self.backfill.clone_from(&self.ask.partitions);
-        let mut loader = Loader { state: state.as_ref(), ..Loader::new(false) };
+        let mut loader = Loader::new(false);
+        loader.state = state.as_ref();
         let mut entries = Vec::new();
         if self.node.accumulates() {
             for key in work.gone.iter().chain(&work.returned) {
@@ -142,6 +152,9 @@ impl Job<'_> {
             && !self.node.reads_itself
             && definition.reshaped_by.as_deref() == Some(BY_PARTITIONS);
         if pending.len() > 1 {
+            let lineage = Lineage::of(&definition.queries[0], &*self.pass.store.ledger());
+            loader.keeps_order = definition.queries.len() > 1
+                || lineage.map_or(true, |lineage| lineage.reads_order || lineage.is_sorted);
             self.record_pending(pending, loader)?;
         }
         // A small change is one commit. A long load finds its pace from its first partition.
@@ -272,8 +285,13 @@ impl Job<'_> {
             .zip(&scripts)
             .map(|(listed, script)| (has_own_rows.then_some(listed.key.as_str()), script.query.as_str()))
             .collect();
-        let load =
-            Load { sources, replaces, columns: (!columns.is_empty()).then_some(&columns), fit: self.fit(&built) };
+        let load = Load {
+            keeps_order: loader.keeps_order,
+            sources,
+            replaces,
+            columns: (!columns.is_empty()).then_some(&columns),
+            fit: self.fit(&built),
+        };
         let (table, no_hooks) =
             (if loader.is_aside { aside_name(&built) } else { node.table().clone() }, Script::default());
         let write = with_hooks(Write::new(&table, Change::Load(load)), scripts.first().unwrap_or(&no_hooks));

@@ -164,6 +164,7 @@ impl Verifier<'_> {
             let script = self.script(node, copy, Bindings { partition: Some(&listed.data), ..Bindings::default() })?;
             let key = (node.loading.strategy == Strategy::OwnRows).then_some(listed.key.as_str());
             let load = Load {
+                keeps_order: true,
                 sources: vec![(key, &script.query)],
                 replaces: replaces(&node.loading.strategy, None),
                 columns: (!columns.is_empty()).then_some(&columns),

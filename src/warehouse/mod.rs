@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::cancel::Cancel;
 use crate::digest::Digest;
 use crate::graph::{Row, SchemaChange, Setup};
-use crate::ledger::{Entry, Values};
+use crate::ledger::{Built, Entry, Values};
 use crate::sql::{Column, TableId, TableName};
 
 pub trait Warehouse: Send + Sync {
@@ -81,8 +81,12 @@ pub trait Session {
     fn changed_values(&mut self, expression: &str, most: usize) -> Result<Option<Values>>;
     /// The condition that `expression` is one of `values`. NULL matches NULL.
     fn among(&self, expression: &str, values: &Values) -> String;
-    /// About what part of a table of `rows` rows meets `condition`, from 0 to 1.
-    fn share(&mut self, table: &TableName, rows: u64, condition: &str) -> Result<f64>;
+    /// The same, where it filters the rows of `table` itself.
+    fn rows_among(&self, _table: &Built, expression: &str, values: &Values) -> String {
+        self.among(expression, values)
+    }
+    /// About what part of a table has one of these values, from 0 to 1.
+    fn share(&mut self, table: &Built, expression: &str, values: &Values) -> Result<f64>;
     /// A few of the values of `expression` that `old` has and `new` lacks.
     fn lost_values(&mut self, old: &TableName, new: &TableName, expression: &str) -> Result<Vec<String>>;
 
@@ -140,6 +144,8 @@ pub struct Load<'a> {
     /// `None` creates the table.
     pub columns: Option<&'a [Column]>,
     pub fit: Fit,
+    /// Whether a query among several may rely on the order in which its file holds its rows.
+    pub keeps_order: bool,
 }
 
 pub enum Replaces<'a> {

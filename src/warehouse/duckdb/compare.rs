@@ -3,15 +3,15 @@
 use anyhow::Result;
 
 use super::connection::{Link, comma_list};
-use crate::ledger::Values;
+use crate::ledger::{Built, Values};
 use crate::sql::{Column, TableName, identifier, literal};
-use crate::warehouse::Rows;
+use crate::warehouse::{Rows, Written, is_nested};
 
 /// How many more times a row occurs among the new rows than among the old.
 const WEIGHT: &str = "_downriver_weight";
 const DELTA: &str = "temp._downriver_delta";
 const NARROW_DELTA: &str = "temp._downriver_narrow_delta";
-const SAMPLED_ROWS: u64 = 200_000;
+const MOST_UNORDERED_ROWS: u64 = 20_000;
 /// Two sums of the same floats in another order agree to about this much.
 const FLOAT_TOLERANCE: f64 = 1e-9;
 const SINGLE_PRECISION_TOLERANCE: f64 = 1e-4;
@@ -22,24 +22,29 @@ pub struct Watched {
     new_rows: String,
     columns: Vec<String>,
     delta_size: Option<u64>,
+    /// Whether rows were only added or only removed, so that none can cancel out in fewer columns.
+    is_one_sided: bool,
     pub last_difference: String,
 }
 
 impl Watched {
     pub fn new(old_rows: Option<&str>, new_rows: &str, columns: &[String]) -> Self {
         let (old_rows, new_rows) = (old_rows.map(str::to_owned), new_rows.to_owned());
-        Self { last_difference: new_rows.clone(), old_rows, new_rows, columns: columns.to_vec(), delta_size: None }
-    }
-
-    pub fn has_old_rows(&self) -> bool {
-        self.old_rows.is_some()
+        Self {
+            last_difference: new_rows.clone(),
+            old_rows,
+            new_rows,
+            columns: columns.to_vec(),
+            delta_size: None,
+            is_one_sided: false,
+        }
     }
 
     pub fn difference(&mut self, link: &Link, columns: &[String]) -> Result<u64> {
-        let Some(old_rows) = &self.old_rows else {
-            return link.number(&format!("SELECT count(*) FROM {}", self.new_rows));
-        };
         if self.delta_size.is_none() {
+            let Some(old_rows) = &self.old_rows else {
+                return link.number(&format!("SELECT count(*) FROM {}", self.new_rows));
+            };
             // A column whose type changed is not asked about, and must not spoil the union.
             let (old_columns, new_columns) = (link.describe(old_rows)?, link.describe(&self.new_rows)?);
             self.columns
@@ -52,7 +57,7 @@ impl Watched {
             self.delta_size = Some(net_rows(link, &both, &self.columns, &new_columns, DELTA)?);
         }
         let size = self.delta_size.unwrap_or(0);
-        if size == 0 || columns.len() == self.columns.len() {
+        if size == 0 || self.is_one_sided || columns.len() == self.columns.len() {
             DELTA.clone_into(&mut self.last_difference);
             return Ok(size);
         }
@@ -61,23 +66,89 @@ impl Watched {
     }
 }
 
-/// Stores the rows of `weighted` that do not cancel out, and counts them.
-fn net_rows(link: &Link, weighted: &str, names: &[String], columns: &[Column], into: &str) -> Result<u64> {
+/// The difference between some rows of a table and their replacements, in every column. Writing
+/// only that spares the log and the next checkpoint all the rows that stay the same.
+pub struct Patch {
+    pub added: u64,
+    pub removed: u64,
+    /// Whether each removed row stood only once in the table, so that its row id is known.
+    has_row_ids: bool,
+}
+
+const ROW_ID: &str = "_downriver_row_id";
+
+/// Nested values are slow to compare, and a float within one cannot be compared exactly.
+pub fn can_patch(columns: &[Column], watched: &[String]) -> bool {
+    columns.iter().all(|column| {
+        let is_cheap = watched.iter().any(|name| column.is_named(name))
+            && !["DOUBLE", "FLOAT"].iter().any(|name| column.data_type.contains(name));
+        !column.is_named("rowid") && (is_cheap || !is_nested(&column.data_type))
+    })
+}
+
+impl Patch {
+    /// `old_rows` is a table with a `WHERE` clause.
+    pub fn of(link: &Link, old_rows: &str, new_rows: &str, columns: &[Column]) -> Result<Self> {
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let both = format!(
+            "(SELECT *, -1 AS {WEIGHT}, rowid AS {ROW_ID} FROM {old_rows} UNION ALL SELECT *, 1, NULL FROM {new_rows})"
+        );
+        let row_id = format!(", CASE WHEN count({ROW_ID}) = 1 THEN min({ROW_ID}) END AS {ROW_ID}");
+        link.create(DELTA, &net(&both, &names, columns, &row_id))?;
+        let totals = link.texts(&format!(
+            "SELECT sum(greatest({WEIGHT}, 0))::VARCHAR, sum(greatest(-{WEIGHT}, 0))::VARCHAR,
+                count_if({WEIGHT} < 0 AND {ROW_ID} IS NULL)::VARCHAR FROM {DELTA}"
+        ))?;
+        let total = |index: usize| totals[0][index].as_deref().map_or(Ok(0), str::parse::<u64>);
+        Ok(Self { added: total(0)?, removed: total(1)?, has_row_ids: total(2)? == 0 })
+    }
+
+    pub fn watched(&self, columns: &[Column]) -> Watched {
+        let names: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+        let is_one_sided = self.added == 0 || self.removed == 0;
+        Watched { delta_size: Some(self.added + self.removed), is_one_sided, ..Watched::new(None, DELTA, &names) }
+    }
+
+    /// Returns false, having written nothing, if it is better to replace all the rows: a large
+    /// patch would store them in no order.
+    pub fn apply(&self, link: &Link, table: &TableName, new: &Written) -> Result<bool> {
+        if !self.has_row_ids || self.added > MOST_UNORDERED_ROWS.max(new.rows_added / 4) {
+            return Ok(false);
+        }
+        if self.removed > 0 {
+            link.execute(&format!(
+                "DELETE FROM {table} WHERE rowid IN (SELECT {ROW_ID} FROM {DELTA} WHERE {WEIGHT} < 0)"
+            ))?;
+        }
+        if self.added > 0 {
+            let list = comma_list(new.columns.iter().map(|column| identifier(&column.name)));
+            link.execute(&format!("INSERT INTO {table} SELECT {list} FROM (SELECT *, unnest(range({WEIGHT})) AS _downriver_copy FROM {DELTA})"))?;
+        }
+        Ok(true)
+    }
+}
+
+/// The rows of `weighted` that do not cancel out. `more` adds to the select list.
+fn net(weighted: &str, names: &[String], columns: &[Column], more: &str) -> String {
     let list = select_list(names);
     // `GROUP BY` takes -0.0 for 0.0, and one month for 30 days. A reader can tell them apart.
     let exact = columns.iter().filter(|column| names.iter().any(|name| column.is_named(name))).filter_map(|column| {
         let name = identifier(&column.name);
         match column.data_type.as_str() {
             "DOUBLE" | "FLOAT" => Some(format!(", signbit({name})")),
-            other if other.contains("INTERVAL") => Some(format!(", {name}::VARCHAR")),
+            other if other.contains("INTERVAL") || other.contains("VARIANT") => Some(format!(", {name}::VARCHAR")),
             _ => None,
         }
     });
     let groups = if names.is_empty() { "1".to_owned() } else { list.clone() + &exact.collect::<String>() };
-    let net = format!(
-        "SELECT {list}, sum({WEIGHT})::BIGINT AS {WEIGHT} FROM {weighted} GROUP BY {groups} HAVING sum({WEIGHT}) <> 0"
-    );
-    match link.create(into, &net)? {
+    format!(
+        "SELECT {list}, sum({WEIGHT})::BIGINT AS {WEIGHT}{more} FROM {weighted} GROUP BY {groups} HAVING sum({WEIGHT}) <> 0"
+    )
+}
+
+/// Stores the rows of `weighted` that do not cancel out, and counts them.
+fn net_rows(link: &Link, weighted: &str, names: &[String], columns: &[Column], into: &str) -> Result<u64> {
+    match link.create(into, &net(weighted, names, columns, ""))? {
         0 => Ok(0),
         _ => link.number(&format!("SELECT sum(abs({WEIGHT}))::BIGINT FROM {into}")),
     }
@@ -94,7 +165,8 @@ pub fn select_list(columns: &[String]) -> String {
 
 /// The reader may filter out the rows on which its key expression would fail.
 fn guarded(expression: &str) -> String {
-    let is_column = expression.starts_with('"') && expression.ends_with('"') && expression.matches('"').count() == 2;
+    let is_column = expression.starts_with('"') && expression.ends_with('"') && expression.matches('"').count() == 2
+        || expression == crate::graph::PARTITION_COLUMN;
     if is_column { expression.to_owned() } else { format!("TRY({expression})") }
 }
 
@@ -107,12 +179,15 @@ pub fn distinct_values(link: &Link, relation: &str, expression: &str, most: usiz
 }
 
 pub fn among(expression: &str, values: &Values) -> String {
-    const LONGEST_LIST: usize = 100;
+    // A list of dates or numbers skips whole row groups. Strings are quicker to join with.
+    let longest_list = if values.data_type == "VARCHAR" { 4 } else { 100 };
     let expression = guarded(expression);
     let present: Vec<&String> = values.values.iter().flatten().collect();
     let listed = match present.len() {
         0 => "false".to_owned(),
-        1..=LONGEST_LIST => format!("{expression} IN ({})", comma_list(present.iter().map(|value| literal(value)))),
+        count if count <= longest_list => {
+            format!("{expression} IN ({})", comma_list(present.iter().map(|value| literal(value))))
+        }
         // One long string parses far quicker than as many literals.
         _ => {
             let list = literal(&serde_json::to_string(&present).expect("strings serialize"));
@@ -122,13 +197,38 @@ pub fn among(expression: &str, values: &Values) -> String {
     if values.values.contains(&None) { format!("({listed} OR {expression} IS NULL)") } else { listed }
 }
 
-pub fn share(link: &Link, table: &TableName, rows: u64, condition: &str) -> Result<f64> {
-    let percent = 100.0 * SAMPLED_ROWS as f64 / rows.max(1) as f64;
-    let sample = if percent < 50.0 { format!(" TABLESAMPLE {percent:.4}% (system, 1)") } else { String::new() };
-    let millionths = link.number(&format!(
-        "SELECT coalesce(avg(coalesce({condition}, false)::INT) * 1e6, 0)::BIGINT FROM {table}{sample}"
-    ))?;
-    Ok(millionths as f64 / 1e6)
+/// For a few scattered rows of a large table, finds their ids first, so that the other columns are
+/// read only where those rows are.
+pub fn rows_among(table: &Built, expression: &str, values: &Values) -> String {
+    const MOST_SCATTERED_VALUES: usize = 2000;
+    let condition = among(expression, values);
+    if is_large(table) && !values.are_times() && values.values.len() <= MOST_SCATTERED_VALUES {
+        format!("rowid IN (SELECT rowid FROM {} WHERE {condition})", table.definition.table)
+    } else {
+        condition
+    }
+}
+
+/// Counts where a key is sorted, so that the count skips most of the table. Otherwise reads a few
+/// evenly spaced runs of rows: `TABLESAMPLE` would decompress the whole column.
+pub fn share(link: &Link, table: &Built, expression: &str, values: &Values) -> Result<f64> {
+    const RUNS: u64 = 8;
+    const RUN_LENGTH: u64 = 2048;
+    let (name, condition) = (&table.definition.table, among(expression, values));
+    if !is_large(table) || values.are_times() {
+        return Ok(
+            link.number(&format!("SELECT count(*) FROM {name} WHERE {condition}"))? as f64 / table.rows.max(1) as f64
+        );
+    }
+    let run = |start: u64| format!("FROM {name} WHERE rowid BETWEEN {start} AND {}", start + RUN_LENGTH - 1);
+    let runs: Vec<String> = (0..RUNS).map(|index| run((2 * index + 1) * table.rows / (2 * RUNS))).collect();
+    let matching = link.number(&format!("SELECT count(*) FROM ({}) WHERE {condition}", runs.join(" UNION ALL ")))?;
+    Ok(matching as f64 / (RUNS * RUN_LENGTH) as f64)
+}
+
+/// Whether it pays to go by row ids, and the table has no column that hides them.
+fn is_large(table: &Built) -> bool {
+    table.rows > 200_000 && !table.columns.iter().any(|column| column.is_named("rowid"))
 }
 
 pub fn mismatches(link: &Link, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)> {

@@ -11,7 +11,7 @@ use super::compare::{self, Watched};
 use super::connection::Link;
 use crate::digest::Digest;
 use crate::graph::Row;
-use crate::ledger::{Entry, Values};
+use crate::ledger::{Built, Entry, Values};
 use crate::refuse;
 use crate::sql::statement::{self, Effect};
 use crate::sql::{Column, TableName, identifier, literal, tokens};
@@ -187,8 +187,12 @@ impl Session for DuckDbSession<'_> {
         compare::among(expression, values)
     }
 
-    fn share(&mut self, table: &TableName, rows: u64, condition: &str) -> Result<f64> {
-        compare::share(&self.link, table, rows, condition)
+    fn rows_among(&self, table: &Built, expression: &str, values: &Values) -> String {
+        compare::rows_among(table, expression, values)
+    }
+
+    fn share(&mut self, table: &Built, expression: &str, values: &Values) -> Result<f64> {
+        compare::share(&self.link, table, expression, values)
     }
 
     fn lost_values(&mut self, old: &TableName, new: &TableName, expression: &str) -> Result<Vec<String>> {

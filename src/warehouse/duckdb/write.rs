@@ -1,12 +1,15 @@
 //! Writes a table, within the session's transaction.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result};
 
-use super::compare::{self, Watched};
+use super::compare::{self, Patch, Watched};
 use super::connection::comma_list;
 use super::session::{DuckDbSession, keyword};
 use super::{CATALOG, fit};
 use crate::graph::PARTITION_COLUMN;
+use crate::ledger::Values;
 use crate::sql::statement::Effect;
 use crate::sql::{Column, TableName, identifier, literal};
 use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write, Written};
@@ -111,6 +114,11 @@ impl DuckDbSession<'_> {
 
     fn load(&mut self, table: &TableName, load: &Load<'_>, watch: Option<&[String]>) -> Result<Written> {
         let (query, source_columns) = self.combine(table, &load.sources)?;
+        if load.sources.len() > 1 {
+            // Otherwise the branches of the union run one after the other, each on one core.
+            self.is_reusable = false;
+            self.link.execute(&format!("SET SESSION preserve_insertion_order = {}", load.keeps_order))?;
+        }
         let Some(columns) = load.columns else {
             let mut written = self.create(table, &query)?;
             if let Replaces::ValuesOf(expression, _) = load.replaces {
@@ -120,11 +128,17 @@ impl DuckDbSession<'_> {
             return Ok(written);
         };
         let mut written = Written { columns: columns.to_vec(), ..Written::default() };
-        if watch.is_none()
-            && matches!(load.replaces, Replaces::Nothing)
-            && source_columns.is_some_and(|found| found == columns)
+        // Rows that say which partition they are can be read back, so they need no staging.
+        let keys: Option<BTreeSet<_>> =
+            load.sources.iter().map(|(key, _)| key.map(|key| Some(key.to_owned()))).collect();
+        if let Some(keys) = keys.filter(|_| matches!(load.replaces, Replaces::Nothing))
+            && source_columns.map_or_else(|| self.link.describe(&query), Ok)? == columns
         {
             written.rows_added = self.link.execute(&format!("INSERT INTO {table} {query}"))?;
+            if let Some(watch) = watch {
+                let own = compare::among(PARTITION_COLUMN, &Values { data_type: "VARCHAR".to_owned(), values: keys });
+                self.watched = Some(Watched::new(None, &format!("(FROM {table} WHERE {own})"), watch));
+            }
             return Ok(written);
         }
         self.is_reusable = false;
@@ -135,13 +149,24 @@ impl DuckDbSession<'_> {
             written.was_fitted = true;
         }
         let condition = self.replaced_rows(&load.replaces, &mut written)?;
+        let old_rows = condition.as_ref().map(|condition| format!("{table} AS {TARGET} WHERE {condition}"));
         if let Some(watch) = watch {
-            let old_rows =
-                condition.as_ref().map(|condition| self.keep_old_rows(table, watch, condition)).transpose()?;
-            self.watched = Some(Watched::new(old_rows.filter(|count| *count > 0).map(|_| OLD_ROWS), NEW_ROWS, watch));
+            let patch = old_rows.as_ref().filter(|_| compare::can_patch(&written.columns, watch));
+            if let Some(patch) = patch.map(|old_rows| Patch::of(&self.link, old_rows, NEW_ROWS, &written.columns)) {
+                let patch = patch.context(CannotWatch)?;
+                self.watched = Some(patch.watched(&written.columns));
+                if patch.apply(&self.link, table, &written)? {
+                    written.rows_removed = written.rows_added + patch.removed - patch.added;
+                    return Ok(written);
+                }
+            } else {
+                let kept =
+                    condition.as_ref().map(|condition| self.keep_old_rows(table, watch, condition)).transpose()?;
+                self.watched = Some(Watched::new(kept.filter(|count| *count > 0).map(|_| OLD_ROWS), NEW_ROWS, watch));
+            }
         }
-        if let Some(condition) = condition.filter(|_| self.watched.as_ref().is_none_or(Watched::has_old_rows)) {
-            written.rows_removed = self.link.execute(&format!("DELETE FROM {table} AS {TARGET} WHERE {condition}"))?;
+        if let Some(old_rows) = old_rows {
+            written.rows_removed = self.link.execute(&format!("DELETE FROM {old_rows}"))?;
         }
         self.link.execute(&format!("INSERT INTO {table} FROM {NEW_ROWS}"))?;
         Ok(written)
