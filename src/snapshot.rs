@@ -63,10 +63,30 @@ pub fn is_searched_folder(path: &str) -> bool {
     !name.starts_with('.') && !matches!(name, "node_modules" | "__MACOSX") && path != "tmp"
 }
 
-pub fn is_definition_file(path: &str) -> bool {
+/// Either file makes a folder a Dataform project.
+pub const DATAFORM_SETTINGS: [&str; 2] = ["workflow_settings.yaml", "dataform.json"];
+
+/// In a Dataform project, that includes whatever JavaScript can `require`.
+pub fn is_definition_file(path: &str, is_dataform: bool) -> bool {
     let name = file_name(path);
-    let is_editor_dropping = name.starts_with(['.', '#', '~']);
-    name == ".env" || (!is_editor_dropping && matches!(extension(path).as_str(), "sql" | "yaml" | "yml"))
+    let is_definition = match extension(path).as_str() {
+        "sql" | "yaml" | "yml" => true,
+        "js" | "sqlx" => is_dataform,
+        "json" | "md" => is_dataform && !path.starts_with("data/") && name != "package-lock.json",
+        _ => false,
+    };
+    name == ".env" || name == DATAFORM_SETTINGS[1] || (is_definition && !name.starts_with(['.', '#', '~']))
+}
+
+/// The packages that a `package.json` depends on, but for Dataform's own compiler.
+pub fn package_dependencies(manifest: &Content) -> Vec<String> {
+    let manifest: serde_json::Value =
+        manifest.as_ref().ok().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+    let names = manifest["dependencies"].as_object().into_iter().flat_map(|dependencies| dependencies.keys());
+    names
+        .filter(|name| !name.starts_with("@dataform/") && !name.split('/').any(|part| part.is_empty() || part == ".."))
+        .cloned()
+        .collect()
 }
 
 pub fn too_large(path: &str) -> Diagnostic {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use crate::graph::{Selection, parse_duration};
+use crate::graph::{Naming, Selection, parse_duration};
 use crate::reconcile::Refresh;
 
 /// Keeps a warehouse equal to a folder or git branch of SQL, and rebuilds as little as it can.
@@ -44,6 +44,47 @@ pub struct Global {
     /// How to write logs [default: journal under systemd, else text]
     #[arg(long, global = true, value_name = "FORMAT", env = "DOWNRIVER_LOG_FORMAT")]
     pub log_format: Option<LogFormat>,
+    #[command(flatten)]
+    pub dataform: Dataform,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options for Dataform projects")]
+pub struct Dataform {
+    /// Replaces the project's default project
+    #[arg(long, global = true, value_name = "NAME")]
+    default_database: Option<String>,
+    /// Replaces its default dataset
+    #[arg(long, global = true, value_name = "NAME")]
+    default_schema: Option<String>,
+    /// Replaces its dataset for assertions
+    #[arg(long, global = true, value_name = "NAME")]
+    assertion_schema: Option<String>,
+    /// Added to each project's name
+    #[arg(long, global = true, value_name = "TEXT")]
+    database_suffix: Option<String>,
+    /// Added to each dataset's name
+    #[arg(long, global = true, value_name = "TEXT")]
+    schema_suffix: Option<String>,
+    /// Put before each table's name
+    #[arg(long, global = true, value_name = "TEXT")]
+    table_prefix: Option<String>,
+    /// What `Date` gives in JavaScript, as 2027-01-31T06:00:00Z [default: the present]
+    #[arg(long, global = true, value_name = "TIME")]
+    pub now: Option<chrono::DateTime<chrono::Utc>>,
+}
+
+impl Dataform {
+    pub fn naming(&self) -> Naming {
+        Naming {
+            default_database: self.default_database.clone(),
+            default_schema: self.default_schema.clone(),
+            assertion_schema: self.assertion_schema.clone(),
+            database_suffix: self.database_suffix.clone(),
+            schema_suffix: self.schema_suffix.clone(),
+            table_prefix: self.table_prefix.clone(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -102,6 +143,8 @@ pub enum Command {
     Verify(Select),
     /// Print the graph, touching no warehouse or network
     Compile,
+    /// Run a Dataform project's unit tests
+    Test,
     /// Start a project
     Init {
         /// Where to write it [default: the --project folder]

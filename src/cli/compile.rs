@@ -5,12 +5,10 @@ use serde_json::json;
 
 use super::context::Context;
 use super::output::{print, print_json, table};
-use crate::compile::Compiler;
 use crate::daemon::Role;
 use crate::graph::{Graph, Node};
-use crate::reconcile::{Deployment, Store};
+use crate::reconcile::Store;
 use crate::secrets::redact;
-use crate::source::folder::Folder;
 use crate::wording::count;
 
 fn dependencies<'a>(graph: &'a Graph, node: &Node) -> Vec<&'a str> {
@@ -18,8 +16,7 @@ fn dependencies<'a>(graph: &'a Graph, node: &Node) -> Vec<&'a str> {
 }
 
 pub fn compile(context: &Context) -> Result<u8> {
-    let deployment =
-        Deployment::compile(&mut Compiler::default(), &Folder::new(&context.project).snapshot()?, &context.options);
+    let deployment = context.compile_folder()?;
     let errors = context.service(Role::Reader).workspace.errors_in(&deployment, &Store::default())?;
     let graph = &deployment.project.graph;
     graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -41,9 +38,15 @@ pub fn compile(context: &Context) -> Result<u8> {
                 "sql": redact(&node.definition.queries[0]),
             })
         });
-        print_json(
-            &json!({"ok": errors.is_empty(), "nodes": nodes.collect::<Vec<_>>(), "errors": errors, "warnings": graph.warnings}),
-        );
+        let mut output =
+            deployment.project.dataform.as_ref().map_or_else(|| json!({}), |compiled| compiled.to_json(&errors));
+        crate::secrets::redact_json(&mut output);
+        (output["ok"], output["errors"], output["warnings"]) =
+            (json!(errors.is_empty()), json!(errors), json!(graph.warnings));
+        if deployment.project.cannot_run.is_none() {
+            output["nodes"] = nodes.collect();
+        }
+        print_json(&output);
     } else {
         let rows = graph.in_order().map(|node| {
             let reads: Vec<&str> =

@@ -10,9 +10,11 @@ use serde::de::DeserializeOwned;
 
 use super::arguments::{Git, Global};
 use crate::cancel::Cancel;
-use crate::compile::Options;
+use crate::compile::{Compiler, Options};
 use crate::daemon::{Call, Caller, Home, Role, Service, signals, socket};
+use crate::reconcile::Deployment;
 use crate::refuse;
+use crate::source::folder::Folder;
 use crate::source::remote::{Credentials, Remote};
 
 pub struct Context {
@@ -56,7 +58,13 @@ impl Context {
         Ok(Self {
             project,
             home,
-            options: Options { environment, variables, dotenv: None },
+            options: Options {
+                environment,
+                variables,
+                naming: global.dataform.naming(),
+                now: global.dataform.now,
+                dotenv: None,
+            },
             remote: remote.transpose()?,
             json: global.json,
         })
@@ -67,12 +75,19 @@ impl Context {
             folder: self.project.clone(),
             environment: self.options.environment.clone(),
             variables: self.options.variables.clone(),
+            naming: self.options.naming.clone(),
+            now: self.options.now,
             branch: self.remote.as_ref().map(|remote| remote.branch.clone()),
         }
     }
 
     pub fn service(&self, role: Role) -> Service {
         Service::new(role, self.home.clone(), &self.project, self.options.clone(), self.remote.clone())
+    }
+
+    /// The folder, to be looked at and not applied.
+    pub fn compile_folder(&self) -> Result<Deployment> {
+        Ok(Deployment::compile(&mut Compiler::default(), &Folder::new(&self.project).snapshot()?, &self.options, None))
     }
 
     /// A mistyped --project must not leave a folder behind.
@@ -138,7 +153,7 @@ impl Context {
         let variables = owner.variables.into_iter().chain(self.options.variables.clone()).collect();
         service.follow(
             &self.project,
-            Options { environment: owner.environment, variables, dotenv: None },
+            Options { environment: owner.environment, variables, naming: owner.naming, ..self.options.clone() },
             Some(remote),
         );
         Ok(())

@@ -18,6 +18,19 @@ pub enum Template {
     Starter,
     /// Sessions and attribution from GA4 export files
     Ga4,
+    /// The same sessions, kept by ordered operations
+    Ga4Operations,
+}
+
+impl Template {
+    /// The folders of `templates` that make it up.
+    fn parts(self) -> &'static [&'static str] {
+        match self {
+            Self::Starter => &["starter"],
+            Self::Ga4 => &["ga4-events", "ga4"],
+            Self::Ga4Operations => &["ga4-events", "ga4-operations"],
+        }
+    }
 }
 
 fn files<'a>(folder: &'a Dir<'a>) -> Vec<&'a File<'a>> {
@@ -29,11 +42,12 @@ fn files<'a>(folder: &'a Dir<'a>) -> Vec<&'a File<'a>> {
 }
 
 pub fn init(folder: &Path, template: Template, json: bool) -> Result<u8> {
-    let name = template.to_possible_value().context("a template has a name")?.get_name().to_owned();
-    let source = TEMPLATES.get_dir(&name).context("the template is missing from this build")?;
-    let targets =
-        files(source).into_iter().map(|file| Ok((folder.join(file.path().strip_prefix(&name)?), file.contents())));
-    let targets = targets.collect::<Result<Vec<_>>>()?;
+    let mut targets = Vec::new();
+    for part in template.parts() {
+        for file in files(TEMPLATES.get_dir(part).context("the template is missing from this build")?) {
+            targets.push((folder.join(file.path().strip_prefix(part)?), file.contents()));
+        }
+    }
     if let Some((taken, _)) = targets.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
         refuse!("{} exists, so nothing was written\n  hint: give an empty folder", taken.display());
     }

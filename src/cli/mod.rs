@@ -8,6 +8,7 @@ mod logs;
 mod look;
 mod output;
 mod plan;
+mod test;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -66,6 +67,7 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
         Command::Partitions(arguments) => look::partitions(context, arguments),
         Command::Query { sql, limit, csv } => look::query(context, sql, limit, csv),
         Command::Verify(select) => look::verify(context, select.into()),
+        Command::Test => test::test(context),
         Command::Compile => compile::compile(context),
         Command::Init { folder, template } => init::init(&folder.unwrap_or(global.project), template, context.json),
         Command::Pause => set_paused(context, true),

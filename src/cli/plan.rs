@@ -10,6 +10,7 @@ use super::output::{duration, one_line, print, print_json, table};
 use crate::compile::{Compiler, Options};
 use crate::daemon::{Call, Role};
 use crate::graph::{Graph, Kind};
+use crate::ledger::Ledger;
 use crate::plan::preview::{Planned, Verdict};
 use crate::reconcile::preview::Plan;
 use crate::reconcile::{Deployment, Request, Store};
@@ -20,7 +21,13 @@ use crate::source::{Checkout, remote};
 use crate::wording::count;
 
 /// The project at a revision, unpacked in a folder that lasts as long as the returned guard.
-fn at_revision(context: &Context, revision: &str, must_exist: bool) -> Result<(Deployment, TempDir)> {
+fn at_revision(
+    context: &Context,
+    revision: &str,
+    options: &Options,
+    ledger: &Ledger,
+    must_exist: bool,
+) -> Result<(Deployment, TempDir)> {
     let (repository, subdir) = remote::discover(&context.project)?;
     // A CI checkout often has the target branch only as a remote's.
     let Ok(object) =
@@ -33,8 +40,8 @@ fn at_revision(context: &Context, revision: &str, must_exist: bool) -> Result<(D
     let mut tree = Tree::read(&repository, object.id(), &subdir)?;
     let snapshot = tree.snapshot(&repository, &checkout.folder, &mut Blobs::default())?;
     checkout.update(&repository, &tree)?;
-    let options = Options { dotenv: folder::read(&context.project.join(".env"), ".env"), ..context.options.clone() };
-    let mut deployment = Deployment::compile(&mut Compiler::default(), &snapshot, &options);
+    let options = Options { dotenv: folder::read(&context.project.join(".env"), ".env"), ..options.clone() };
+    let mut deployment = Deployment::compile(&mut Compiler::default(), &snapshot, &options, Some(ledger));
     if must_exist && !tree.errors.is_empty() {
         deployment.project.graph = Graph::unusable(tree.errors);
     }
@@ -50,21 +57,26 @@ pub fn plan(context: &Context, arguments: &arguments::Plan) -> Result<u8> {
             .map(|()| Default::default())
             .ok_or(error)
     })?;
-    let from = arguments.from.as_deref().map(|revision| at_revision(context, revision, false)).transpose()?;
-    let to = arguments.to.as_deref().map(|revision| at_revision(context, revision, true)).transpose()?;
+    let store = Store::new(stored);
+    // Both revisions are compiled at one instant, so that the clock makes no difference between them.
+    let options = Options { now: context.options.now.or_else(|| Some(chrono::Utc::now())), ..context.options.clone() };
+    let compile = |revision: Option<&str>, must_exist| {
+        revision.map(|revision| at_revision(context, revision, &options, &store.ledger(), must_exist))
+    };
+    let from = compile(arguments.from.as_deref(), false).transpose()?;
+    let to = compile(arguments.to.as_deref(), true).transpose()?;
     let deployment = match &to {
         Some((deployment, _)) => deployment.clone(),
-        None => {
-            Deployment::compile(&mut Compiler::default(), &Folder::new(&context.project).snapshot()?, &context.options)
-        }
+        None => Deployment::compile(
+            &mut Compiler::default(),
+            &Folder::new(&context.project).snapshot()?,
+            &options,
+            Some(&store.ledger()),
+        ),
     };
     let workspace = context.service(Role::Reader).workspace;
-    let plan = workspace.plan(
-        &Store::new(stored),
-        from.as_ref().map(|(deployment, _)| deployment),
-        &deployment,
-        &Request::default(),
-    )?;
+    let plan =
+        workspace.plan(&store, from.as_ref().map(|(deployment, _)| deployment), &deployment, &Request::default())?;
     let stops = |node: &Planned| {
         arguments.fail_on.iter().any(|gate| match gate {
             Gate::FullRebuild => node.is_full_rebuild,

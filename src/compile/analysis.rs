@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::diagnostic::line_at;
 use crate::digest::Digest;
-use crate::graph::{Definition, Kind};
+use crate::graph::{Definition, Kind, SideEffects};
 use crate::sql::references::{References, is_url};
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, SyntaxError, Token};
@@ -199,6 +199,10 @@ pub struct Draft<'a> {
     other_reads: Reads,
     /// Tables that its own hooks write, and that are therefore no input.
     written: BTreeSet<TableId>,
+    /// Nodes whose changes reach it though its SQL does not show how.
+    edges: BTreeSet<TableId>,
+    /// The fingerprint of the queries and hooks of a full and of an incremental run.
+    passes: [Option<Digest>; 2],
     /// Each hook statement's effect, with its text.
     pub effects: Vec<(Effect, String)>,
     pub listing_reads: BTreeSet<TableId>,
@@ -223,6 +227,8 @@ impl<'a> Draft<'a> {
             query_reads: Reads::default(),
             other_reads: Reads::default(),
             written: BTreeSet::new(),
+            edges: BTreeSet::new(),
+            passes: [None; 2],
             effects: Vec::new(),
             listing_reads: BTreeSet::new(),
             reshaped_by: None,
@@ -234,8 +240,42 @@ impl<'a> Draft<'a> {
         *digest = digest.and(part);
     }
 
-    /// Returns the query's fingerprint.
-    pub fn query(&mut self, pass: Pass, sql: &str) -> Result<Digest, SyntaxError> {
+    fn note_sql(&mut self, pass: Pass, logic: Digest) {
+        self.passes[pass as usize] = Some(self.fingerprint_of(pass).and(logic));
+    }
+
+    pub fn fingerprint_of(&self, pass: Pass) -> Digest {
+        self.passes[pass as usize].unwrap_or_default()
+    }
+
+    /// Whether an incremental run has other SQL than a full one.
+    pub fn branches(&self) -> bool {
+        self.passes[1].is_some() && self.passes[1] != self.passes[0]
+    }
+
+    pub fn read_on_the_side(&mut self, tables: impl Iterator<Item = TableId>) {
+        self.edges.extend(tables);
+    }
+
+    /// The other tables and views that its hooks create.
+    pub fn created(&self, own: &TableId) -> BTreeSet<TableId> {
+        let created = self
+            .effects
+            .iter()
+            .filter(|(effect, _)| matches!(effect, Effect::Creates(_)))
+            .filter_map(|(effect, _)| effect.target());
+        created.map(TableId::from_parts).filter(|table| table != own).collect()
+    }
+
+    pub fn side_effects(&self) -> SideEffects {
+        match self.outside_write() {
+            Some(_) => SideEffects::Outside,
+            None if self.effects.iter().any(|(effect, _)| matches!(effect, Effect::Changes(_))) => SideEffects::Inside,
+            None => SideEffects::None,
+        }
+    }
+
+    pub fn query(&mut self, pass: Pass, sql: &str) -> Result<(), SyntaxError> {
         let all = tokens::tokenize(sql)?;
         let statement = only_statement(sql, &all)?;
         let (logic, reads) = self.prelude.analyse_tokens(sql, statement);
@@ -251,7 +291,8 @@ impl<'a> Draft<'a> {
         if !self.queries.iter().any(|known| known == query) {
             self.queries.push(query.to_owned());
         }
-        Ok(logic)
+        self.note_sql(pass, logic);
+        Ok(())
     }
 
     /// `place` tells a hook before the query from one after it.
@@ -264,6 +305,7 @@ impl<'a> Draft<'a> {
             }
             let (logic, mut reads) = self.prelude.analyse_tokens(sql, statement);
             self.note(pass, logic.and(place));
+            self.note_sql(pass, logic);
             if effect == Effect::Attaches {
                 reads.unversioned = Some("an attached database".to_owned());
             }
@@ -329,14 +371,14 @@ impl<'a> Draft<'a> {
         kind: Kind,
         recipe: Option<serde_json::Value>,
     ) -> Arc<Definition> {
-        let id = table.id();
+        let (id, branches) = (table.id(), self.branches());
         let reads_files = self.files().next().is_some();
         let has_no_input = !reads_files && self.listing_reads.is_empty() && self.reshaped_by.is_none();
         let inputs = |tables: BTreeSet<TableId>| -> BTreeSet<TableId> {
             tables.into_iter().filter(|table| *table != id && !self.written.contains(table)).collect()
         };
         let query_reads = inputs(self.query_reads.tables);
-        let other_reads = inputs(&self.other_reads.all_tables() | &self.query_reads.indirect_tables);
+        let other_reads = &inputs(&self.other_reads.all_tables() | &self.query_reads.indirect_tables) | &self.edges;
         let feeds_itself =
             kind == Kind::Incremental && has_no_input && query_reads.is_empty() && other_reads.is_empty();
         let unversioned = self.query_reads.unversioned.or(self.other_reads.unversioned);
@@ -346,17 +388,21 @@ impl<'a> Draft<'a> {
         Arc::new(Definition {
             name: name.to_owned(),
             file: file.to_owned(),
-            details: self.details.and(Digest::of_json(&(name, file, &self.listing_reads, &recipe))),
+            details: self.details.and(Digest::of_json(&(name, file, &self.listing_reads, &self.edges, &recipe))),
             table,
             kind,
             logic,
             context: self.context,
             queries: self.queries,
+            branches,
+            compiled_at: None,
             is_redacted: false,
             query_reads,
             other_reads,
             listing_reads: self.listing_reads.into_iter().filter(|table| *table != id).collect(),
-            reshaped_by: self.reshaped_by,
+            reshaped_by: self
+                .reshaped_by
+                .or_else(|| (kind == Kind::Assertion).then(|| "its being an assertion".to_owned())),
             unobservable: unobservable.or_else(|| feeds_itself.then(|| "its own last run".to_owned())),
             collates: self.query_reads.collates || self.other_reads.collates,
             reads_outside,

@@ -1,6 +1,9 @@
 //! A snapshot gives a graph and diagnostics. Nothing here reads a file, a clock or a warehouse.
 
 mod analysis;
+mod dataform;
+mod policies;
+mod rendered;
 mod rill;
 pub mod settings;
 mod variables;
@@ -9,10 +12,15 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
+
 use crate::diagnostic::Diagnostic;
-use crate::graph::{Definition, Graph, Node, Setup};
+use crate::graph::{Definition, Graph, Naming, Node, Setup};
+use crate::ledger::Ledger;
 use crate::snapshot::{Content, Snapshot};
-use settings::Settings;
+use crate::sql::{TableId, TableName};
+use rendered::Rendered;
+use settings::{Dialect, Settings};
 
 pub const MOST_NODES: usize = 50_000;
 
@@ -21,8 +29,11 @@ pub const MOST_NODES: usize = 50_000;
 pub struct Options {
     pub environment: String,
     pub variables: BTreeMap<String, String>,
+    pub naming: Naming,
     /// A `.env` file from outside the snapshot, which wins over the one inside.
     pub dotenv: Option<Content>,
+    /// What `Date` gives in JavaScript, if not the present.
+    pub now: Option<DateTime<Utc>>,
 }
 
 impl Options {
@@ -35,14 +46,21 @@ impl Options {
 pub struct Project {
     pub graph: Graph,
     pub settings: Settings,
+    pub dataform: Option<Arc<dataform::Compiled>>,
+    /// Why it compiles and yet cannot be built.
+    pub cannot_run: Option<Diagnostic>,
+    /// Whether it must be compiled again for each run.
+    pub reads_clock: bool,
     rill: Option<Arc<rill::Context>>,
 }
 
 impl Project {
-    /// The node as it was when `definition` was applied, if it can be compiled to the same logic.
-    pub fn revive(&self, definition: &Definition) -> Option<Node> {
-        let node = rill::revive(self.rill.as_ref()?, definition.recipe.as_ref()?)?;
-        (node.definition.logic == definition.logic).then_some(node)
+    /// `node` as it was when `definition` was applied, if that can be had again.
+    pub fn revive(&self, node: &Node, definition: &Arc<Definition>) -> Option<Node> {
+        let as_model = || rill::revive(self.rill.as_ref()?, definition.recipe.as_ref()?);
+        Rendered::revive(node, definition)
+            .or_else(as_model)
+            .filter(|revived| revived.definition.logic == definition.logic)
     }
 }
 
@@ -50,25 +68,103 @@ impl Project {
 #[derive(Default)]
 pub struct Compiler {
     rill: rill::Cache,
+    dataform: dataform::Cache,
+    tables_by_name: Arc<BTreeMap<TableId, TableName>>,
 }
 
 impl Compiler {
-    pub fn compile(&mut self, snapshot: &Snapshot, options: &Options) -> Project {
-        self.try_compile(snapshot, options)
-            .unwrap_or_else(|error| Project { graph: Graph::unusable(vec![error]), ..Project::default() })
+    /// `ledger` is the one that the project will be compared with. Without one, it is only looked at.
+    pub fn compile(
+        &mut self,
+        snapshot: &Snapshot,
+        options: &Options,
+        now: DateTime<Utc>,
+        ledger: Option<&Ledger>,
+    ) -> Project {
+        let compiled = Settings::read(snapshot, &options.environment).and_then(|settings| {
+            let project = self.nodes(snapshot, options, settings, now, ledger)?;
+            // `ref` in a model prints another node's table, which is known only once that has compiled.
+            let names = tables_by_name(&project);
+            if names == *self.tables_by_name {
+                return Ok(project);
+            }
+            self.tables_by_name = Arc::new(names);
+            self.nodes(snapshot, options, project.settings, now, ledger)
+        });
+        let mut project =
+            compiled.unwrap_or_else(|error| Project { graph: Graph::unusable(vec![error]), ..Project::default() });
+        let graph = &mut project.graph;
+        reject_shared_tables(graph);
+        graph.link();
+        policies::apply(graph, &project.settings, snapshot, options.is_dev());
+        if let Some(error) = project.cannot_run.clone().filter(|_| ledger.is_some()) {
+            graph.errors.push(error);
+            graph.is_unusable = true;
+        }
+        project
     }
 
-    fn try_compile(&mut self, snapshot: &Snapshot, options: &Options) -> Result<Project, Diagnostic> {
-        let settings = Settings::read(snapshot, &options.environment)?;
-        let mut graph = Graph::default();
-        graph.setup = Setup {
+    fn nodes(
+        &mut self,
+        snapshot: &Snapshot,
+        options: &Options,
+        settings: Settings,
+        now: DateTime<Utc>,
+        ledger: Option<&Ledger>,
+    ) -> Result<Project, Diagnostic> {
+        let mut project = Project::default();
+        project.graph.setup = Setup {
             time_zone: settings.time_zone.clone(),
             threads: settings.threads.map(usize::from),
             memory_limit: settings.memory_limit.clone(),
             statements: Vec::new(),
         };
-        let rill = self.rill.compile(snapshot, options, &settings, &mut graph)?;
-        graph.link();
-        Ok(Project { graph, settings, rill: Some(rill) })
+        let rill = self.rill.compile(snapshot, options, &settings, &self.tables_by_name, &mut project.graph)?;
+        if let Some(config) = dataform::Config::read(snapshot, options, &settings)? {
+            let can_run = settings.dialect == Some(Dialect::DuckDb);
+            let input = dataform::Input {
+                snapshot,
+                config: &config,
+                prelude: &rill.prelude,
+                now,
+                ledger,
+                is_dev: options.is_dev(),
+                can_run,
+            };
+            let (compiled, reads_clock) = self.dataform.compile(&input, &mut project.graph)?;
+            let error = Diagnostic::new(
+                &config.file,
+                1,
+                "Dataform actions are taken to be GoogleSQL, which this release compiles and cannot run",
+            );
+            project.cannot_run = (!can_run)
+                .then(|| error.hint("if their SQL is written for DuckDB, put `dialect: duckdb` in downriver.yaml"));
+            (project.dataform, project.reads_clock) = (Some(Arc::new(compiled)), reads_clock);
+        }
+        Ok(Project { settings, rill: Some(rill), ..project })
+    }
+}
+
+/// The table behind each name that is not simply a table of the default schema.
+fn tables_by_name(project: &Project) -> BTreeMap<TableId, TableName> {
+    let is_action = |node: &Node| node.definition.file.starts_with("definitions/") && !node.policy.reruns_on_its_rows;
+    let models: Vec<&Node> = project.graph.nodes.values().map(|node| &**node).filter(|node| !is_action(node)).collect();
+    if models.iter().all(|model| model.after.is_empty()) {
+        return BTreeMap::new();
+    }
+    let mut names = project.dataform.as_ref().map(|compiled| compiled.tables_by_name()).unwrap_or_default();
+    names.extend(models.iter().map(|model| (TableId::from_parts(&[model.name()]), model.table().clone())));
+    names.retain(|name, table| *name != table.id());
+    names
+}
+
+/// Steps that overwrote another node's table would undo its build, and it theirs.
+fn reject_shared_tables(graph: &mut Graph) {
+    let shared = graph.nodes.values().filter(|node| node.policy.reruns_on_its_rows).filter_map(|node| {
+        let table = node.creates.iter().find(|table| graph.defines(table))?;
+        Some((node.id.clone(), node.error(format!("a step writes `{table}`, which another model builds"))))
+    });
+    for (id, error) in shared.collect::<Vec<_>>() {
+        graph.reject(id, vec![error]);
     }
 }

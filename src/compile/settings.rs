@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::yaml::{self, File, Scalar};
+use super::yaml::{self, File, List, Scalar};
 use crate::diagnostic::Diagnostic;
-use crate::graph::parse_zone;
+use crate::graph::{ChangeMode, Naming, parse_zone};
 use crate::snapshot::Snapshot;
 
 pub const FILE: &str = "downriver.yaml";
@@ -20,6 +20,48 @@ pub struct Settings {
     /// How many runs `history` remembers.
     pub history: Option<usize>,
     pub vars: BTreeMap<String, Scalar>,
+    pub engine: Option<Engine>,
+    /// The SQL that Dataform actions are written in.
+    pub dialect: Option<Dialect>,
+    #[serde(rename = "dataform")]
+    pub naming: Naming,
+    pub schedules: Vec<ScheduleEntry>,
+    /// These three name nodes, or tags as `tag:name`.
+    pub auto: List,
+    pub manual: List,
+    pub change_mode: BTreeMap<String, ChangeMode>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Engine {
+    DuckDb,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Dialect {
+    DuckDb,
+    GoogleSql,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ScheduleEntry {
+    #[serde(rename = "name")]
+    _label: Option<String>,
+    pub cron: String,
+    pub time_zone: Option<String>,
+    #[serde(default, alias = "models")]
+    pub actions: List,
+    #[serde(default)]
+    pub tags: List,
+    #[serde(default)]
+    pub include_deps: bool,
+    #[serde(default)]
+    pub include_dependents: bool,
+    #[serde(default)]
+    pub run_in_dev: bool,
 }
 
 impl Settings {

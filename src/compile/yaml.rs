@@ -21,12 +21,22 @@ impl File {
     }
 
     pub fn parse(&self) -> Result<Mapping, Diagnostic> {
+        match self.parse_value()? {
+            Value::Mapping(mapping) => Ok(mapping),
+            Value::Null => Ok(Mapping::new()),
+            _ => Err(Diagnostic::new(&self.path, 1, "the file must hold `key: value` pairs")),
+        }
+    }
+
+    pub fn parse_as_json(&self) -> Result<serde_json::Value, Diagnostic> {
+        serde_json::to_value(self.parse_value()?).map_err(|error| Diagnostic::new(&self.path, 1, error))
+    }
+
+    fn parse_value(&self) -> Result<Value, Diagnostic> {
         let parsed =
             serde_yaml::from_str::<Value>(&self.text).and_then(|mut value| value.apply_merge().map(|()| value));
         match parsed {
-            Ok(Value::Mapping(mapping)) => Ok(mapping),
-            Ok(Value::Null) => Ok(Mapping::new()),
-            Ok(_) => Err(Diagnostic::new(&self.path, 1, "the file must hold `key: value` pairs")),
+            Ok(value) => Ok(value),
             Err(error) => {
                 let line = error.location().map_or(1, |location| location.line());
                 let hint = match self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {

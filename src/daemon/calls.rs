@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Role, Service};
 use crate::cancel::Cancel;
 use crate::compile::{Compiler, Options};
-use crate::graph::Selection;
+use crate::graph::{Naming, Selection};
 use crate::ledger::Branch;
 use crate::reconcile::operate::Operation;
 use crate::reconcile::{Deployment, Report, Request, Trigger};
@@ -46,6 +46,8 @@ pub struct Caller {
     pub folder: PathBuf,
     pub environment: String,
     pub variables: BTreeMap<String, String>,
+    pub naming: Naming,
+    pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub branch: Option<Branch>,
 }
 
@@ -155,6 +157,8 @@ impl Service {
             (own, asked) => own == asked,
         };
         let is_same_setting = caller.variables.iter().all(|(name, value)| options.variables.get(name) == Some(value))
+            && (caller.naming == Naming::default() || caller.naming == options.naming)
+            && caller.now.is_none()
             && (caller.environment == options.environment || (branch.is_some() && caller.branch.is_none()));
         if self.role != Role::Daemon || (is_same_source && is_same_setting) {
             if request.refresh.is_none() {
@@ -174,10 +178,19 @@ impl Service {
                 options.environment
             );
         }
-        let options =
-            Options { environment: caller.environment.clone(), variables: caller.variables.clone(), dotenv: None };
-        let deployment =
-            Arc::new(Deployment::compile(&mut Compiler::default(), &Folder::new(&caller.folder).snapshot()?, &options));
+        let options = Options {
+            environment: caller.environment.clone(),
+            variables: caller.variables.clone(),
+            naming: caller.naming.clone(),
+            now: caller.now,
+            dotenv: None,
+        };
+        let deployment = Arc::new(Deployment::compile(
+            &mut Compiler::default(),
+            &Folder::new(&caller.folder).snapshot()?,
+            &options,
+            Some(&self.store()?.ledger()),
+        ));
         let _turn = self.turn.lock();
         self.apply(&deployment, request).inspect(|report| self.announce(report, true, false))
     }

@@ -9,7 +9,7 @@ use git2::Oid;
 use super::Home;
 use crate::compile::{Compiler, Options};
 use crate::diagnostic::Diagnostic;
-use crate::ledger::{self, Refused};
+use crate::ledger::{self, Ledger, Refused};
 use crate::reconcile::Deployment;
 use crate::snapshot::Snapshot;
 use crate::source::Checkout;
@@ -73,48 +73,50 @@ impl Origin {
         if self.git.is_some() { Vec::new() } else { self.folder.searched.clone() }
     }
 
-    fn compile(&mut self, snapshot: &Snapshot) -> Deployment {
+    fn compile(&mut self, snapshot: &Snapshot, ledger: &Ledger) -> Deployment {
         let branch = self.git.as_ref().map(|git| git.remote.branch.clone());
-        Deployment { branch, ..Deployment::compile(&mut self.compiler, snapshot, &self.options) }
+        Deployment { branch, ..Deployment::compile(&mut self.compiler, snapshot, &self.options, Some(ledger)) }
     }
 
-    fn accept(&mut self, snapshot: Snapshot) {
-        let deployment = Arc::new(self.compile(&snapshot));
+    fn accept(&mut self, snapshot: Snapshot, ledger: &Ledger) {
+        let deployment = Arc::new(self.compile(&snapshot, ledger));
         self.current = Some((snapshot, deployment));
     }
 
     /// The newest project, without taking it: for telling which running nodes an edit has outdated.
-    pub fn peek(&mut self) -> Option<Deployment> {
+    pub fn peek(&mut self, ledger: &Ledger) -> Option<Deployment> {
         let snapshot = match &mut self.git {
             Some(git) => git.read(git.tip?).ok().filter(|(tree, _)| tree.errors.is_empty())?.1,
             None => self.folder.snapshot().ok()?,
         };
-        Some(self.compile(&snapshot))
+        Some(self.compile(&snapshot, ledger))
             .filter(|deployment| self.git.is_none() || deployment.project.graph.errors.is_empty())
     }
 
     /// `judge` gives the errors for which a commit is refused.
-    pub fn look(
-        &mut self,
-        known: &ledger::Project,
-        judge: &dyn Fn(&Deployment) -> Result<Vec<Diagnostic>>,
-    ) -> Result<Offer> {
+    pub fn look(&mut self, ledger: &Ledger, judge: &dyn Fn(&Deployment) -> Result<Vec<Diagnostic>>) -> Result<Offer> {
         let before = self.current();
         let mut refused = None;
         if self.git.is_some() {
-            refused = self.follow(known, judge)?;
+            refused = self.follow(ledger, judge)?;
         } else {
             let snapshot = self.folder.snapshot()?;
             if self.current.as_ref().is_none_or(|(current, _)| *current != snapshot) {
-                self.accept(snapshot);
+                self.accept(snapshot, ledger);
             }
         }
-        let deployment = self.current();
-        Ok(Offer {
-            is_new: before.as_ref().map(Arc::as_ptr) != deployment.as_ref().map(Arc::as_ptr),
-            deployment,
-            refused,
-        })
+        let is_new = before.as_ref().map(Arc::as_ptr) != self.current().as_ref().map(Arc::as_ptr);
+        Ok(Offer { is_new, deployment: if is_new { self.current() } else { self.as_of_now(ledger) }, refused })
+    }
+
+    /// The current project, compiled again if its options or the clock call for it.
+    pub fn as_of_now(&mut self, ledger: &Ledger) -> Option<Arc<Deployment>> {
+        let is_outdated =
+            |deployment: &Deployment| deployment.project.reads_clock || deployment.options != self.options;
+        if let Some((snapshot, _)) = self.current.take_if(|(_, deployment)| is_outdated(deployment)) {
+            self.accept(snapshot, ledger);
+        }
+        self.current()
     }
 
     /// Reads `.env` again, and gives a refused commit another chance with it.
@@ -122,7 +124,6 @@ impl Origin {
         let dotenv = self.git.as_ref().and_then(|_| folder::read(&self.folder.path.join(".env"), ".env"));
         if let Some(git) = self.git.as_mut().filter(|_| dotenv != self.options.dotenv) {
             (git.judged, self.options.dotenv) = (None, dotenv);
-            self.current.take().into_iter().for_each(|(snapshot, _)| self.accept(snapshot));
         }
     }
 
@@ -132,16 +133,17 @@ impl Origin {
 
     fn follow(
         &mut self,
-        known: &ledger::Project,
+        ledger: &Ledger,
         judge: &dyn Fn(&Deployment) -> Result<Vec<Diagnostic>>,
     ) -> Result<Option<Refused>> {
+        let known = &ledger.project;
         if !self.git().checkout.is_there() {
             (self.current, self.git().judged) = (None, None);
         }
         let mut refused = None;
         if let Some(tip) = self.git().tip.filter(|tip| self.git().judged != Some(*tip)) {
             let (tree, snapshot) = self.git().read(tip)?;
-            let deployment = self.compile(&snapshot);
+            let deployment = self.compile(&snapshot, ledger);
             let errors = if tree.errors.is_empty() { judge(&deployment)? } else { tree.errors.clone() };
             if errors.is_empty() {
                 self.current = None;
@@ -154,7 +156,7 @@ impl Origin {
         }
         if self.current.is_none() && known.branch.as_ref() == Some(&self.git().remote.branch) {
             match self.git().last_good(known) {
-                Ok(snapshot) => self.accept(snapshot),
+                Ok(snapshot) => self.accept(snapshot, ledger),
                 Err(error) if refused.is_some() => tracing::error!("{error:#}"),
                 Err(error) => return Err(error),
             }

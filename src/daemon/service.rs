@@ -115,7 +115,9 @@ impl Service {
     /// Cancels the nodes of the running reconcile that an edit has outdated, and their readers.
     pub fn supersede(&self) {
         let Some(running) = self.running.lock().clone() else { return };
-        let Some(newest) = self.origin.lock().peek() else { return };
+        let Some(newest) = self.origin.lock().peek(&self.workspace.last_store().unwrap_or_default().ledger()) else {
+            return;
+        };
         let (old, new) = (&running.project.graph, &newest.project.graph);
         // A file that does not compile replaces nothing, so what is running is still the best there is.
         let is_edited = |node: &&Arc<crate::graph::Node>| match new.nodes.get(&node.id) {
@@ -131,11 +133,10 @@ impl Service {
     /// The project as it should be applied now, with no commit judged.
     pub fn deployment(&self, store: &Store) -> Result<Arc<Deployment>> {
         let mut origin = self.origin.lock();
-        if let Some(current) = origin.current().filter(|_| origin.git.is_some()) {
+        if let Some(current) = origin.git.is_some().then(|| origin.as_of_now(&store.ledger())).flatten() {
             return Ok(current);
         }
-        let known = store.ledger().project.clone();
-        let offer = origin.look(&known, &|deployment| self.workspace.errors_in(deployment, store))?;
+        let offer = origin.look(&store.ledger(), &|deployment| self.workspace.errors_in(deployment, store))?;
         self.health.lock().has_unapplied_edit |= offer.is_new;
         offer.deployment.context("no commit has been deployed yet")
     }
@@ -178,7 +179,9 @@ impl Service {
         let known = store.ledger().project.clone();
         let offer = match request.refresh {
             Some(_) => super::origin::Offer { deployment: Some(self.deployment(&store)?), ..Default::default() },
-            None => self.origin.lock().look(&known, &|deployment| self.workspace.errors_in(deployment, &store))?,
+            None => {
+                self.origin.lock().look(&store.ledger(), &|deployment| self.workspace.errors_in(deployment, &store))?
+            }
         };
         let is_edited =
             offer.is_new | (request.refresh.is_none() && std::mem::take(&mut self.health.lock().has_unapplied_edit));

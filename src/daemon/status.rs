@@ -74,7 +74,7 @@ pub struct NodeStatus {
 
 /// The next time that the node's schedule fires after `since`.
 pub fn next_run(node: &Node, status: &ledger::Status, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
-    let schedule = node.policy.schedule.as_ref().filter(|_| !node.policy.disabled)?;
+    let schedule = node.policy.schedule.as_ref().filter(|_| node.policy.disabled.is_none())?;
     status
         .ticked
         .and_then(|last| schedule.next_after(last))
@@ -144,7 +144,7 @@ fn node_status(id: &TableId, graph: &Graph, record: &NodeRecord) -> NodeStatus {
         _ if failure.is_some() => (State::Failed, failure),
         _ if status.hold.is_some() => (State::Held, status.hold.as_ref().map(|hold| hold.reason.clone())),
         _ if status.pinned_against.is_some() => (State::Pinned, None),
-        (Some(node), _) if node.policy.disabled => (State::Disabled, None),
+        (Some(node), _) if node.policy.disabled.is_some() => (State::Disabled, None),
         (_, None) => (State::Pending, None),
         (Some(node), Some(built)) if built.definition.logic != node.definition.logic || !record.owed.is_empty() => {
             (State::Stale, None)

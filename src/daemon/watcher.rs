@@ -30,6 +30,7 @@ struct Interest {
     root: PathBuf,
     /// The project's path as given, which may be a link.
     link: PathBuf,
+    is_dataform: bool,
     patterns: Vec<Pattern>,
     watched: BTreeMap<PathBuf, RecursiveMode>,
 }
@@ -100,7 +101,13 @@ impl Watcher {
             .filter(|(folder, _)| !watched.contains_key(*folder))
             .map(|(folder, mode)| (folder.clone(), *mode))
             .collect();
-        *self.interest.lock() = Interest { root: deployment.root.clone(), link, patterns, watched: wanted };
+        *self.interest.lock() = Interest {
+            root: deployment.root.clone(),
+            link,
+            is_dataform: deployment.project.dataform.is_some(),
+            patterns,
+            watched: wanted,
+        };
         for (folder, mode) in &new {
             if let Err(error) = self
                 .inner
@@ -127,7 +134,11 @@ impl Interest {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         if service.workspace.digests.is_own_file(path) || name == super::home::DEFAULT_FOLDER {
             None
-        } else if path == self.link || (path.starts_with(&self.root) && snapshot::is_definition_file(&name)) {
+        } else if path == self.link
+            || path
+                .strip_prefix(&self.root)
+                .is_ok_and(|path| snapshot::is_definition_file(&path.to_string_lossy(), self.is_dataform))
+        {
             Some(Subject::Definition)
         } else if self.patterns.iter().any(|pattern| pattern.is_affected_by(path)) {
             Some(Subject::Data)

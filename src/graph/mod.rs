@@ -7,6 +7,8 @@ mod selection;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub use node::*;
 pub use schedule::{Schedule, parse_duration, parse_zone};
 pub use selection::Selection;
@@ -24,6 +26,18 @@ pub struct Setup {
     pub statements: Vec<(String, String)>,
 }
 
+/// Overrides of where a Dataform project's tables go.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Naming {
+    pub default_database: Option<String>,
+    pub default_schema: Option<String>,
+    pub assertion_schema: Option<String>,
+    pub database_suffix: Option<String>,
+    pub schema_suffix: Option<String>,
+    pub table_prefix: Option<String>,
+}
+
 #[derive(Clone, Default)]
 pub struct Graph {
     pub nodes: BTreeMap<TableId, Arc<Node>>,
@@ -31,6 +45,8 @@ pub struct Graph {
     pub order: Vec<TableId>,
     /// Nodes whose files do not compile. They are not removed: their tables stay, and readers wait.
     pub broken: BTreeMap<TableId, Diagnostic>,
+    /// Tables that the project declares as coming from outside.
+    pub declared: BTreeSet<TableId>,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     /// Set when an error concerns the whole project, so that no node may run.
@@ -68,8 +84,15 @@ impl Graph {
     pub fn link(&mut self) {
         loop {
             (self.parents, self.children) = Default::default();
+            let mut makers: BTreeMap<&TableId, Vec<&TableId>> = BTreeMap::new();
             for (id, node) in &self.nodes {
-                let wanted = node.definition.reads().chain(&node.after);
+                node.creates.iter().for_each(|table| makers.entry(table).or_default().push(id));
+            }
+            for (id, node) in &self.nodes {
+                let named = node.definition.reads().chain(&node.after);
+                let wanted = named.flat_map(|table| {
+                    makers.get(table).filter(|_| !self.defines(table)).cloned().unwrap_or_else(|| vec![table])
+                });
                 for parent in wanted.filter(|parent| *parent != id && self.defines(parent)).collect::<Vec<_>>() {
                     self.parents.entry(id.clone()).or_default().insert(parent.clone());
                     self.children.entry(parent.clone()).or_default().insert(id.clone());

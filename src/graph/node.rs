@@ -28,6 +28,10 @@ pub enum Kind {
     Table,
     /// Accumulating: it may hold history that its inputs no longer have.
     Incremental,
+    /// A view that must have no rows.
+    Assertion,
+    /// Statements that run for what they do.
+    Operation,
 }
 
 impl Kind {
@@ -36,6 +40,8 @@ impl Kind {
             Self::View => "view",
             Self::Table => "table",
             Self::Incremental => "incremental",
+            Self::Assertion => "assertion",
+            Self::Operation => "operation",
         }
     }
 }
@@ -55,6 +61,12 @@ pub struct Definition {
     pub details: Digest,
     /// Each form that the query can take, with placeholders. The first is the full build's.
     pub queries: Vec<String>,
+    /// Whether an incremental run has other SQL than a full build.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub branches: bool,
+    /// For a project whose JavaScript reads the clock, the instant at which this was compiled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub compiled_at: Option<chrono::DateTime<chrono::Utc>>,
     /// Whether secrets were masked in `queries`, so that they cannot be analysed.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_redacted: bool,
@@ -105,10 +117,15 @@ pub struct Node {
     pub after: BTreeSet<TableId>,
     /// Paths, globs and URLs that it reads whatever the partition.
     pub files: Vec<String>,
+    /// Whether an incremental run may give its columns in order, without their names.
+    pub appends_by_position: bool,
     /// Whether its query reads its own table.
     pub reads_itself: bool,
     /// Whether a hook writes to anything but its own table.
     pub writes_elsewhere: bool,
+    /// Other tables that it makes. Their readers run after it.
+    pub creates: BTreeSet<TableId>,
+    pub side_effects: SideEffects,
     pub loading: Loading,
     pub partitioning: Option<Partitioning>,
     /// The fingerprint of the state query, if there is one.
@@ -156,6 +173,18 @@ impl Node {
     }
 }
 
+/// What running a node's statements twice would do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SideEffects {
+    /// They only create or replace objects.
+    #[default]
+    None,
+    /// They change data in the warehouse.
+    Inside,
+    /// They may write elsewhere, where a transaction does not reach.
+    Outside,
+}
+
 /// Writes a node's SQL for one execution.
 pub trait Template: Send + Sync {
     fn script(&self, bindings: Bindings<'_>) -> Result<Script, Diagnostic>;
@@ -178,7 +207,7 @@ pub struct Bindings<'a> {
 }
 
 /// A query and the statements around it. They commit together.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Script {
     pub before: Vec<String>,
     pub query: String,
@@ -197,13 +226,30 @@ impl Script {
 }
 
 /// How new rows join those that are there.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Loading {
     pub strategy: Strategy,
+    /// The expression whose values are the table's partitions, where the strategy does not say.
+    pub partition_by: Option<String>,
+    /// Conditions that a row must also meet to be replaced. See [`OLD_ROW`] and [`NEW_ROW`].
+    pub replaces_only: Vec<String>,
     pub on_schema_change: SchemaChange,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+/// The aliases by which a condition names the row in the table and the row that may replace it.
+pub const OLD_ROW: &str = "DATAFORM_DEST";
+pub const NEW_ROW: &str = "DATAFORM_SOURCE";
+
+impl Loading {
+    pub fn partition_expression(&self) -> Option<&str> {
+        match &self.strategy {
+            Strategy::Overwrite(expression) => Some(expression),
+            _ => self.partition_by.as_deref(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
     #[default]
@@ -219,10 +265,17 @@ pub enum Strategy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SchemaChange {
+    /// Fails, unless the user has chosen to keep the table's rows through a change of logic.
     #[default]
     Fail,
     Ignore,
     AppendNewColumns,
+    /// Always fails.
+    Refuse,
+    /// Adds new columns, and fails if any is lacking.
+    Extend,
+    /// Adds new columns, and drops those that are lacking.
+    Synchronize,
 }
 
 #[derive(Clone, Debug)]
@@ -284,7 +337,13 @@ pub struct Test {
 pub struct Policy {
     pub change_mode: ChangeMode,
     pub schedule: Option<Schedule>,
-    pub disabled: bool,
+    pub start: Start,
+    /// Why it never runs.
+    pub disabled: Option<String>,
+    /// Whether it must never be rebuilt from nothing.
+    pub is_protected: bool,
+    /// Whether a change of logic runs it again on the rows that it has, and not on an empty table.
+    pub reruns_on_its_rows: bool,
     /// Whether a change upstream starts a run, or waits for the schedule.
     pub follows_upstream: bool,
     pub timeout: Duration,
@@ -292,12 +351,24 @@ pub struct Policy {
     pub failed_tests_block: bool,
 }
 
+/// Where `downriver.yaml` names a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Unnamed,
+    Scheduled,
+    Automatic,
+    Manual,
+}
+
 impl Default for Policy {
     fn default() -> Self {
         Self {
             change_mode: ChangeMode::Reset,
             schedule: None,
-            disabled: false,
+            start: Start::Unnamed,
+            disabled: None,
+            is_protected: false,
+            reruns_on_its_rows: false,
             follows_upstream: true,
             timeout: Duration::from_secs(3 * 60 * 60),
             retry: Retry::default(),

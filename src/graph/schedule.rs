@@ -21,6 +21,7 @@ pub struct Schedule {
 #[derive(Clone, Debug)]
 enum Rule {
     Every(TimeDelta),
+    Either(Box<[Schedule; 2]>),
     /// Due when any of `lines` matches. Two are needed when both day fields are given.
     Cron {
         lines: Vec<cron::Schedule>,
@@ -75,9 +76,15 @@ impl Schedule {
         Ok(schedule)
     }
 
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { text: format!("{}; {}", self.text, other.text), rule: Rule::Either(Box::new([self, other])) }
+    }
+
     pub fn next_after(&self, after: DateTime<Utc>) -> Option<DateTime<Utc>> {
         match &self.rule {
             Rule::Every(interval) => after.checked_add_signed(*interval),
+            Rule::Either(both) => both.iter().filter_map(|schedule| schedule.next_after(after)).min(),
             Rule::Cron { lines, zone, runs_hourly } => {
                 lines.iter().filter_map(|line| next_in_zone(line, *zone, *runs_hourly, after)).min()
             }

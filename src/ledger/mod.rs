@@ -230,6 +230,7 @@ impl Built {
             state: None,
             has_mixed_partitions: false,
             is_patched: false,
+            is_absent: false,
             epoch: 0,
             at,
             reason: String::new(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::graph::{Definition, Row, is_false};
+use crate::graph::{Definition, Naming, Row, is_false};
 use crate::snapshot::Commit;
 use crate::sql::lineage::Changed;
 use crate::sql::{Column, TableId, TableName};
@@ -44,6 +44,7 @@ pub struct Project {
     pub refused: Option<Refused>,
     /// The `--vars` of the deployment, less secrets.
     pub variables: BTreeMap<String, String>,
+    pub naming: Naming,
     pub paused: bool,
     /// What the notification webhook was last told to be wrong.
     pub notified: BTreeMap<String, String>,
@@ -92,6 +93,9 @@ pub struct Built {
     /// Whether it holds rows of earlier logic, so that new rows may have other columns.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_patched: bool,
+    /// Whether the node leaves nothing under its name: most operations, and checks that drop themselves.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_absent: bool,
     /// The version of the last upstream change that made all partitions stale.
     #[serde(default)]
     pub epoch: u64,
@@ -193,6 +197,9 @@ pub struct Status {
     /// After `restore`, the logic that must not replace the table.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pinned_against: Option<Digest>,
+    /// Set while an operation that may write outside the warehouse has started and not finished.
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_cut_off: bool,
     /// When its schedule was last served.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticked: Option<DateTime<Utc>>,
@@ -204,6 +211,7 @@ pub struct Status {
 pub struct Failure {
     /// All that the attempt depended on. While it stays the same, so would the error.
     pub attempt: Digest,
+    pub logic: Digest,
     pub error: Diagnostic,
     pub count: u32,
     /// Set for an error that may pass by itself.

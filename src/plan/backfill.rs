@@ -7,7 +7,7 @@ use anyhow::Result;
 use chrono::NaiveDate;
 use regex::Regex;
 
-use crate::graph::{Node, Row, Strategy};
+use crate::graph::{Node, Row};
 use crate::ledger::Values;
 use crate::refuse;
 use crate::sql::{Column, identifier};
@@ -81,10 +81,8 @@ impl Wanted {
 /// The expression that a table with no partition list is partitioned by, if any can be told.
 pub fn partition_expression(node: &Node, columns: &[Column]) -> Option<String> {
     let first = |test: fn(&&Column) -> bool| columns.iter().find(test).map(|column| identifier(&column.name));
-    match &node.loading.strategy {
-        Strategy::Overwrite(expression) => Some(expression.clone()),
-        _ => first(|column| column.data_type == "DATE").or_else(|| first(|column| column.is_temporal())),
-    }
+    let declared = node.loading.partition_expression().map(str::to_owned);
+    declared.or_else(|| first(|column| column.data_type == "DATE")).or_else(|| first(|column| column.is_temporal()))
 }
 
 /// The expression over a table's columns on which `texts` select, before its type is known.

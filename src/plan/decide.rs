@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 
-use super::{Action, Facts, Step, ancestry, history, impact};
+use super::{Action, Facts, Step, ancestry, history, impact, operations};
 use crate::digest::Digest;
-use crate::graph::{BY_PARTITIONS, ChangeMode, Definition, Kind, Node, Strategy};
+use crate::graph::{BY_PARTITIONS, ChangeMode, Definition, Kind, Node, SideEffects, Strategy};
 use crate::ledger::{Built, Ledger, NodeRecord, Owed, Status, Values};
 use crate::sql::TableId;
 use crate::sql::lineage::{Changed, Lineage};
@@ -53,12 +53,16 @@ pub fn unobservable(definition: &Definition, facts: Facts<'_>) -> Option<String>
 }
 
 pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
-    if node.policy.disabled {
-        return Action::Skip.because("it is disabled");
+    if let Some(reason) = &node.policy.disabled {
+        return Action::Skip.because(reason);
     }
     let record = facts.ledger.node(&node.id);
     let case = Case { node, record: &record, facts, is_due: is_due(node, &record.status, facts.now) };
     let step = case.step();
+    let has_work = step.action != Action::Nothing || record.status.is_cut_off;
+    if let Some(stopped) = operations::gate(node, &record, facts, case.is_due).filter(|_| has_work) {
+        return stopped;
+    }
     match &record.status.failure {
         Some(failure)
             if !matches!(step.action, Action::Nothing | Action::Hold | Action::Pinned)
@@ -84,7 +88,9 @@ impl Case<'_> {
     fn step(&self) -> Step {
         let (node, ask) = (self.node, self.facts.ask);
         match &self.record.built {
-            None if self.facts.exists && node.accumulates() && !ask.full => history::adoption(node),
+            None if self.facts.exists && node.accumulates() && (!ask.full || node.policy.is_protected) => {
+                history::adoption(node)
+            }
             None => self.whole(Changed::Rows).because("first build"),
             Some(_) if !self.facts.exists => self.whole(Changed::Rows).because("its table is gone"),
             Some(built) if node.accumulates() || self.record.accumulates() => self.accumulating(built),
@@ -117,6 +123,9 @@ impl Case<'_> {
     }
 
     fn schedule_reason(&self) -> Option<String> {
+        if self.is_due && self.node.kind() == Kind::Operation && self.node.side_effects != SideEffects::None {
+            return Some("it is scheduled".to_owned());
+        }
         let source = self.is_due.then(|| unobservable(&self.node.definition, self.facts)).flatten();
         source.map(|source| format!("it is scheduled, and reads {source}"))
     }
@@ -216,8 +225,10 @@ impl Case<'_> {
     /// The least work that absorbs what upstream changes have left owed.
     fn absorb(&self, reason: String) -> Step {
         let definition = &self.node.definition;
-        if definition.kind == Kind::View {
-            return Action::Whole(Changed::NOTHING).because(reason);
+        match definition.kind {
+            Kind::View => return Action::Whole(Changed::NOTHING).because(reason),
+            Kind::Assertion | Kind::Operation => return Action::Whole(Changed::Rows).because(reason),
+            Kind::Table | Kind::Incremental => {}
         }
         if let Some(source) = unobservable(definition, self.facts) {
             return Action::Whole(Changed::Rows).because(format!("{reason}; built whole because of {source}"));
@@ -249,7 +260,10 @@ impl Case<'_> {
     fn accumulating(&self, built: &Built) -> Step {
         let (node, ask) = (self.node, self.facts.ask);
         if ask.full && !ask.is_held {
-            return Action::Rebuild(Changed::Rows).because("full refresh");
+            return match node.policy.is_protected && !self.facts.is_dev {
+                true => Action::Hold.because("it is protected, so it cannot be refreshed in full"),
+                false => Action::Rebuild(Changed::Rows).because("full refresh"),
+            };
         }
         let logic_change = if built.definition.logic != node.definition.logic {
             Some("its SQL changed".to_owned())

@@ -8,7 +8,8 @@ use crate::wording::{count, shell_word, some_of};
 
 /// What to do with a table of the node's name that the ledger does not know.
 pub fn adoption(node: &Node) -> Step {
-    let knows_where_to_resume = node.partitioning.is_none() && node.definition.queries.len() > 1;
+    let knows_where_to_resume =
+        node.partitioning.is_none() && (node.definition.branches || node.policy.reruns_on_its_rows);
     if node.loading.strategy != Strategy::Append || knows_where_to_resume {
         Action::Adopt.because("its table was already there")
     } else {
@@ -40,6 +41,9 @@ pub fn after_logic_change(node: &Node, record: &NodeRecord, facts: Facts<'_>, re
     if !facts.is_dev && node.policy.change_mode == ChangeMode::Manual && !ask.forced {
         return hold("its change_mode is manual");
     }
+    if !facts.is_dev && node.policy.is_protected {
+        return hold("it is protected");
+    }
     let earlier_hold = record.status.hold.as_ref().filter(|hold| hold.was_built && hold.logic == logic && !ask.forced);
     if let Some(earlier) = earlier_hold {
         return Action::Hold.because(&earlier.reason);
@@ -47,7 +51,7 @@ pub fn after_logic_change(node: &Node, record: &NodeRecord, facts: Facts<'_>, re
     if let Some(generation) = record.kept.iter().rev().find_map(has_same_logic) {
         return Action::Revert(generation).because("its logic is that of a kept table");
     }
-    match risk_before_building(node, ledger).filter(|_| !facts.is_dev) {
+    match risk_before_building(node, ledger).filter(|_| !facts.is_dev && !node.policy.reruns_on_its_rows) {
         Some(risk) => hold(&risk),
         None => Action::Rebuild(Changed::Rows).because(reason),
     }
@@ -58,8 +62,8 @@ pub fn risk_before_building(node: &Node, ledger: &Ledger) -> Option<String> {
     let definition = &node.definition;
     let sources = super::decide::tables_in_sql(definition, ledger);
     let is_outside = |id| ledger.definition(id).is_none_or(|source| source.kind == Kind::View && source.reads_outside);
-    if node.kind() == Kind::View {
-        Some("a view would keep none of its rows".to_owned())
+    if !matches!(node.kind(), Kind::Table | Kind::Incremental) {
+        Some("what replaces it would keep none of its rows".to_owned())
     } else if node.partitioning.is_none() && (definition.reads_outside || sources.iter().any(is_outside)) {
         Some("it reads from outside the project, where its older rows may no longer be".to_owned())
     } else {
@@ -77,11 +81,15 @@ pub fn lost_rows(old: u64, new: u64) -> Option<String> {
 
 /// The commands that end a hold.
 pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
+    if node.kind() == Kind::Operation && !record.accumulates() {
+        return super::operations::ways_on(node, record);
+    }
     let refresh = format!("downriver refresh --model {}", shell_word(node.name()));
     if !record.accumulates() && !node.accumulates() {
         return vec![format!("to apply the change: {refresh}")];
     }
-    let mut ways = vec![format!("to rebuild it all: {refresh} --full-refresh")];
+    let unprotect = if node.policy.is_protected { "remove `protected`, then " } else { "" };
+    let mut ways = vec![format!("to rebuild it all: {unprotect}{refresh} --full-refresh")];
     if node.accumulates() && record.accumulates() {
         ways.push(format!("to rebuild some partitions and keep the rest: {refresh} --partition FROM..TO"));
         ways.push(format!("to apply the change to new rows only: {refresh} --keep-history"));

@@ -7,6 +7,7 @@ pub mod backfill;
 mod decide;
 pub mod history;
 pub mod impact;
+pub mod operations;
 pub mod partitions;
 pub mod preview;
 
@@ -41,6 +42,8 @@ pub struct Ask {
     pub relist: bool,
     /// The node was selected for a refresh.
     pub forced: bool,
+    /// It was chosen by name or tag, or as a relative of one that was.
+    pub is_selected: bool,
     pub full: bool,
     pub keep_history: bool,
     /// Keys, values or date ranges.

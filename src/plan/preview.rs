@@ -167,7 +167,7 @@ impl Preview {
             name: node.name().to_owned(),
             kind: node.kind(),
             is_full_rebuild: record.built.is_some()
-                && node.kind() != Kind::View
+                && matches!(node.kind(), Kind::Table | Kind::Incremental)
                 && (scope == Some(Scope::Full) || action == Verdict::Hold),
             last_whole_millis: measured.map(|built| built.whole_millis),
             rows: measured.map(|built| built.rows),

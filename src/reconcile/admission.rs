@@ -46,6 +46,7 @@ pub fn claim(deployment: &Deployment, ledger: &Ledger, force: bool) -> Result<Pr
         branch: deployment.branch.clone(),
         refused: known.refused.clone().filter(|_| known.deployed == deployment.commit && deployment.commit.is_some()),
         deployed: deployment.commit.clone(),
+        naming: deployment.options.naming.clone(),
         variables: public.map(|(name, value)| (name.clone(), value.clone())).collect(),
         ..known.clone()
     })
@@ -63,7 +64,10 @@ pub fn checked<'a>(graph: &'a Graph, ledger: &Ledger, warehouse: &dyn Warehouse)
     }
     for node in graph.nodes.values() {
         let is_removed = |id: &&TableId| {
-            !graph.defines(id) && ledger.built(id).is_some() && !rejected.iter().any(|(broken, _)| broken == *id)
+            !graph.defines(id)
+                && !graph.declared.contains(*id)
+                && ledger.built(id).is_some()
+                && !rejected.iter().any(|(broken, _)| broken == *id)
         };
         if let Some(removed) = node.definition.reads().find(is_removed) {
             let names_it = |line: &str| {

@@ -7,12 +7,13 @@ use anyhow::{Context, Result};
 use super::Scope;
 use super::job::{Job, ShortcutFailed};
 use super::publish::Publication;
-use crate::graph::{Bindings, Kind, SchemaChange, Script};
+use super::store::object_of;
+use crate::graph::{Bindings, SchemaChange, Script};
 use crate::ledger::{Built, Entry, Values};
 use crate::plan::{self, backfill};
 use crate::sql::identifier;
 use crate::sql::lineage::{Changed, Lineage};
-use crate::warehouse::{Change, Fit, Load, Replaces, Session, Write};
+use crate::warehouse::{Change, Fit, Load, Object, Replaces, Session, Write};
 use crate::wording::{count, some_of};
 
 /// A slice costs more per row than a whole build: it also deletes and compares.
@@ -37,8 +38,11 @@ impl Job<'_> {
                 .filter(|old| !self.record().partitions_of(old.generation).is_empty())
                 .map(|old| Entry::ForgetPartitions(self.node.id.clone(), old.generation)),
         );
-        let change =
-            if self.node.kind() == Kind::View { Change::View(&script.query) } else { Change::Table(&script.query) };
+        let change = if object_of(self.node.kind()) == Object::View {
+            Change::View(&script.query)
+        } else {
+            Change::Table(&script.query)
+        };
         let write = with_hooks(Write::new(self.node.table(), change), &script);
         let publication =
             Publication { write, changed, size: old.map_or(0, |old| old.rows), built: self.fresh_record(), entries };
@@ -210,13 +214,7 @@ impl Job<'_> {
         let query = format!("SELECT * FROM ({}\n) WHERE {}", script.query, session.among(expression, values));
         let condition = session.rows_among(&built, expression, values);
         let columns = built.columns.clone();
-        let load = Load {
-            keeps_order: true,
-            sources: vec![(None, &query)],
-            replaces: Replaces::Where(condition),
-            columns: Some(&columns),
-            fit,
-        };
+        let load = Load::new(vec![(None, &query)], Replaces::Where(condition), &columns, fit);
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
         let publication = Publication { write, changed, size, built, entries };
         self.publish(session, publication, |job, session, _, built| {

@@ -39,9 +39,7 @@ impl Job<'_> {
         } else {
             loading.on_schema_change
         };
-        // An incremental branch often leaves out the aliases, since Rill appends by position.
-        let may_lack_names =
-            loading.strategy == Strategy::Append && self.node.definition.queries.len() > 1 && !built.is_patched;
+        let may_lack_names = loading.strategy == Strategy::Append && self.node.appends_by_position && !built.is_patched;
         if may_lack_names { Fit::ByNameOrPosition(policy) } else { Fit::ByName(policy) }
     }
 
@@ -107,8 +105,9 @@ impl Job<'_> {
         let mut built = self.continued_record()?;
         let state = self.current_state(&built)?;
         // An empty table has no watermark, and a filter on NULL would load nothing for ever.
+        let has_rows = self.session()?.count(&format!("SELECT 1 FROM {} LIMIT 1", self.node.table()))? > 0;
         let incremental =
-            built.rows > 0 || state.as_ref().is_some_and(|state| !state.row.values().any(serde_json::Value::is_null));
+            has_rows || state.as_ref().is_some_and(|state| !state.row.values().any(serde_json::Value::is_null));
         let script =
             self.script(Bindings { incremental, state: state.as_ref().map(|state| &state.row), partition: None })?;
         let mut entries = self.settled();
@@ -125,11 +124,8 @@ impl Job<'_> {
         let replaces = replaces(&self.node.loading.strategy, None);
         let size = if script.has_hooks() { built.rows } else { 0 };
         let load = Load {
-            keeps_order: true,
-            sources: vec![(None, &script.query)],
-            replaces,
-            columns: Some(&columns),
-            fit: self.fit(&built),
+            replaces_only: &self.node.loading.replaces_only,
+            ..Load::new(vec![(None, &script.query)], replaces, &columns, self.fit(&built))
         };
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
         built.inputs = self.inputs.clone();
@@ -153,8 +149,7 @@ impl Job<'_> {
 
     /// How many rows the full query has that the table lacks, among those that just changed upstream.
     fn rows_passed_by(&self, before: &NodeRecord) -> Result<u64> {
-        let Some(built) =
-            self.record().built.clone().filter(|built| built.definition.queries.len() > 1 && !built.is_patched)
+        let Some(built) = self.record().built.clone().filter(|built| built.definition.branches && !built.is_patched)
         else {
             return Ok(0);
         };

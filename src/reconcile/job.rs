@@ -13,7 +13,7 @@ use super::{NodeReport, Outcome, PartitionCounts, checks};
 use crate::cancel::{Cancel, Stop};
 use crate::diagnostic::{Diagnostic, Refusal};
 use crate::digest::Digest;
-use crate::graph::{Bindings, Node, Script};
+use crate::graph::{Bindings, Kind, Node, Script};
 use crate::ledger::{Built, Entry, Failure, Hold, Inputs, NodeRecord, Status};
 use crate::plan::{self, Action, Ask, Facts, Step, ancestry, history};
 use crate::sql::TableId;
@@ -98,7 +98,7 @@ impl<'a> Job<'a> {
 
     pub fn with_facts<T>(&self, ask_planner: impl FnOnce(Facts<'_>) -> T) -> T {
         let pass = self.pass;
-        let exists = pass.store.has_table(&self.node.id);
+        let exists = pass.store.is_in_place(&self.node.id);
         ask_planner(Facts {
             ledger: &pass.store.ledger(),
             exists,
@@ -126,7 +126,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn script(&self, bindings: Bindings<'_>) -> Result<Script> {
-        let is_stored = self.node.kind() == crate::graph::Kind::View;
+        let is_stored = self.node.kind() == Kind::View;
         self.node.template.script(bindings)?.try_map(|sql| self.pass.files.prepare(sql, is_stored))
     }
 
@@ -157,7 +157,11 @@ impl<'a> Job<'a> {
             finished.entries.push(Entry::Status(finished.id.clone(), Box::new(self.status.clone())));
         }
         finished.entries.extend(is_idle.then(|| self.restamped(&record)).flatten());
-        finished.blocker = (blocks || record.built.is_none()).then(|| finished.id.clone());
+        // What is skipped by choice holds readers back only if they would find no table.
+        let is_read = !matches!(self.node.kind(), Kind::Assertion | Kind::Operation)
+            && self.pass.store.object(&finished.id).is_none();
+        let is_lacking = record.built.is_none() && (self.report.outcome != Outcome::Skipped || is_read);
+        finished.blocker = (blocks || is_lacking).then(|| finished.id.clone());
         self.report_partitions(&record);
         self.report.elapsed_ms = self.started.elapsed().as_millis() as u64;
         self.report.reason = crate::secrets::redact(&self.report.reason);
@@ -203,6 +207,7 @@ impl<'a> Job<'a> {
                 self.report.notes.push(step.reason);
                 self.load_as_before()
             }
+            Action::Whole(_) if self.node.kind() == Kind::Operation => self.run_operation(),
             Action::Whole(changed) => self.passing_on_backfill().retrying(|job| job.build_whole(changed.clone())),
             Action::Slice { keys, reach } => self.passing_on_backfill().retrying(|job| job.build_slice(keys, reach)),
             Action::Backfill(partitions) => self.retrying(|job| job.restate(partitions)),
@@ -250,7 +255,8 @@ impl<'a> Job<'a> {
     fn load_as_before(&mut self) -> Result<()> {
         let Some(built) = self.record().built.clone().filter(|_| self.record().accumulates()) else { return Ok(()) };
         let is_same = built.definition.logic == self.node.definition.logic;
-        let Some(mut node) = is_same.then(|| self.node.clone()).or_else(|| self.pass.project.revive(&built.definition))
+        let Some(mut node) =
+            is_same.then(|| self.node.clone()).or_else(|| self.pass.project.revive(self.node, &built.definition))
         else {
             self.report
                 .notes
@@ -321,7 +327,9 @@ impl<'a> Job<'a> {
         let retry_at = may_pass.then(|| Utc::now() + TimeDelta::seconds((5_i64 << count.min(10)).min(3600)));
         // A failed rebuild must not end a hold or a pin, or the upstream change behind it would be forgotten.
         (self.status.hold, self.status.pinned_against) = (self.status.hold.take().or(known.hold), known.pinned_against);
-        self.status.failure = Some(Failure { attempt, error: diagnostic.clone(), count, retry_at });
+        self.status.is_cut_off = known.is_cut_off;
+        self.status.failure =
+            Some(Failure { attempt, logic: self.node.definition.logic, error: diagnostic.clone(), count, retry_at });
         (self.report.outcome, self.report.error, self.report.is_standing) =
             (Outcome::Failed, Some(diagnostic), is_unchanged);
     }

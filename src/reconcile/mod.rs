@@ -7,6 +7,7 @@ mod incremental;
 mod job;
 mod observe;
 pub mod operate;
+mod operation;
 mod partitions;
 mod pass;
 pub mod preview;
@@ -35,7 +36,7 @@ use crate::compile::{Compiler, Options, Project};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::inputs::{DigestCache, Files};
-use crate::ledger::{self, Branch, Entry};
+use crate::ledger::{self, Branch, Entry, Ledger};
 use crate::snapshot::{Commit, Snapshot};
 use crate::sql::TableId;
 use crate::warehouse::Warehouse;
@@ -51,9 +52,9 @@ pub struct Deployment {
 }
 
 impl Deployment {
-    pub fn compile(compiler: &mut Compiler, snapshot: &Snapshot, options: &Options) -> Self {
+    pub fn compile(compiler: &mut Compiler, snapshot: &Snapshot, options: &Options, ledger: Option<&Ledger>) -> Self {
         Self {
-            project: compiler.compile(snapshot, options),
+            project: compiler.compile(snapshot, options, options.now.unwrap_or_else(Utc::now), ledger),
             options: options.clone(),
             root: snapshot.root.clone(),
             commit: snapshot.commit.clone(),
@@ -129,7 +130,11 @@ impl Workspace {
 
     /// Every error in a project, with those that only the engine or the ledger can find.
     pub fn errors_in(&self, deployment: &Deployment, store: &Store) -> Result<Vec<Diagnostic>> {
-        Ok(admission::checked(&deployment.project.graph, &store.ledger(), &*self.warehouse)?.errors.clone())
+        let graph = &deployment.project.graph;
+        match deployment.project.cannot_run {
+            Some(_) => Ok(graph.errors.clone()),
+            None => Ok(admission::checked(graph, &store.ledger(), &*self.warehouse)?.errors.clone()),
+        }
     }
 
     /// Changes the ledger's record of the project, and adds `report` to the history with it.
@@ -200,6 +205,14 @@ impl Workspace {
         // The owner is recorded first, so that a crash cannot leave tables of a commit that the ledger does not name.
         if owner != store.ledger().project {
             store.commit(&mut *self.warehouse.session(&control.shutdown)?, vec![Entry::Project(Box::new(owner))])?;
+        }
+        // A table that the project now declares is someone else's from here on.
+        let released: Vec<&TableId> =
+            graph.declared.iter().filter(|id| !graph.defines(id) && store.ledger().built(id).is_some()).collect();
+        if !released.is_empty() {
+            let mut session = self.warehouse.session(&control.shutdown)?;
+            store.commit(&mut *session, released.into_iter().map(|id| Entry::Built(id.clone(), None)).collect())?;
+            store.list_again(&mut *session)?;
         }
         let files = Files::new(&deployment.root, &self.digests, &control.shutdown);
         let pass = pass::Pass {

@@ -10,7 +10,7 @@ use super::job::Job;
 use super::pass::Pass;
 use super::publish::Publication;
 use super::request::Asks;
-use super::store::{aside_name, object_of};
+use super::store::aside_name;
 use super::{Control, Deployment, Request, Workspace, admission};
 use crate::graph::{Node, PARTITION_COLUMN, Strategy};
 use crate::inputs::Files;
@@ -144,12 +144,12 @@ fn prune_tables(pass: &Pass<'_>, id: &TableId, record: &NodeRecord, prune: &Prun
     }
     let reader = pass.graph.nodes.values().find(|node| node.definition.reads().any(|read| read == id));
     match reader {
-        _ if pass.graph.defines(id) => {}
+        _ if pass.graph.defines(id) || pass.graph.declared.contains(id) => {}
         Some(reader) => done.push(format!("left the orphan {id}, which {} still reads", reader.name())),
         None => {
             if let Some(built) = record.built.as_ref().filter(|_| pass.store.has_table(id)) {
                 done.push(format!("{verb} the orphan {}", built.definition.name));
-                doomed.push((built.definition.table.clone(), object_of(built.definition.kind)));
+                doomed.extend(pass.store.object(id));
             }
             doomed.extend(record.aside.iter().map(|aside| (aside_name(aside), Object::Table)));
             entries.extend(
@@ -212,8 +212,7 @@ fn prune_missing(pass: &Pass<'_>, node: &Node, record: &NodeRecord, dry_run: boo
     let written = side_job(pass, node, "prune --missing").retrying(|job| {
         let mut session = job.session()?;
         let replaces = Replaces::Where(session.among(expression, &values));
-        let load =
-            Load { keeps_order: true, sources: Vec::new(), replaces, columns: Some(&built.columns), fit: Fit::Exact };
+        let load = Load::new(Vec::new(), replaces, &built.columns, Fit::Exact);
         let write = Write::new(node.table(), Change::Load(load));
         let publication =
             Publication { write, changed: Changed::Rows, size: 0, built: built.clone(), entries: entries.clone() };

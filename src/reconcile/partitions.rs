@@ -278,20 +278,14 @@ impl Job<'_> {
             _ if has_own_rows && !replaced.is_empty() => Replaces::Where(
                 session.among(PARTITION_COLUMN, &Values { data_type: "VARCHAR".to_owned(), values: replaced }),
             ),
-            earlier => replaces(&node.loading.strategy, earlier.filter(|_| node.definition.queries.len() == 1)),
+            earlier => replaces(&node.loading.strategy, earlier.filter(|_| !node.definition.branches)),
         };
         let sources = batch
             .iter()
             .zip(&scripts)
             .map(|(listed, script)| (has_own_rows.then_some(listed.key.as_str()), script.query.as_str()))
             .collect();
-        let load = Load {
-            keeps_order: loader.keeps_order,
-            sources,
-            replaces,
-            columns: (!columns.is_empty()).then_some(&columns),
-            fit: self.fit(&built),
-        };
+        let load = Load { keeps_order: loader.keeps_order, ..Load::new(sources, replaces, &columns, self.fit(&built)) };
         let (table, no_hooks) =
             (if loader.is_aside { aside_name(&built) } else { node.table().clone() }, Script::default());
         let write = with_hooks(Write::new(&table, Change::Load(load)), scripts.first().unwrap_or(&no_hooks));

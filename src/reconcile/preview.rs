@@ -38,6 +38,9 @@ impl Workspace {
         deployment: &Deployment,
         request: &Request,
     ) -> Result<Plan> {
+        if deployment.project.graph.is_unusable {
+            return Ok(Plan { errors: deployment.project.graph.errors.clone(), ..Plan::default() });
+        }
         store.unmask(&deployment.project.graph);
         let mut ledger = store.ledger().clone();
         if let Some(from) = from {
@@ -62,11 +65,14 @@ impl Workspace {
         let built: BTreeSet<TableId> =
             ledger.nodes().filter(|(_, record)| record.built.is_some()).map(|(id, _)| id.clone()).collect();
         let graph = admission::checked(&deployment.project.graph, &ledger, &*self.warehouse)?.into_owned();
-        let orphans =
-            built.iter().filter(|id| !graph.defines(id) && !graph.is_unusable).map(ToString::to_string).collect();
+        let orphans = built
+            .iter()
+            .filter(|id| !graph.defines(id) && !graph.declared.contains(*id))
+            .map(ToString::to_string)
+            .collect();
         let mut checked = deployment.clone();
         checked.project.graph = graph;
-        let exists = |id: &TableId| if from.is_some() { built.contains(id) } else { store.has_table(id) };
+        let exists = |id: &TableId| if from.is_some() { built.contains(id) } else { store.is_in_place(id) };
         let nodes = self.play(store, ledger, &checked, request, &exists)?.steps;
         let graph = checked.project.graph;
         Ok(Plan { untouched: graph.nodes.len() - nodes.len(), nodes, orphans, errors: graph.errors })

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::job::{Job, ShortcutFailed};
 use super::store::object_of;
 use super::{Outcome, Scope};
+use crate::graph::Kind;
 use crate::ledger::{Built, Entry, Kept, Values};
 use crate::plan::ancestry;
 use crate::plan::impact::{Debt, Impact, MOST_KEY_VALUES};
@@ -88,8 +89,9 @@ impl Job<'_> {
         let (impact, watch) = {
             let ledger = store.ledger();
             let impact = Impact::of(&ledger, id, changed);
-            let is_comparable =
-                self.takes_shortcuts && store.has_table(id) && object_of(self.node.kind()) == Object::Table;
+            let is_comparable = self.takes_shortcuts
+                && store.has_table(id)
+                && matches!(self.node.kind(), Kind::Table | Kind::Incremental);
             let watch = is_comparable.then(|| impact.columns_to_watch(&ledger, 2 * size)).flatten();
             (impact, watch)
         };
@@ -102,7 +104,8 @@ impl Job<'_> {
         built.rows =
             written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));
         (built.at, built.reason) = (self.pass.now, crate::secrets::redact(&self.report.reason));
-        built.columns.clone_from(&written.columns);
+        (built.columns, built.is_absent) = (written.columns.clone(), written.is_absent);
+        let watch = watch.filter(|_| !written.is_absent);
         entries.extend(complete(self, session, &written, &mut built)?);
 
         let debts = impact.debts(&store.ledger(), &built);
@@ -119,6 +122,9 @@ impl Job<'_> {
         }
         entries.push(Entry::built(id.clone(), built));
         store.commit(session, entries)?;
+        if self.node.writes_elsewhere || self.node.kind() == Kind::Operation {
+            store.list_again(session)?;
+        }
         self.report.rows_written += written.rows_added;
         Ok(written)
     }

@@ -8,7 +8,7 @@ use super::partitions::Loader;
 use super::publish::Publication;
 use super::store::aside_name;
 use super::{PartitionCounts, Scope};
-use crate::graph::{Bindings, Kind, Node, PARTITION_COLUMN, Script, Strategy};
+use crate::graph::{Bindings, Kind, Node, PARTITION_COLUMN, SchemaChange, Script, Strategy};
 use crate::ledger::{Built, Entry, Generation, Kept, Owed};
 use crate::plan::partitions::{self, Listed};
 use crate::plan::{Ask, history};
@@ -16,7 +16,7 @@ use crate::sql::TableName;
 use crate::sql::lineage::Changed;
 use crate::sql::references::redirect;
 use crate::sql::statement::Effect;
-use crate::warehouse::{Change, Object, Session, Write};
+use crate::warehouse::{Change, Fit, Load, Object, Replaces, Session, Write};
 
 fn creates_index(sql: &&String) -> bool {
     Effect::of_sql(sql).is_ok_and(|effect| effect == Effect::CreatesIndex)
@@ -59,8 +59,11 @@ impl Job<'_> {
     pub fn rebuild(&mut self, changed: Changed) -> Result<()> {
         let risk = match (&self.node.partitioning, self.history()) {
             (Some(_), _) => self.rebuild_partitions(changed)?,
+            (None, None) if self.node.kind() == Kind::Operation => return self.run_operation(),
             (None, None) => return self.retrying(|job| job.build_whole(changed.clone())),
-            (None, Some(old)) if self.node.kind() == Kind::View => return self.replace_by_view(old),
+            (None, Some(old)) if !matches!(self.node.kind(), Kind::Table | Kind::Incremental) => {
+                return self.replace_by_other_kind(old);
+            }
             (None, Some(_)) => self.retrying(|job| job.rebuild_at_once(changed.clone()))?.map(|risk| (risk, true)),
         };
         let Some((risk, was_built)) = risk else { return Ok(()) };
@@ -71,11 +74,26 @@ impl Job<'_> {
     /// Returns why the result is held, if it is.
     fn rebuild_at_once(&mut self, changed: Changed) -> Result<Option<String>> {
         let mut built = self.fresh_record();
-        let (table, script) = (aside_name(&built), self.script(Bindings::default())?);
+        let own_rows =
+            self.history().filter(|old| self.node.policy.reruns_on_its_rows && !self.ask.full && old.rows > 0);
+        let (table, script) =
+            (aside_name(&built), self.script(Bindings { incremental: own_rows.is_some(), ..Bindings::default() })?);
         let aside = redirected(self.node, &script, &table)?;
         let mut session = self.session()?;
-        let written = session.write(&with_hooks(Write::new(&table, Change::Table(&aside.query)), &aside))?;
-        (built.rows, built.columns) = (written.total_rows.unwrap_or_default(), written.columns);
+        let change = match &own_rows {
+            Some(old) => {
+                session.write(&Write::new(&table, Change::Table(&format!("SELECT * FROM {}", self.node.table()))))?;
+                Change::Load(Load::new(
+                    vec![(None, &aside.query)],
+                    Replaces::Nothing,
+                    &old.columns,
+                    Fit::ByName(SchemaChange::AppendNewColumns),
+                ))
+            }
+            None => Change::Table(&aside.query),
+        };
+        let written = session.write(&with_hooks(Write::new(&table, change), &aside))?;
+        (built.rows, built.columns) = (session.count(&format!("SELECT 1 FROM {table}"))?, written.columns);
         built.whole_millis = self.started.elapsed().as_millis().max(1) as u64;
         self.swap_in(&mut *session, Successor { table, built, script, entries: Vec::new() }, changed)
     }
@@ -235,11 +253,7 @@ impl Job<'_> {
         let record = self.record();
         let both_have =
             |name: &str| [old, new].iter().all(|built| built.columns.iter().any(|column| column.is_named(name)));
-        let by = match &self.node.loading.strategy {
-            _ if both_have(PARTITION_COLUMN) => Some(PARTITION_COLUMN),
-            Strategy::Overwrite(expression) => Some(expression.as_str()),
-            _ => None,
-        };
+        let by = both_have(PARTITION_COLUMN).then_some(PARTITION_COLUMN).or(self.node.loading.partition_expression());
         // An expression on a column that the old table lacks says nothing of its partitions.
         let is_in_old = |by: &&str| {
             crate::sql::tokens::tokenize(by)
@@ -298,13 +312,14 @@ impl Job<'_> {
         Ok(entries)
     }
 
-    fn replace_by_view(&mut self, old: Built) -> Result<()> {
+    fn replace_by_other_kind(&mut self, old: Built) -> Result<()> {
         let script = self.script(Bindings::default())?;
         let mut session = self.session()?;
         let kept_as = self.node.table().sibling("kept", old.generation);
         session.rename(self.node.table(), &kept_as, Object::Table)?;
         let entries = [self.keep(&mut *session, old, kept_as, true, 0)?, self.settled()].concat();
-        let write = with_hooks(Write::new(self.node.table(), Change::View(&script.query)), &script);
+        let change = if self.node.kind() == Kind::Operation { Change::Statements } else { Change::View(&script.query) };
+        let write = with_hooks(Write::new(self.node.table(), change), &script);
         let publication = Publication { write, changed: Changed::Rows, size: 0, built: self.fresh_record(), entries };
         self.publish(&mut *session, publication, |_, _, _, _| Ok(Vec::new()))?;
         self.mark_built(Scope::Full);

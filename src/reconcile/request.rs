@@ -6,10 +6,11 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::Trigger;
-use crate::graph::{Graph, Node, Selection};
+use crate::graph::{Graph, Kind, Node, Selection};
 use crate::ledger::Ledger;
 use crate::plan::Ask;
 use crate::plan::backfill::Wanted;
+use crate::plan::operations::restarted_chains;
 use crate::refuse;
 use crate::sql::TableId;
 
@@ -39,6 +40,8 @@ pub struct Asks<'a> {
     /// The nodes that the selection names itself, and those with its dependencies and dependents.
     named: BTreeSet<TableId>,
     selected: BTreeSet<TableId>,
+    /// Operations that run again because a later one of their chain was edited.
+    restarted: BTreeSet<TableId>,
     /// `None` is every node.
     scope: Option<BTreeSet<TableId>>,
 }
@@ -46,7 +49,13 @@ pub struct Asks<'a> {
 impl<'a> Asks<'a> {
     pub fn new(request: &'a Request, graph: &Graph, ledger: &Ledger) -> Result<Self> {
         let Some(refresh) = &request.refresh else {
-            return Ok(Self { request, named: BTreeSet::new(), selected: BTreeSet::new(), scope: None });
+            return Ok(Self {
+                request,
+                named: BTreeSet::new(),
+                selected: BTreeSet::new(),
+                restarted: restarted_chains(graph, ledger, request.trigger == Trigger::Run),
+                scope: None,
+            });
         };
         let selected = refresh.selection.resolve(graph)?;
         let mut named =
@@ -67,7 +76,7 @@ impl<'a> Asks<'a> {
         let unbuilt: Vec<TableId> =
             graph.with_ancestors(scope.clone()).into_iter().filter(|id| ledger.built(id).is_none()).collect();
         scope.extend(unbuilt);
-        Ok(Self { request, named, selected, scope: Some(scope) })
+        Ok(Self { request, named, selected, restarted: BTreeSet::new(), scope: Some(scope) })
     }
 
     /// `None` for a node that the request leaves alone.
@@ -76,10 +85,12 @@ impl<'a> Asks<'a> {
         let mut ask = Ask {
             by_user: matches!(trigger, Trigger::Run | Trigger::Refresh),
             relist: matches!(trigger, Trigger::Start | Trigger::Reload),
+            forced: self.restarted.contains(id),
             ..Ask::default()
         };
         if let Some(refresh) = self.request.refresh.as_ref().filter(|_| self.selected.contains(id)) {
             (ask.forced, ask.full, ask.keep_history) = (true, refresh.full, refresh.keep_history);
+            ask.is_selected = !refresh.selection.is_everything();
             if self.named.contains(id) {
                 (ask.partitions, ask.errored_partitions) = (refresh.partitions.clone(), refresh.errored_partitions);
             }
@@ -99,11 +110,12 @@ fn check(refresh: &Refresh, node: &Node) -> Result<()> {
     if refresh.errored_partitions && node.partitioning.is_none() {
         refuse!("--errored-partitions needs a model with `partitions:`, and `{name}` has none");
     }
-    if !refresh.partitions.is_empty() && node.kind() == crate::graph::Kind::View {
-        refuse!("`{name}` is a view, so it has no partitions to restate");
+    if !refresh.partitions.is_empty() && !matches!(node.kind(), Kind::Table | Kind::Incremental) {
+        refuse!("`{name}` is no table, so it has no partitions to restate");
     }
-    if node.policy.disabled && refresh.selection.names.iter().any(|named| named.eq_ignore_ascii_case(name)) {
-        refuse!("`{name}` is disabled, so it cannot be refreshed");
+    let is_named = refresh.selection.names.iter().any(|named| named.eq_ignore_ascii_case(name));
+    if let Some(reason) = node.policy.disabled.as_ref().filter(|_| is_named) {
+        refuse!("`{name}` cannot be refreshed: {reason}");
     }
     Ok(())
 }

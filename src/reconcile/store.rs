@@ -11,12 +11,12 @@ use crate::digest::Digest;
 use crate::graph::{Graph, Kind};
 use crate::ledger::{Built, Entry, Ledger, NodeRecord};
 use crate::sql::{TableId, TableName};
-use crate::warehouse::{Object, Session, Stored};
+use crate::warehouse::{Object, Objects, Session, Stored};
 
 #[derive(Default)]
 pub struct Store {
     ledger: RwLock<Ledger>,
-    objects: RwLock<HashMap<TableId, (TableName, Object)>>,
+    objects: RwLock<Objects>,
     /// Versions of tables that are no node's. They hold until another program writes to the warehouse.
     pub outside_versions: RwLock<HashMap<TableId, Digest>>,
     sequence: AtomicU64,
@@ -26,7 +26,7 @@ pub struct Store {
 }
 
 pub fn object_of(kind: Kind) -> Object {
-    if kind == Kind::View { Object::View } else { Object::Table }
+    if matches!(kind, Kind::View | Kind::Assertion) { Object::View } else { Object::Table }
 }
 
 pub fn aside_name(built: &Built) -> TableName {
@@ -66,8 +66,23 @@ impl Store {
 
     /// Whether the node's name is taken by what the ledger says or, if it says nothing, by anything.
     pub fn has_table(&self, id: &TableId) -> bool {
-        let expected = self.ledger().definition(id).map(|definition| object_of(definition.kind));
+        let kind = self.ledger().definition(id).map(|definition| definition.kind);
+        let expected = kind.filter(|kind| *kind != Kind::Operation).map(object_of);
         self.objects.read().get(id).is_some_and(|(_, object)| expected.is_none_or(|expected| expected == *object))
+    }
+
+    /// Whether all that the node leaves in the warehouse is there.
+    pub fn is_in_place(&self, id: &TableId) -> bool {
+        self.has_table(id) || self.ledger().built(id).is_some_and(|built| built.is_absent)
+    }
+
+    /// Looks again, after statements that may have made or changed any table.
+    pub fn list_again(&self, session: &mut dyn Session) -> Result<()> {
+        // Held throughout, so that a table which another node commits meanwhile is not lost.
+        let mut objects = self.objects.write();
+        *objects = session.objects()?;
+        self.outside_versions.write().clear();
+        Ok(())
     }
 
     pub fn is_in_doubt(&self) -> bool {
@@ -84,10 +99,11 @@ impl Store {
         self.logged_entries.fetch_add(entries.len(), Ordering::SeqCst);
         for entry in &entries {
             let (name, object) = match entry {
-                Entry::Built(id, None) => {
+                Entry::Built(id, built) if built.as_ref().is_none_or(|built| built.is_absent) => {
                     self.objects.write().remove(id);
                     continue;
                 }
+                Entry::Built(_, Some(built)) if built.definition.kind == Kind::Operation => continue,
                 Entry::Built(_, Some(built)) => (built.definition.table.clone(), object_of(built.definition.kind)),
                 Entry::Aside(_, Some(built)) if !built.columns.is_empty() => (aside_name(built), Object::Table),
                 Entry::Kept(_, _, Some(kept)) => {

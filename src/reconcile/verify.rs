@@ -104,7 +104,12 @@ impl Verifier<'_> {
         };
         Ok(match plan::unobservable(&node.definition, facts) {
             _ if node.accumulates() => Some("it is incremental, and may hold history".to_owned()),
-            _ if node.policy.disabled => Some("it is disabled".to_owned()),
+            _ if node.policy.disabled.is_some() => node.policy.disabled.clone(),
+            _ if matches!(node.kind(), Kind::Assertion | Kind::Operation)
+                || ledger.built(&node.id).is_some_and(|built| built.is_absent) =>
+            {
+                Some("it has no rows of its own".to_owned())
+            }
             _ if node.writes_elsewhere => Some("a hook of it writes elsewhere".to_owned()),
             Some(source) if ledger.built(&node.id).is_some() => Some(format!("it reads {source}")),
             _ => None,
@@ -163,13 +168,12 @@ impl Verifier<'_> {
         for listed in self.observer.partitions(node, Bindings::default(), Default::default(), &mut *self.session)? {
             let script = self.script(node, copy, Bindings { partition: Some(&listed.data), ..Bindings::default() })?;
             let key = (node.loading.strategy == Strategy::OwnRows).then_some(listed.key.as_str());
-            let load = Load {
-                keeps_order: true,
-                sources: vec![(key, &script.query)],
-                replaces: replaces(&node.loading.strategy, None),
-                columns: (!columns.is_empty()).then_some(&columns),
-                fit: Fit::ByName(node.loading.on_schema_change),
-            };
+            let load = Load::new(
+                vec![(key, &script.query)],
+                replaces(&node.loading.strategy, None),
+                &columns,
+                Fit::ByName(node.loading.on_schema_change),
+            );
             columns = self.session.write(&with_hooks(Write::new(copy, Change::Load(load)), &script))?.columns;
             self.session.commit(0, &[])?;
         }

@@ -11,17 +11,19 @@ use walkdir::{DirEntry, WalkDir};
 use crate::diagnostic::Diagnostic;
 use crate::inputs::Stamp;
 use crate::refuse;
-use crate::snapshot::{self, Content, LARGEST_FILE, Snapshot};
+use crate::snapshot::{self, Content, DATAFORM_SETTINGS, LARGEST_FILE, Snapshot};
 
 /// Files by which build caches and Python environments make themselves known.
 const FOREIGN_FOLDER_MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+
+type Known = HashMap<String, (Stamp, Content)>;
 
 pub struct Folder {
     /// As given. It is resolved for each snapshot, since it may be a link that gets swapped.
     pub path: PathBuf,
     /// The folders that the last snapshot searched.
     pub searched: Vec<PathBuf>,
-    known: HashMap<String, (Stamp, Content)>,
+    known: Known,
 }
 
 impl Folder {
@@ -34,6 +36,35 @@ impl Folder {
             Ok(root) if root.is_dir() => root,
             _ => refuse!("the project folder {} does not exist", self.path.display()),
         };
+        let mut snapshot = Snapshot { root: root.clone(), ..Snapshot::default() };
+        let mut earlier = std::mem::take(&mut self.known);
+        self.searched.clear();
+        let is_dataform = DATAFORM_SETTINGS.iter().any(|name| root.join(name).exists());
+        self.search(&root, is_dataform, &mut earlier, &mut snapshot)?;
+        // Of `node_modules`, which can be huge, only what the project depends on is read.
+        let dependencies = |snapshot: &Snapshot, folder: &str| {
+            snapshot.files.get(&format!("{folder}package.json")).map(snapshot::package_dependencies)
+        };
+        let mut wanted: Vec<(String, String)> =
+            dependencies(&snapshot, "").into_iter().flatten().map(|name| (String::new(), name)).collect();
+        while let Some((dependent, name)) = wanted.pop() {
+            let places = [format!("{dependent}node_modules/{name}/"), format!("node_modules/{name}/")];
+            let Some(package) = places.into_iter().find(|package| root.join(package).join("package.json").exists())
+            else {
+                continue;
+            };
+            if dependencies(&snapshot, &package).is_none() {
+                self.search(&root.join(&package), true, &mut earlier, &mut snapshot)?;
+                wanted.extend(
+                    dependencies(&snapshot, &package).into_iter().flatten().map(|name| (package.clone(), name)),
+                );
+            }
+        }
+        Ok(snapshot)
+    }
+
+    fn search(&mut self, folder: &Path, is_dataform: bool, earlier: &mut Known, snapshot: &mut Snapshot) -> Result<()> {
+        let root = snapshot.root.clone();
         let relative = |path: &Path| path.strip_prefix(&root).unwrap_or(path).to_string_lossy().into_owned();
         let is_searched = |entry: &DirEntry| {
             let is_foreign = || FOREIGN_FOLDER_MARKS.iter().any(|mark| entry.path().join(mark).exists());
@@ -41,10 +72,7 @@ impl Folder {
                 || !entry.file_type().is_dir()
                 || (snapshot::is_searched_folder(&relative(entry.path())) && !is_foreign())
         };
-        let mut snapshot = Snapshot { root: root.clone(), ..Snapshot::default() };
-        let mut earlier = std::mem::take(&mut self.known);
-        self.searched.clear();
-        for entry in WalkDir::new(&root).follow_links(true).into_iter().filter_entry(is_searched) {
+        for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_searched) {
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(error) if error.depth() == 0 => return Err(error.into()),
@@ -57,18 +85,18 @@ impl Folder {
                 self.searched.push(entry.into_path());
                 continue;
             }
-            if !entry.file_type().is_file() || !snapshot::is_definition_file(&entry.file_name().to_string_lossy()) {
+            let path = relative(entry.path());
+            if !entry.file_type().is_file() || !snapshot::is_definition_file(&path, is_dataform) {
                 continue;
             }
-            let (path, Ok(metadata)) = (relative(entry.path()), entry.metadata()) else { continue };
-            let stamp = Stamp::of(&metadata);
+            let Ok(stamp) = entry.metadata().map(|metadata| Stamp::of(&metadata)) else { continue };
             let known = earlier.remove(&path).filter(|(known, _)| *known == stamp).map(|(_, content)| content);
             let is_trusted = known.is_some() || stamp.is_settled();
             let Some(content) = known.or_else(|| read(entry.path(), &path)) else { continue };
             self.known.extend(is_trusted.then(|| (path.clone(), (stamp, content.clone()))));
             snapshot.files.insert(path, content);
         }
-        Ok(snapshot)
+        Ok(())
     }
 }
 

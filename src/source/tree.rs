@@ -7,7 +7,7 @@ use anyhow::Result;
 use git2::{FileMode, Oid, Repository, TreeWalkMode, TreeWalkResult};
 
 use crate::diagnostic::Diagnostic;
-use crate::snapshot::{self, Commit, Content, LARGEST_FILE, Snapshot};
+use crate::snapshot::{self, Commit, Content, DATAFORM_SETTINGS, LARGEST_FILE, Snapshot};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 const LARGEST_LFS_POINTER: usize = 1024;
@@ -24,7 +24,7 @@ pub struct Tree {
 
 /// The text of blobs, so that a commit costs only the files that it changes.
 #[derive(Default)]
-pub struct Blobs(HashMap<(String, Oid), Option<Content>>);
+pub struct Blobs(HashMap<(String, Oid, bool), Option<Content>>);
 
 impl Tree {
     pub fn read(repository: &Repository, id: Oid, subdir: &str) -> Result<Self> {
@@ -110,11 +110,14 @@ impl Tree {
         let root = checkout.join(&self.prefix).components().collect();
         let mut snapshot = Snapshot { root, commit: Some(self.commit.clone()), files: BTreeMap::new() };
         let mut earlier = std::mem::take(&mut blobs.0);
+        let is_dataform =
+            DATAFORM_SETTINGS.iter().any(|name| self.files.contains_key(&format!("{}{name}", self.prefix)));
         for (path, id) in self.files.iter().filter_map(|(path, id)| Some((path.strip_prefix(&self.prefix)?, *id))) {
-            let key = (path.to_owned(), id);
-            let content = earlier.remove(&key).map_or_else(|| content_of(repository, path, id), Ok)?;
+            let is_definition = is_definition(path, is_dataform);
+            let key = (path.to_owned(), id, is_definition);
+            let content = earlier.remove(&key).map_or_else(|| content_of(repository, path, id, is_definition), Ok)?;
             match &content {
-                Some(Err(error)) if !is_definition(path) => self.errors.push(error.clone()),
+                Some(Err(error)) if !is_definition => self.errors.push(error.clone()),
                 content => snapshot.files.extend(content.clone().map(|content| (path.to_owned(), content))),
             }
             blobs.0.insert(key, content);
@@ -123,13 +126,16 @@ impl Tree {
     }
 }
 
-fn is_definition(path: &str) -> bool {
-    snapshot::is_definition_file(path)
-        && path.match_indices('/').all(|(end, _)| snapshot::is_searched_folder(&path[..end]))
+fn is_definition(path: &str, is_dataform: bool) -> bool {
+    let is_package =
+        |folder: &str| is_dataform && snapshot::file_name(folder) == "node_modules" && !path.contains("/@dataform/");
+    let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+    snapshot::is_definition_file(path, is_dataform)
+        && folders.all(|folder| snapshot::is_searched_folder(folder) || is_package(folder))
 }
 
 /// `None` for a data file that is in order.
-fn content_of(repository: &Repository, path: &str, id: Oid) -> Result<Option<Content>> {
+fn content_of(repository: &Repository, path: &str, id: Oid, is_definition: bool) -> Result<Option<Content>> {
     let (size, _) = repository.odb()?.read_header(id)?;
     let is_picture = matches!(snapshot::extension(path).as_str(), "png" | "jpg" | "jpeg" | "gif" | "pdf" | "mp4");
     if size <= LARGEST_LFS_POINTER && !is_picture && repository.find_blob(id)?.content().starts_with(LFS_POINTER) {
@@ -137,7 +143,7 @@ fn content_of(repository: &Repository, path: &str, id: Oid) -> Result<Option<Con
             Diagnostic::new(path, 1, "this is a Git LFS pointer, and LFS is not read").hint("commit the file itself");
         return Ok(Some(Err(error)));
     }
-    Ok(match is_definition(path) {
+    Ok(match is_definition {
         true if size as u64 > LARGEST_FILE => Some(Err(snapshot::too_large(path))),
         true => Some(snapshot::decode(path, repository.find_blob(id)?.content())),
         false => None,

@@ -48,6 +48,7 @@ pub trait Warehouse: Send + Sync {
 /// One connection. Writes take effect at [`Session::commit`], and not at all if it is dropped first.
 pub trait Session {
     fn read_ledger(&mut self) -> Result<Stored>;
+    fn objects(&mut self) -> Result<Objects>;
     /// Commits the writes so far together with `entries`. `sequence` orders the commits.
     fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()>;
     /// Undoes the writes so far.
@@ -96,12 +97,14 @@ pub trait Session {
     fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)>;
 }
 
+pub type Objects = HashMap<TableId, (TableName, Object)>;
+
 /// What a warehouse holds when it is opened.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Stored {
     pub entries: Vec<Entry>,
     pub last_sequence: u64,
-    pub objects: HashMap<TableId, (TableName, Object)>,
+    pub objects: Objects,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,6 +137,8 @@ pub enum Change<'a> {
         keep_as: Option<&'a TableName>,
     },
     Load(Load<'a>),
+    /// Only the hooks run.
+    Statements,
 }
 
 /// Adds the rows of some queries, in place of some of the rows that are there.
@@ -141,11 +146,31 @@ pub struct Load<'a> {
     /// Each with the partition key to store beside its rows, if any.
     pub sources: Vec<(Option<&'a str>, &'a str)>,
     pub replaces: Replaces<'a>,
+    /// See [`crate::graph::Loading::replaces_only`].
+    pub replaces_only: &'a [String],
     /// `None` creates the table.
     pub columns: Option<&'a [Column]>,
     pub fit: Fit,
     /// Whether a query among several may rely on the order in which its file holds its rows.
     pub keeps_order: bool,
+}
+
+impl<'a> Load<'a> {
+    pub fn new(
+        sources: Vec<(Option<&'a str>, &'a str)>,
+        replaces: Replaces<'a>,
+        columns: &'a [Column],
+        fit: Fit,
+    ) -> Self {
+        Self {
+            sources,
+            replaces,
+            replaces_only: &[],
+            columns: (!columns.is_empty()).then_some(columns),
+            fit,
+            keeps_order: true,
+        }
+    }
 }
 
 pub enum Replaces<'a> {
@@ -173,6 +198,8 @@ pub struct Written {
     /// Set when the table was counted, as after a hook.
     pub total_rows: Option<u64>,
     pub columns: Vec<Column>,
+    /// Whether the hooks left nothing under the table's name.
+    pub is_absent: bool,
     /// Whether new rows had other columns than the table.
     pub was_fitted: bool,
     /// For [`Replaces::ValuesOf`], the values in the new rows, if they are few.

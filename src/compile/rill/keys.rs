@@ -223,7 +223,7 @@ impl Model {
         Ok(Policy {
             change_mode: self.change_mode,
             schedule: schedule.filter(|_| context.environment != "dev" || self.refresh.run_in_dev),
-            disabled: self.refresh.disable,
+            disabled: self.refresh.disable.then(|| "it is disabled".to_owned()),
             follows_upstream: self.refresh.ref_update.unwrap_or(true),
             timeout: duration("timeout", &self.timeout)?
                 .filter(|timeout| !timeout.is_zero())
@@ -235,6 +235,7 @@ impl Model {
                 patterns: patterns.map_err(|error| at("retry.if_error_matches")(error.to_string()))?,
             },
             failed_tests_block: !context.is_set("rill.model.tests_warn_on_failure"),
+            ..defaults
         })
     }
 }

@@ -7,6 +7,7 @@ mod project;
 mod quoting;
 mod resource;
 mod source;
+mod steps;
 mod symbolic;
 mod template;
 
@@ -19,8 +20,8 @@ use super::settings::Settings;
 use super::{MOST_NODES, Options};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, Node};
-use crate::snapshot::Snapshot;
-use crate::sql::{PLACEHOLDER, TableId};
+use crate::snapshot::{DATAFORM_SETTINGS, Snapshot};
+use crate::sql::{PLACEHOLDER, TableId, TableName};
 use model::Recipe;
 use resource::{Files, Type};
 
@@ -45,14 +46,18 @@ impl Cache {
         snapshot: &Snapshot,
         options: &Options,
         settings: &Settings,
+        tables_by_name: &Arc<BTreeMap<TableId, TableName>>,
         graph: &mut Graph,
     ) -> Result<Arc<Context>, Diagnostic> {
         let mut context = Context::read(snapshot, options, settings)?;
+        context.tables_by_name = tables_by_name.clone();
+        let is_dataform = DATAFORM_SETTINGS.iter().any(|name| snapshot.files.contains_key(*name));
         let mut models = Vec::new();
         for (stem, files) in resource::group(snapshot, &context.ignored_paths) {
             match files.resource_type() {
+                _ if is_dataform && !files.is_surely_rills() => {}
                 Type::Connector => context.add_connector(&files)?,
-                Type::Model | Type::Source => models.push((stem, files)),
+                Type::Model | Type::Source | Type::Operations => models.push((stem, files)),
                 Type::Other => {}
             }
         }
@@ -78,30 +83,23 @@ impl Cache {
             }
             self.models.insert(stem, (files, compiled));
         }
-        resolve_names(graph);
+        resolve_dynamic_names(graph);
         Ok(self.context.insert(context).clone())
     }
 }
 
-/// Resolves what one file alone cannot: a `ref` to a model whose table has another name, and a
-/// table name that is made from a partition's value.
-fn resolve_names(graph: &mut Graph) {
-    let by_name: BTreeMap<TableId, TableId> = (graph.nodes.values())
-        .filter(|node| node.name() != node.table().name)
-        .map(|node| (TableId::from_parts(&[node.name()]), node.id.clone()))
-        .collect();
+/// A table name that is made from a partition's value can mean any model that it matches.
+fn resolve_dynamic_names(graph: &mut Graph) {
     let is_dynamic = |table: &&TableId| table.as_str().contains(PLACEHOLDER);
     let mut resolved = Vec::new();
     for node in graph.nodes.values() {
-        let renamed: Vec<TableId> = node.after.iter().filter_map(|name| by_name.get(name)).cloned().collect();
         let patterns = node.definition.reads().filter(is_dynamic).filter_map(|table| symbolic::matcher(table.as_str()));
         let matching: Vec<TableId> = patterns
             .flat_map(|pattern| graph.nodes.keys().filter(move |id| **id != node.id && pattern.is_match(id.as_str())))
             .cloned()
             .collect();
-        if !renamed.is_empty() || !matching.is_empty() {
+        if !matching.is_empty() {
             let mut node = Node::clone(node);
-            node.after.extend(renamed);
             let definition = Arc::make_mut(&mut node.definition);
             definition.details = matching.iter().fold(definition.details, |details, id| details.and(id.as_str()));
             definition.other_reads.extend(matching);

@@ -10,7 +10,7 @@ use super::keys::{self, Model, StrategyName};
 use super::project::{Context, text_at};
 use super::resource::{Files, Resource, Type};
 use super::template::{Scope, Text};
-use super::{Compiled, source, symbolic};
+use super::{Compiled, source, steps, symbolic};
 use crate::compile::analysis::{self, Draft, Pass, Reads};
 use crate::compile::yaml::File;
 use crate::diagnostic::Diagnostic;
@@ -24,10 +24,19 @@ use crate::sql::{DEFAULT_SCHEMA, PLACEHOLDER, TableId, TableName, identifier};
 
 pub fn compile(context: &Context, files: &Files) -> Compiled {
     let is_source = files.resource_type() == Type::Source;
-    let defaults = if is_source { &context.source_defaults } else { &context.model_defaults };
+    let defaults = match files.resource_type() {
+        Type::Source => context.source_defaults.clone(),
+        Type::Operations => Default::default(),
+        _ => context.model_defaults.clone(),
+    };
     let mut warnings = Vec::new();
-    let node = match files.read(defaults.clone(), &context.environment) {
-        Ok(resource) => node(context, &resource, is_source, &mut warnings).map(Arc::new).map_err(|errors| {
+    let node = match files.read(defaults, &context.environment) {
+        Ok(resource) => match files.resource_type() {
+            Type::Operations => steps::node(context, &resource, &mut warnings),
+            _ => node(context, &resource, is_source, &mut warnings),
+        }
+        .map(Arc::new)
+        .map_err(|errors| {
             let table = resource.properties.get("output").and_then(|output| text_at(output.as_mapping()?, "table"));
             let name = table.or_else(|| text_at(&resource.properties, "name"));
             (TableId::from_parts(&[name.as_deref().unwrap_or(files.stem())]), errors)
@@ -196,18 +205,24 @@ impl Builder<'_> {
         let (model, resource) = (self.model, self.resource);
         let (kind, template, id) = (self.kind()?, self.template()?, self.table.id());
         let mut draft = Draft::new(&self.context.prelude);
-        let full = self.analyse(&template, Pass::Full, &mut draft)?;
+        self.analyse(&template, Pass::Full, &mut draft)?;
         if draft.reads(&id) && model.partitions.is_none() {
             let error =
                 Diagnostic::new(&template.query.file, template.query.line, format!("`{}` reads itself", self.name));
             return Err(error.hint("only an incremental model may, within {{ if incremental }} … {{ end }}"));
         }
-        let branches = model.incremental && self.analyse(&template, Pass::Incremental, &mut draft)? != full;
+        if model.incremental {
+            self.analyse(&template, Pass::Incremental, &mut draft)?;
+        }
         let state = template
             .state
             .as_ref()
             .map(|piece| piece.forms(&self.scope, Pass::Incremental, |sql| draft.side_query(sql)));
-        let loading = Loading { strategy: self.strategy(branches)?, on_schema_change: model.output.on_schema_change };
+        let loading = Loading {
+            strategy: self.strategy(draft.branches())?,
+            on_schema_change: model.output.on_schema_change,
+            ..Loading::default()
+        };
         if kind == Kind::Incremental || model.partitions.is_some() {
             draft.note(Pass::Full, Digest::of_json(&loading.strategy));
         }
@@ -222,12 +237,19 @@ impl Builder<'_> {
             let error = resource.error(key, format!("`{start} …` may write outside the dev warehouse"));
             return Err(error.hint("put it within {{ if prod }} … {{ end }}, or under `prod:`"));
         }
-        let tests = model.tests.iter().map(|test| self.test(test)).collect::<Result<_, _>>()?;
+        let tests = model
+            .tests
+            .iter()
+            .map(|given| test(self.context, resource, &self.table, given))
+            .collect::<Result<_, _>>()?;
         let files = draft.files().filter(|file| !file.contains(PLACEHOLDER)).cloned().collect();
         let recipe = model.incremental.then(|| Recipe::of(self.context, resource, self.is_source)).flatten();
         let (file, line) = resource.start_of(if self.names_file { "path" } else { "sql" });
         Ok(Node {
             reads_itself: draft.reads(&id),
+            appends_by_position: draft.branches(),
+            creates: BTreeSet::new(),
+            side_effects: draft.side_effects(),
             writes_elsewhere: draft.writes_elsewhere(&id),
             definition: draft.finish(&self.name, self.table.clone(), &file.path, kind, recipe),
             source: file.text.clone(),
@@ -314,13 +336,9 @@ impl Builder<'_> {
         })
     }
 
-    /// Returns the fingerprint of the query in this pass.
-    fn analyse(&self, template: &ModelTemplate, pass: Pass, draft: &mut Draft<'_>) -> Result<Digest, Diagnostic> {
-        let mut query = Digest::default();
-        let conditions = template.query.forms(&self.scope, pass, |sql| {
-            query = query.and(draft.query(pass, sql)?);
-            Ok(Digest::default())
-        })?;
+    fn analyse(&self, template: &ModelTemplate, pass: Pass, draft: &mut Draft<'_>) -> Result<(), Diagnostic> {
+        let conditions =
+            template.query.forms(&self.scope, pass, |sql| draft.query(pass, sql).map(|()| Digest::default()))?;
         draft.note(pass, conditions);
         for (place, hooks) in [("before", &template.before), ("after", &template.after)] {
             for hook in hooks {
@@ -332,7 +350,7 @@ impl Builder<'_> {
                 }
             }
         }
-        Ok(query.and(conditions))
+        Ok(())
     }
 
     /// `branches` is whether an incremental run has other SQL than a full one.
@@ -427,30 +445,6 @@ impl Builder<'_> {
         Ok(Glob { pattern, grouping: glob.partition, rollup_files: glob.rollup_files, last: glob.last })
     }
 
-    fn test(&self, test: &keys::Test) -> Result<Test, Diagnostic> {
-        let file = &self.resource.files[0];
-        let first = file.line_of("tests").unwrap_or(1);
-        let offset = file.text.lines().skip(first).position(|line| line.contains(&test.name));
-        let line = offset.map_or(first, |offset| first + offset + 1);
-        let error = |message: String| Diagnostic::new(&file.path, line, format!("test `{}`: {message}", test.name));
-        let source = match (&test.assert, &test.sql) {
-            _ if test.connector.as_ref().is_some_and(|connector| self.context.driver(connector) != "duckdb") => {
-                return Err(error("tests run on DuckDB only".to_owned()));
-            }
-            (Some(condition), None) => {
-                format!("SELECT * FROM {} WHERE NOT ({}\n)", identifier(&self.table.name), condition.0)
-            }
-            (None, Some(sql)) => sql.clone(),
-            _ => return Err(error("give either `assert` or `sql`".to_owned())),
-        };
-        // A test may name a reader of this model, so its `ref`s must not become dependencies.
-        let scope = Scope::new(self.context, &self.name);
-        let rendered = Text::parse(&source).and_then(|text| text.lenient().render_sql(&scope, Bindings::default()));
-        let query = rendered.and_then(|sql| analysis::single_query(&sql)).map_err(|fault| error(fault.message))?;
-        let (logic, reads) = self.context.prelude.analyse(&query).map_err(|fault| error(fault.message))?;
-        Ok(Test { name: test.name.clone(), query, file: file.path.clone(), line, logic, reads: reads.all_tables() })
-    }
-
     /// The models named by `refs`, and by `ref` or `dependency` in a template.
     fn references(&self) -> BTreeSet<TableId> {
         let listed = self
@@ -459,6 +453,31 @@ impl Builder<'_> {
             .iter()
             .filter_map(|reference| reference.get("name").and_then(Value::as_str).or(reference.as_str()));
         let names: Vec<String> = listed.map(|name| name.rsplit('/').next().unwrap_or(name).to_owned()).collect();
-        names.iter().chain(self.scope.references.lock().iter()).map(|name| TableId::from_parts(&[name])).collect()
+        self.scope.references.lock().extend(names);
+        self.scope.referenced()
     }
+}
+
+pub fn test(context: &Context, resource: &Resource, table: &TableName, test: &keys::Test) -> Result<Test, Diagnostic> {
+    let file = &resource.files[0];
+    let first = file.line_of("tests").unwrap_or(1);
+    let offset = file.text.lines().skip(first).position(|line| line.contains(&test.name));
+    let line = offset.map_or(first, |offset| first + offset + 1);
+    let error = |message: String| Diagnostic::new(&file.path, line, format!("test `{}`: {message}", test.name));
+    let source = match (&test.assert, &test.sql) {
+        _ if test.connector.as_ref().is_some_and(|connector| context.driver(connector) != "duckdb") => {
+            return Err(error("tests run on DuckDB only".to_owned()));
+        }
+        (Some(condition), None) => {
+            format!("SELECT * FROM {} WHERE NOT ({}\n)", identifier(&table.name), condition.0)
+        }
+        (None, Some(sql)) => sql.clone(),
+        _ => return Err(error("give either `assert` or `sql`".to_owned())),
+    };
+    // A test may name a reader of this model, so its `ref`s must not become dependencies.
+    let scope = Scope::new(context, &table.name);
+    let rendered = Text::parse(&source).and_then(|text| text.lenient().render_sql(&scope, Bindings::default()));
+    let query = rendered.and_then(|sql| analysis::single_query(&sql)).map_err(|fault| error(fault.message))?;
+    let (logic, reads) = context.prelude.analyse(&query).map_err(|fault| error(fault.message))?;
+    Ok(Test { name: test.name.clone(), query, file: file.path.clone(), line, logic, reads: reads.all_tables() })
 }

@@ -1,6 +1,7 @@
 //! What all models of a Rill project share: `rill.yaml`, variables and connectors.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde_yaml::{Mapping, Value};
 
@@ -14,7 +15,7 @@ use crate::compile::yaml::{self, File, scalar_text};
 use crate::diagnostic::Diagnostic;
 use crate::graph::Bindings;
 use crate::snapshot::Snapshot;
-use crate::sql::statement;
+use crate::sql::{TableId, TableName, statement};
 
 pub const FILE: &str = "rill.yaml";
 
@@ -31,6 +32,8 @@ pub struct Context {
     /// Each with its file.
     pub init_statements: Vec<(String, String)>,
     pub prelude: Prelude,
+    /// The nodes whose tables have other names than they do.
+    pub tables_by_name: Arc<BTreeMap<TableId, TableName>>,
 }
 
 impl Context {

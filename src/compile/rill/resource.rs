@@ -34,6 +34,8 @@ pub enum Type {
     Model,
     Source,
     Connector,
+    /// Ordered operations, which are downriver's own addition.
+    Operations,
     Other,
 }
 
@@ -63,6 +65,14 @@ impl Files {
         file_name(without_extension(&self.0[0].0))
     }
 
+    /// In a Dataform project, a `.sql` file elsewhere belongs to an action, or to nothing.
+    pub fn is_surely_rills(&self) -> bool {
+        let (path, content) = &self.0[0];
+        let declares_type = content.as_ref().is_ok_and(|text| text.lines().any(|line| line.starts_with("type:")));
+        ["models/", "sources/", "connectors/"].iter().any(|folder| path.starts_with(folder))
+            || (declares_type && !is_sql(path) && !path.starts_with("node_modules/"))
+    }
+
     /// Told without parsing, so that a fault in a dashboard is none of our business.
     pub fn resource_type(&self) -> Type {
         static DECLARED: LazyLock<Regex> =
@@ -77,6 +87,7 @@ impl Files {
         match (declared.as_deref(), path.split_once('/').map(|(folder, _)| folder)) {
             (Some("model"), _) => Type::Model,
             (Some("source"), _) => Type::Source,
+            (Some("operations"), _) => Type::Operations,
             (Some("connector"), _) | (None, Some("connectors")) => Type::Connector,
             (Some(other), _) if PASSED_OVER.contains(&other) => Type::Other,
             // In this folder, `type: s3` names the connector.

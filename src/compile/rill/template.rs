@@ -14,8 +14,8 @@ use super::{quoting, symbolic};
 use crate::diagnostic::line_at;
 use crate::digest::Digest;
 use crate::graph::{Bindings, GLOB_TABLE, Row};
-use crate::sql::identifier;
 use crate::sql::tokens::SyntaxError;
+use crate::sql::{TableId, TableName, identifier};
 use crate::wording::did_you_mean;
 
 const MOST_LOOP_PASSES: u64 = 100_000;
@@ -26,6 +26,7 @@ pub struct Scope {
     name: String,
     environment: String,
     variables: Arc<BTreeMap<String, String>>,
+    tables: Arc<BTreeMap<TableId, TableName>>,
     /// Whether partition values are taken from file names.
     pub names_files: bool,
     /// The names given to `ref` and `dependency` so far.
@@ -38,9 +39,20 @@ impl Scope {
             name: name.to_owned(),
             environment: context.environment.clone(),
             variables: Arc::new(context.variables.values.clone()),
+            tables: context.tables_by_name.clone(),
             names_files: false,
             references: Arc::default(),
         }
+    }
+
+    /// The tables of the nodes that have been referred to.
+    pub fn referenced(&self) -> BTreeSet<TableId> {
+        let names = self.references.lock();
+        names
+            .iter()
+            .map(|name| TableId::from_parts(&[name]))
+            .map(|name| self.tables.get(&name).map_or(name.clone(), TableName::id))
+            .collect()
     }
 
     fn data(&self, bindings: Bindings<'_>) -> Result<Value, TemplateError> {
@@ -68,13 +80,15 @@ impl Scope {
     fn template(&self, incremental: bool) -> Template {
         let constant = |flag: bool| move |_: &[Value]| Ok(Value::Bool(flag));
         let note_reference = |prints: bool| {
-            let references = self.references.clone();
+            let (references, tables) = (self.references.clone(), self.tables.clone());
             move |arguments: &[Value]| {
                 let Some(name) = arguments.last().map(ToString::to_string) else {
                     return fail("ref needs a model's name");
                 };
                 references.lock().insert(name.clone());
-                Ok(text(if prints { identifier(&name) } else { String::new() }))
+                let table =
+                    tables.get(&TableId::from_parts(&[&name])).map_or_else(|| identifier(&name), ToString::to_string);
+                Ok(text(if prints { &table } else { "" }))
             }
         };
         let variables = self.variables.clone();

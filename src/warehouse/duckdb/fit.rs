@@ -25,14 +25,24 @@ pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column]
     let added: Vec<&Column> = found.iter().filter(|column| !sources.contains(&Some(column))).collect();
     let lacking: Vec<&Column> =
         existing.iter().zip(&sources).filter(|(_, source)| source.is_none()).map(|(column, _)| column).collect();
-    if policy == SchemaChange::Fail && !(added.is_empty() && lacking.is_empty()) {
+    let is_refused = match policy {
+        SchemaChange::Fail | SchemaChange::Refuse => !added.is_empty() || !lacking.is_empty(),
+        SchemaChange::Extend => !lacking.is_empty(),
+        _ => false,
+    };
+    if is_refused {
         let list = |verb: &str, columns: &[&Column]| {
             (!columns.is_empty()).then(|| format!("{verb} {}", some_of(columns.iter().map(|column| &column.name))))
         };
         let differences: Vec<String> = [list("add", &added), list("lack", &lacking)].into_iter().flatten().collect();
         let message = format!(
-            "the new rows have other columns than the table: they {}; to allow it, set `output.on_schema_change: append_new_columns`",
-            differences.join(" and ")
+            "the new rows have other columns than the table: they {}{}",
+            differences.join(" and "),
+            if policy == SchemaChange::Fail {
+                "; to allow it, set `output.on_schema_change: append_new_columns`"
+            } else {
+                ""
+            }
         );
         return Err(Fault::in_data(message).into());
     }
@@ -42,10 +52,15 @@ pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column]
             reconcile_types(link, table, column, source)?;
         }
     }
-    for column in added.into_iter().filter(|_| policy == SchemaChange::AppendNewColumns) {
+    for column in added.into_iter().filter(|_| policy != SchemaChange::Ignore) {
         link.execute(&format!("ALTER TABLE {table} ADD COLUMN {} {}", identifier(&column.name), column.data_type))?;
         columns.push(column.clone());
         sources.push(Some(column));
+    }
+    while let Some(position) = sources.iter().position(Option::is_none).filter(|_| policy == SchemaChange::Synchronize)
+    {
+        sources.remove(position);
+        link.execute(&format!("ALTER TABLE {table} DROP COLUMN {}", identifier(&columns.remove(position).name)))?;
     }
     let values = columns.iter().zip(sources).map(|(column, source)| {
         let value = source.map_or_else(|| "NULL".to_owned(), |source| identifier(&source.name));

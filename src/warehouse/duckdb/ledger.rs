@@ -1,6 +1,5 @@
 //! The ledger's tables: a log with a row per commit, the history of runs, and the format's version.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
@@ -11,7 +10,7 @@ use super::session::DuckDbSession;
 use crate::ledger::{Entry, FORMAT};
 use crate::refuse;
 use crate::sql::TableName;
-use crate::warehouse::{Object, Stored};
+use crate::warehouse::{Object, Objects, Stored};
 
 const SCHEMA: &str = "_downriver";
 const ENTRIES_PER_ROW: usize = 1000;
@@ -21,7 +20,7 @@ fn table(name: &str) -> String {
 }
 
 impl DuckDbSession<'_> {
-    pub fn load_ledger(&mut self) -> Result<Stored> {
+    pub fn list_objects(&self) -> Result<Objects> {
         let listing = format!(
             "SELECT schema_name, table_name, NULL FROM duckdb_tables() WHERE database_name = '{CATALOG}'
              UNION ALL SELECT schema_name, view_name, 'view' FROM duckdb_views() WHERE database_name = '{CATALOG}'"
@@ -30,7 +29,11 @@ impl DuckDbSession<'_> {
             let name = TableName::new(row[0].as_deref().unwrap_or_default(), row[1].as_deref().unwrap_or_default());
             (name.id(), (name, if row[2].is_some() { Object::View } else { Object::Table }))
         });
-        let mut stored = Stored { objects: objects.collect::<HashMap<_, _>>(), ..Stored::default() };
+        Ok(objects.collect())
+    }
+
+    pub fn load_ledger(&mut self) -> Result<Stored> {
+        let mut stored = Stored { objects: self.list_objects()?, ..Stored::default() };
         let has_ledger = stored.objects.contains_key(&TableName::new(SCHEMA, "format").id());
         self.warehouse.has_ledger.store(has_ledger, Ordering::SeqCst);
         if !has_ledger {

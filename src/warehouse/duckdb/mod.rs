@@ -7,6 +7,7 @@ mod ledger;
 mod session;
 mod write;
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -21,7 +22,7 @@ use crate::cancel::Cancel;
 use crate::diagnostic::line_at;
 use crate::graph::Setup;
 use crate::inputs::Stamp;
-use crate::sql::literal;
+use crate::sql::{DEFAULT_SCHEMA, identifier, literal};
 use connection::Link;
 
 /// The file is attached under a fixed name. Its own name could clash with a schema's.
@@ -53,6 +54,8 @@ struct State {
     /// Sessions and holds.
     users: usize,
     idle: Vec<Connection>,
+    /// Schemas that are known to exist.
+    schemas: HashSet<String>,
     setup: Setup,
     applied: Option<Setup>,
     /// The file and its write-ahead log as we left them.
@@ -85,7 +88,8 @@ impl DuckDb {
                     .with("enable_external_file_cache", "false")?
                     .with("temp_directory", spill.to_string_lossy())?;
                 let instance = Connection::open_in_memory_with_flags(config)?;
-                instance.execute_batch("SET GLOBAL TimeZone = 'UTC'")?;
+                // Closing checkpoints anyway, and one in the middle of a pass would hold up every node.
+                instance.execute_batch("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL checkpoint_threshold = '64MB'")?;
                 instance
             }
         };
@@ -154,6 +158,17 @@ impl DuckDb {
         Ok(connection)
     }
 
+    /// Creates it outside any node's transaction, since two of those would conflict over it.
+    fn ensure_schema(&self, schema: &str) -> Result<()> {
+        let mut state = self.state.lock();
+        if ![DEFAULT_SCHEMA, "temp", session::SCRATCH].contains(&schema) && !state.schemas.contains(schema) {
+            self.instance(&mut state)?
+                .execute_batch(&format!("CREATE SCHEMA IF NOT EXISTS {CATALOG}.{}", identifier(schema)))?;
+            state.schemas.insert(schema.to_owned());
+        }
+        Ok(())
+    }
+
     /// Ends one use. The last one closes the file.
     fn release(&self, reusable: Option<Connection>) -> Result<()> {
         let mut state = self.state.lock();
@@ -166,6 +181,7 @@ impl DuckDb {
         // A new instance each time, so that nothing which a hook set or attached outlives the pass.
         let closed = state.instance.take().map(|instance| instance.execute_batch(&format!("DETACH {CATALOG}")));
         (state.is_attached, state.applied) = (false, None);
+        state.schemas.clear();
         state.left_as = closed.as_ref().is_some_and(Result::is_ok).then(|| self.stamps());
         closed.transpose().map(drop).with_context(|| format!("cannot close {}", self.path.display()))
     }

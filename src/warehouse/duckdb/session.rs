@@ -15,9 +15,9 @@ use crate::ledger::{Built, Entry, Values};
 use crate::refuse;
 use crate::sql::statement::{self, Effect};
 use crate::sql::{Column, TableName, identifier, literal, tokens};
-use crate::warehouse::{Object, Rows, Session, Stored, Write, Written};
+use crate::warehouse::{Object, Objects, Rows, Session, Stored, Write, Written};
 
-const SCRATCH: &str = "_downriver_scratch";
+pub const SCRATCH: &str = "_downriver_scratch";
 
 pub struct DuckDbSession<'a> {
     pub warehouse: &'a DuckDb,
@@ -81,6 +81,10 @@ impl Drop for DuckDbSession<'_> {
 impl Session for DuckDbSession<'_> {
     fn read_ledger(&mut self) -> Result<Stored> {
         self.load_ledger().inspect(|_| self.warehouse.state.lock().is_unread = false)
+    }
+
+    fn objects(&mut self) -> Result<Objects> {
+        self.list_objects()
     }
 
     fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {

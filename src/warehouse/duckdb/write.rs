@@ -6,9 +6,9 @@ use anyhow::{Context, Result};
 
 use super::compare::{self, Patch, Watched};
 use super::connection::comma_list;
-use super::session::{DuckDbSession, keyword};
+use super::session::{DuckDbSession, SCRATCH, keyword};
 use super::{CATALOG, fit};
-use crate::graph::PARTITION_COLUMN;
+use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
 use crate::sql::{Column, TableName, identifier, literal};
@@ -16,8 +16,6 @@ use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
 const OLD_ROWS: &str = "temp._downriver_old";
-/// The alias of the table being written, in conditions on its rows.
-const TARGET: &str = "_downriver_target";
 const MOST_PARTITION_VALUES: usize = 1000;
 
 impl DuckDbSession<'_> {
@@ -27,6 +25,7 @@ impl DuckDbSession<'_> {
             self.is_reusable = false;
             self.hook_turn.get_or_insert_with(|| self.warehouse.hooks.lock());
         }
+        self.warehouse.ensure_schema(&table.schema)?;
         self.begin()?;
         let hooks_write =
             write.before.iter().chain(write.after).any(|sql| Effect::of_sql(sql).is_ok_and(|effect| effect.writes()));
@@ -44,6 +43,7 @@ impl DuckDbSession<'_> {
                 self.link.execute(&format!("CREATE OR REPLACE {temporary}VIEW {table} AS ({query}\n)"))?;
                 Written::default()
             }
+            Change::Statements => Written::default(),
             Change::Table(query) => self.create(table, query)?,
             Change::Swap { with, keep_as } => {
                 match keep_as {
@@ -56,7 +56,12 @@ impl DuckDbSession<'_> {
             Change::Load(load) => self.load(table, load, write.watch.filter(|_| !watches_whole))?,
         };
         self.run_hooks(write.after)?;
-        if hooks_write && !matches!(write.change, Change::View(_)) {
+        let may_be_absent = matches!(write.change, Change::Statements)
+            || write.after.iter().any(|sql| sql.get(..4).is_some_and(|verb| verb.eq_ignore_ascii_case("drop")));
+        if may_be_absent && table.schema != SCRATCH && !self.list_objects()?.contains_key(&table.id()) {
+            return Ok(Written { is_absent: true, total_rows: Some(0), ..Written::default() });
+        }
+        if hooks_write && !matches!(write.change, Change::View(_) | Change::Statements) {
             written.total_rows = Some(self.link.number(&format!("SELECT count(*) FROM {table}"))?);
         }
         if written.columns.is_empty() || hooks_write {
@@ -108,7 +113,7 @@ impl DuckDbSession<'_> {
         self.is_reusable = false;
         let columns = compare::select_list(columns);
         self.link
-            .create(OLD_ROWS, &format!("SELECT {columns} FROM {table} AS {TARGET} WHERE {condition}"))
+            .create(OLD_ROWS, &format!("SELECT {columns} FROM {table} AS {OLD_ROW} WHERE {condition}"))
             .context(CannotWatch)
     }
 
@@ -148,8 +153,8 @@ impl DuckDbSession<'_> {
             written.columns = fit::fit(&self.link, table, columns, &found, load.fit)?;
             written.was_fitted = true;
         }
-        let condition = self.replaced_rows(&load.replaces, &mut written)?;
-        let old_rows = condition.as_ref().map(|condition| format!("{table} AS {TARGET} WHERE {condition}"));
+        let condition = self.replaced_rows(load, &mut written)?;
+        let old_rows = condition.as_ref().map(|condition| format!("{table} AS {OLD_ROW} WHERE {condition}"));
         if let Some(watch) = watch {
             let patch = old_rows.as_ref().filter(|_| compare::can_patch(&written.columns, watch));
             if let Some(patch) = patch.map(|old_rows| Patch::of(&self.link, old_rows, NEW_ROWS, &written.columns)) {
@@ -199,7 +204,13 @@ impl DuckDbSession<'_> {
         }
     }
 
-    fn replaced_rows(&self, replaces: &Replaces<'_>, written: &mut Written) -> Result<Option<String>> {
+    fn replaced_rows(&self, load: &Load<'_>, written: &mut Written) -> Result<Option<String>> {
+        // A condition that does not name the new row stays outside, where a bare column is the table's.
+        let (on_both, on_old): (Vec<String>, Vec<String>) = load
+            .replaces_only
+            .iter()
+            .map(|condition| format!(" AND ({condition}\n)"))
+            .partition(|condition| condition.to_uppercase().contains(NEW_ROW));
         let in_new_rows = |expressions: Vec<(String, String)>| {
             let keys =
                 expressions.iter().enumerate().map(|(index, (new, _))| format!("{new} AS _downriver_key_{index}"));
@@ -207,17 +218,18 @@ impl DuckDbSession<'_> {
                 .iter()
                 .enumerate()
                 .map(|(index, (_, old))| format!("_downriver_key_{index} IS NOT DISTINCT FROM {old}"));
+            let (keys, same) = (comma_list(keys), same.collect::<Vec<_>>().join(" AND "));
+            let others = if on_both.is_empty() { "" } else { ", *" };
             format!(
-                "EXISTS (FROM (SELECT {} FROM {NEW_ROWS}) WHERE {})",
-                comma_list(keys),
-                same.collect::<Vec<_>>().join(" AND ")
+                "EXISTS (FROM (SELECT {keys}{others} FROM {NEW_ROWS}) AS {NEW_ROW} WHERE {same}{})",
+                on_both.concat()
             )
         };
-        Ok(match replaces {
+        let condition = match &load.replaces {
             Replaces::Nothing => None,
             Replaces::Where(condition) => Some(condition.clone()),
             Replaces::Matching(keys) => Some(in_new_rows(
-                keys.iter().map(|key| (identifier(key), format!("{TARGET}.{}", identifier(key)))).collect(),
+                keys.iter().map(|key| (identifier(key), format!("{OLD_ROW}.{}", identifier(key)))).collect(),
             )),
             Replaces::ValuesOf(expression, earlier) => {
                 written.values = compare::distinct_values(&self.link, NEW_ROWS, expression, MOST_PARTITION_VALUES)?;
@@ -231,6 +243,7 @@ impl DuckDbSession<'_> {
                         .fold(now, |now, earlier| format!("{now} OR {}", compare::among(expression, earlier))),
                 )
             }
-        })
+        };
+        Ok(condition.map(|condition| format!("({condition}){}", on_old.concat())))
     }
 }

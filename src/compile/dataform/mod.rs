@@ -1,0 +1,265 @@
+//! Dataform projects: SQLX, JavaScript and `actions.yaml`, compiled on an embedded QuickJS.
+
+mod action;
+mod config;
+mod engine;
+mod evaluations;
+mod link;
+mod nodes;
+mod sqlx;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+pub use config::Config;
+pub use link::Compiled;
+
+use super::analysis::Prelude;
+use crate::diagnostic::Diagnostic;
+use crate::graph::{Definition, Graph, Node};
+use crate::ledger::Ledger;
+use crate::snapshot::{Snapshot, extension, file_name};
+use crate::sql::{TableId, TableName};
+use action::{Known, List, Target};
+use engine::{Files, Job};
+use evaluations::Evaluations;
+use link::Linked;
+use nodes::Maker;
+
+/// Moves every field of a date and time, so that an action which prints any of them shows it.
+const PROBE_DISTANCE: TimeDelta = TimeDelta::milliseconds((((403 * 24 + 13) * 60 + 31) * 60 + 17) * 1000 + 7);
+
+pub struct Input<'a> {
+    pub snapshot: &'a Snapshot,
+    pub config: &'a Config,
+    pub prelude: &'a Prelude,
+    pub now: DateTime<Utc>,
+    /// `None` where only the SQL is wanted, and not what counts as an edit.
+    pub ledger: Option<&'a Ledger>,
+    pub is_dev: bool,
+    pub can_run: bool,
+}
+
+pub struct UnitTest {
+    pub name: String,
+    pub file: String,
+    /// The query under test, and the one that gives the expected rows.
+    pub queries: Result<[String; 2], String>,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    evaluations: Evaluations,
+    nodes: HashMap<Target, (Linked, Arc<Node>)>,
+    made_with: Option<(Prelude, bool, bool)>,
+    /// It stays the same from one compile to the next, so that its evaluation can be kept.
+    probe: Option<DateTime<Utc>>,
+    /// Anchors of edits that may not be in the ledger, as when their build has failed.
+    anchors: HashMap<Target, Arc<Definition>>,
+}
+
+impl Cache {
+    /// Adds the actions to a graph that has the Rill models. Also returns whether the JavaScript
+    /// read the clock, so that the result holds only for this instant.
+    pub fn compile(&mut self, input: &Input<'_>, graph: &mut Graph) -> Result<(Compiled, bool), Diagnostic> {
+        let is_javascripts =
+            |path: &&String| !path.starts_with("models/") && !path.starts_with("sources/") && *path != ".env";
+        let files: Files = Arc::new(
+            input
+                .snapshot
+                .files
+                .iter()
+                .filter(|(path, _)| is_javascripts(path))
+                .map(|(path, content)| (path.clone(), content.clone()))
+                .collect(),
+        );
+        let job = job_for(input, &files, graph);
+        let evaluation = self.evaluations.get(&files, &job, &input.config.file)?;
+        let compiled = link::link(input.config, &evaluation, &job.foreign);
+        let maker = Maker { prelude: input.prelude, is_dev: input.is_dev, can_run: input.can_run };
+        let made_with = Some((input.prelude.clone(), input.is_dev, input.can_run));
+        let mut earlier = std::mem::take(&mut self.nodes);
+        if std::mem::replace(&mut self.made_with, made_with.clone()) != made_with {
+            earlier.clear();
+        }
+        let mut clock = Clock {
+            input,
+            files: &files,
+            job: &job,
+            maker: &maker,
+            evaluations: &mut self.evaluations,
+            at: BTreeMap::new(),
+        };
+        let probe = *self.probe.get_or_insert(input.now + PROBE_DISTANCE);
+        graph.errors.extend(compiled.errors.iter().cloned());
+        for linked in &compiled.actions {
+            let id = maker.table(&linked.target).id();
+            if matches!(linked.action.list, List::Declarations | List::Tests) {
+                graph.errors.extend(linked.errors.iter().cloned());
+                graph.declared.extend((linked.action.list == List::Declarations).then_some(id));
+                continue;
+            }
+            let source = source_of(&files, linked);
+            let known = earlier
+                .remove(&linked.target)
+                .filter(|(known, node)| known == linked && node.source == source)
+                .map(|(_, node)| node);
+            let made = match known {
+                _ if !linked.errors.is_empty() => Err(linked.errors.clone()),
+                Some(node) => Ok(node),
+                None => maker.node(linked, &source).map(Arc::new).map_err(|error| vec![error]),
+            };
+            match (made, input.ledger.filter(|_| evaluation.has_read_clock && input.can_run)) {
+                (Err(errors), _) => graph.reject(id, errors),
+                (Ok(node), ledger) => {
+                    self.nodes.insert(linked.target.clone(), (linked.clone(), node.clone()));
+                    let anchored = ledger
+                        .map(|ledger| clock.anchored(linked, &node, ledger, self.anchors.get(&linked.target), probe));
+                    self.anchors.extend(anchored.iter().map(|node| (linked.target.clone(), node.definition.clone())));
+                    graph.add(anchored.map_or(node, Arc::new));
+                }
+            }
+        }
+        let instants: Vec<i64> = clock.at.keys().map(DateTime::timestamp_millis).chain([job.now]).collect();
+        self.evaluations.keep_only(&instants);
+        Ok((compiled, evaluation.has_read_clock))
+    }
+}
+
+fn source_of(files: &Files, linked: &Linked) -> Arc<str> {
+    files.get(&linked.action.fields.file_name).and_then(|content| content.clone().ok()).unwrap_or_default()
+}
+
+fn job_for(input: &Input<'_>, files: &Files, graph: &Graph) -> Job {
+    let under = |folder: &'static str, test: fn(&str) -> bool| {
+        files.keys().filter(move |path| path.starts_with(folder) && test(path)).cloned().collect()
+    };
+    let model = |table: &TableName| Known {
+        target: Target { database: None, schema: Some(table.schema.clone()), name: table.name.clone() },
+        kind: List::Declarations,
+        has_output: false,
+    };
+    let broken = graph.broken.keys().map(|id| TableName::new(crate::sql::DEFAULT_SCHEMA, id.as_str()));
+    Job {
+        project_config: input.config.values.clone(),
+        now: input.now.timestamp_millis(),
+        includes: under("includes/", |path| extension(path) == "js" && path.matches('/').count() == 1),
+        action_files: under("definitions/", |path| file_name(path) == "actions.yaml"),
+        definitions: under("definitions/", |path| matches!(extension(path).as_str(), "js" | "sqlx")),
+        known: Vec::new(),
+        foreign: graph
+            .nodes
+            .values()
+            .map(|node| node.table().clone())
+            .chain(broken)
+            .map(|table| model(&table))
+            .collect(),
+    }
+}
+
+/// The project as it compiles at other instants than now.
+struct Clock<'a> {
+    input: &'a Input<'a>,
+    files: &'a Files,
+    job: &'a Job,
+    maker: &'a Maker<'a>,
+    evaluations: &'a mut Evaluations,
+    at: BTreeMap<DateTime<Utc>, HashMap<Target, Linked>>,
+}
+
+impl Clock<'_> {
+    fn action_at(&mut self, instant: DateTime<Utc>, target: &Target) -> Option<&Linked> {
+        let config = self.input.config;
+        let actions = self.at.entry(instant).or_insert_with(|| {
+            let evaluation = self.evaluations.get(
+                self.files,
+                &Job { now: instant.timestamp_millis(), ..self.job.clone() },
+                &config.file,
+            );
+            let linked = evaluation
+                .map(|evaluation| link::link(config, &evaluation, &self.job.foreign).actions)
+                .unwrap_or_default();
+            linked.into_iter().map(|linked| (linked.target.clone(), linked)).collect()
+        });
+        actions.get(target).filter(|linked| linked.errors.is_empty())
+    }
+
+    fn definition_at(&mut self, instant: DateTime<Utc>, now: &Linked, node: &Node) -> Option<Arc<Definition>> {
+        let maker = self.maker;
+        let then = self.action_at(instant, &now.target)?;
+        if then == now {
+            Some(node.definition.clone())
+        } else {
+            maker.node(then, &node.source).ok().map(|node| node.definition)
+        }
+    }
+
+    /// For an action whose SQL depends on the clock: the node with today's SQL, and with the
+    /// definition that it has at the instant of its last edit. So only an edit changes its logic.
+    fn anchored(
+        &mut self,
+        linked: &Linked,
+        node: &Node,
+        ledger: &Ledger,
+        last: Option<&Arc<Definition>>,
+        probe: DateTime<Utc>,
+    ) -> Node {
+        let record = ledger.node(&node.id);
+        let applied = record
+            .built
+            .iter()
+            .chain(record.kept.values().rev().flat_map(|kept| &kept.built))
+            .map(|built| &built.definition);
+        let unedited = applied.chain(last).find_map(|applied| {
+            let instant = applied.compiled_at?;
+            self.definition_at(instant, linked, node)
+                .filter(|then| then.logic == applied.logic)
+                .map(|then| (instant, then))
+        });
+        let is_same =
+            |other: &Arc<Definition>| (other.logic, other.details) == (node.definition.logic, node.definition.details);
+        let varies = unedited.iter().any(|(_, then)| !is_same(then))
+            || !self.definition_at(probe, linked, node).is_some_and(|later| is_same(&later));
+        let (instant, definition) = unedited.unwrap_or((self.input.now, node.definition.clone()));
+        let mut definition = Definition { compiled_at: Some(instant), ..Definition::clone(&definition) };
+        if varies {
+            // Yesterday's SQL would load the wrong days, so a held node cannot go on with it.
+            definition.recipe = None;
+            definition.unobservable.get_or_insert_with(|| "Date in its JavaScript".to_owned());
+        }
+        definition.details = definition.details.and([u8::from(varies)]);
+        let after = node.after.iter().chain(node.definition.reads()).cloned().collect();
+        Node { definition: Arc::new(definition), after, ..node.clone() }
+    }
+}
+
+impl Compiled {
+    pub fn unit_tests(&self) -> Vec<UnitTest> {
+        let tests =
+            self.actions.iter().filter(|linked| linked.action.list == List::Tests).map(|linked| &linked.action.fields);
+        let runnable = |sql: &String| nodes::for_duckdb(sql).map_err(|error| error.message);
+        let queries = |test: &action::Fields| Ok([runnable(&test.test_query)?, runnable(&test.expected_output_query)?]);
+        tests
+            .map(|test| UnitTest {
+                name: test.target.name.clone(),
+                file: test.file_name.clone(),
+                queries: queries(test),
+            })
+            .collect()
+    }
+
+    /// The table of each action whose name no other has, for `ref` in a Rill model.
+    pub fn tables_by_name(&self) -> BTreeMap<TableId, TableName> {
+        let mut named: BTreeMap<TableId, Option<TableName>> = BTreeMap::new();
+        for linked in self.actions.iter().filter(|linked| linked.action.list != List::Tests) {
+            let name = TableId::from_parts(&[&linked.action.fields.target.name]);
+            named
+                .entry(name)
+                .and_modify(|table| *table = None)
+                .or_insert_with(|| Some(nodes::table_of(&linked.target)));
+        }
+        named.into_iter().filter_map(|(name, table)| Some((name, table?))).collect()
+    }
+}

@@ -1,0 +1,85 @@
+//! A node whose SQL is all written out at compile time: a Dataform action, or ordered steps.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::analysis::{Draft, Pass};
+use crate::diagnostic::Diagnostic;
+use crate::digest::Digest;
+use crate::graph::{Bindings, Definition, Kind, Loading, Node, Policy, Script, Template};
+use crate::sql::TableName;
+use crate::sql::tokens::SyntaxError;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Rendered {
+    pub full: Script,
+    pub incremental: Option<Script>,
+    pub loading: Loading,
+}
+
+impl Template for Rendered {
+    fn script(&self, bindings: Bindings<'_>) -> Result<Script, Diagnostic> {
+        Ok(self.incremental.as_ref().filter(|_| bindings.incremental).unwrap_or(&self.full).clone())
+    }
+}
+
+impl Rendered {
+    pub fn analyse(&self, kind: Kind, draft: &mut Draft<'_>) -> Result<(), SyntaxError> {
+        for (pass, script) in [(Pass::Full, &self.full)]
+            .into_iter()
+            .chain(self.incremental.iter().map(|script| (Pass::Incremental, script)))
+        {
+            draft.query(pass, if kind == Kind::Operation { "SELECT NULL" } else { &script.query })?;
+            for (place, hooks) in [("before", &script.before), ("after", &script.after)] {
+                hooks.iter().try_for_each(|sql| draft.hook(pass, place, sql))?;
+            }
+        }
+        if kind == Kind::Incremental {
+            draft.note(Pass::Full, Digest::of_json(&self.loading.strategy));
+        }
+        Ok(())
+    }
+
+    pub fn into_node(self, draft: Draft<'_>, name: &str, table: TableName, file: &str, kind: Kind) -> Node {
+        let id = table.id();
+        // With a secret masked, the SQL would run and give something else.
+        let recipe = (kind == Kind::Incremental)
+            .then(|| serde_json::json!(self))
+            .filter(|recipe| crate::secrets::redact(&recipe.to_string()) == recipe.to_string());
+        Node {
+            appends_by_position: false,
+            reads_itself: draft.reads(&id),
+            writes_elsewhere: draft.writes_elsewhere(&id),
+            creates: if kind == Kind::Operation { draft.created(&id) } else { Default::default() },
+            side_effects: draft.side_effects(),
+            files: draft.files().cloned().collect(),
+            definition: draft.finish(name, table, file, kind, recipe),
+            loading: self.loading.clone(),
+            template: Arc::new(self),
+            id,
+            source: Arc::default(),
+            line: 1,
+            after: Default::default(),
+            partitioning: None,
+            state: None,
+            tests: Vec::new(),
+            policy: Policy::default(),
+            tags: Vec::new(),
+            description: None,
+        }
+    }
+
+    /// `node` as it was when `definition` was applied.
+    pub fn revive(node: &Node, definition: &Arc<Definition>) -> Option<Node> {
+        let rendered = Self::deserialize(definition.recipe.as_ref()?).ok()?;
+        Some(Node {
+            definition: definition.clone(),
+            loading: rendered.loading.clone(),
+            template: Arc::new(rendered),
+            partitioning: None,
+            state: None,
+            ..node.clone()
+        })
+    }
+}
