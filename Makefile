@@ -2,6 +2,7 @@
 
 export DUCKDB_LIB_DIR := $(CURDIR)/target/duckdb
 PREBUILT := --locked --no-default-features
+JS_TOOLS := target/js
 PREFIX ?= /usr/local
 
 .PHONY: build demo test lint bench install example-data prepare
@@ -12,17 +13,19 @@ build: prepare
 demo: prepare
 	cargo run $(PREBUILT) -- dev --project example-project
 
-test: prepare
+test: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh git openssl openssh-server openssh-client systemd
 	cargo test $(PREBUILT) $(ARGS)
 
-lint: prepare
+lint: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh shellcheck
 	cargo fmt --check
 	cargo clippy $(PREBUILT) --all-targets -- --deny warnings
 	shellcheck .ci/run scripts/*.sh
+	NODE_PATH=$(JS_TOOLS)/node_modules $(JS_TOOLS)/node_modules/.bin/eslint --config scripts/eslint.config.cjs src scripts
+	$(JS_TOOLS)/node_modules/.bin/tsc --project src/compile/dataform/js
 
-bench: prepare
+bench: prepare $(JS_TOOLS)/.installed
 	scripts/install-peers.sh target/peers
 	cargo bench $(PREBUILT) --bench bench -- $(ARGS)
 
@@ -40,4 +43,8 @@ prepare: target/duckdb/.fetched
 target/duckdb/.fetched: scripts/fetch-duckdb.sh
 	scripts/need.sh npm
 	scripts/fetch-duckdb.sh target/duckdb
+	touch $@
+
+$(JS_TOOLS)/.installed: scripts/install-js-tools.sh
+	scripts/install-js-tools.sh $(JS_TOOLS)
 	touch $@

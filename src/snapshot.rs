@@ -71,7 +71,7 @@ pub fn is_definition_file(path: &str, is_dataform: bool) -> bool {
     let name = file_name(path);
     let is_definition = match extension(path).as_str() {
         "sql" | "yaml" | "yml" => true,
-        "js" | "sqlx" => is_dataform,
+        "js" | "sqlx" | "ipynb" => is_dataform,
         "json" | "md" => is_dataform && !path.starts_with("data/") && name != "package-lock.json",
         _ => false,
     };

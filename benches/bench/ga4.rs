@@ -72,7 +72,4 @@ pub fn run() {
         );
     }
     println!("\nBoth give the same rows.");
-    if let Some(folder) = std::env::var_os("DOWNRIVER_BENCH_KEEP") {
-        std::fs::rename(&project.root, folder).unwrap();
-    }
 }

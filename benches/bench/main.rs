@@ -1,6 +1,7 @@
 //! Times downriver beside bare DuckDB and its peers, checks that the results agree, and prints
 //! ratios. `docs/benchmarks.md` has the method.
 
+mod dataform;
 mod ga4;
 mod peers;
 mod service;
@@ -13,8 +14,12 @@ use std::time::{Duration, Instant};
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let has = |name: &str| arguments.iter().any(|argument| argument == name);
-    let workloads: [(&str, &dyn Fn()); 3] =
-        [("wide", &|| wide::run(!has("--no-peers"))), ("ga4", &ga4::run), ("service", &service::run)];
+    let workloads: [(&str, &dyn Fn()); 4] = [
+        ("wide", &|| wide::run(!has("--no-peers"))),
+        ("ga4", &ga4::run),
+        ("service", &service::run),
+        ("dataform", &dataform::run),
+    ];
     let runs_all = !workloads.iter().any(|(name, _)| has(name));
     for (name, run) in workloads.iter().filter(|(name, _)| runs_all || has(name)) {
         println!("\n## {name}\n");

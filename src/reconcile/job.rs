@@ -158,8 +158,13 @@ impl<'a> Job<'a> {
         }
         finished.entries.extend(is_idle.then(|| self.restamped(&record)).flatten());
         // What is skipped by choice holds readers back only if they would find no table.
+        let graph = self.pass.graph;
+        let reads_it = |child: &TableId| {
+            graph.nodes.get(child).is_some_and(|child| child.definition.reads().any(|id| *id == finished.id))
+        };
         let is_read = !matches!(self.node.kind(), Kind::Assertion | Kind::Operation)
-            && self.pass.store.object(&finished.id).is_none();
+            && self.pass.store.object(&finished.id).is_none()
+            && graph.children(&finished.id).iter().any(reads_it);
         let is_lacking = record.built.is_none() && (self.report.outcome != Outcome::Skipped || is_read);
         finished.blocker = (blocks || is_lacking).then(|| finished.id.clone());
         self.report_partitions(&record);

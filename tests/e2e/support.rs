@@ -43,6 +43,19 @@ impl Project {
         project
     }
 
+    /// A Dataform project in DuckDB's SQL, each action given by name and SQLX.
+    pub fn of_actions(actions: &[(&str, &str)]) -> Self {
+        let settings =
+            "defaultProject: shop\ndefaultLocation: EU\ndefaultDataset: main\ndefaultAssertionDataset: checks\n";
+        let project = Self::new(&[("workflow_settings.yaml", settings), ("downriver.yaml", "dialect: duckdb\n")]);
+        actions.iter().for_each(|(name, sqlx)| project.action(name, sqlx));
+        project
+    }
+
+    pub fn action(&self, name: &str, sqlx: &str) {
+        self.write(&format!("definitions/{name}.sqlx"), sqlx);
+    }
+
     pub fn in_dev(self) -> Self {
         Self { environment: "dev", ..self }
     }
@@ -431,4 +444,22 @@ impl Export {
         self.write(&path, &format!("FROM ga4_day({day}, {sessions})"));
         path
     }
+}
+
+/// Dataform's own compiler, which `make` installs, set up to run on a copy of `project`. `core`
+/// names the package to take for `@dataform/core`.
+pub fn official_compile(project: &Project, core: &str) -> Command {
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/js/node_modules");
+    assert!(tools.exists(), "Dataform's compiler is missing; `make test` installs it");
+    let copy = project.scratch.path().join("official");
+    let copy_folder =
+        |from: &Path, to: &Path| assert!(Command::new("cp").arg("-R").args([from, to]).status().unwrap().success());
+    let _ = fs::remove_dir_all(&copy);
+    copy_folder(&project.root, &copy);
+    fs::create_dir_all(copy.join("node_modules/@dataform")).unwrap();
+    copy_folder(&tools.join(core), &copy.join("node_modules/@dataform/core"));
+    fs::write(copy.join("package.json"), r#"{"dependencies": {"@dataform/core": "*"}}"#).unwrap();
+    let mut command = Command::new(tools.join(".bin/dataform"));
+    command.env("HOME", project.scratch.path()).current_dir(copy).args(["compile", "--json"]);
+    command
 }

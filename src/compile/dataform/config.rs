@@ -40,7 +40,11 @@ impl Config {
         let (file, given) = match (snapshot.text(new_name)?, snapshot.text(old_name)?) {
             (None, None) => return Ok(None),
             (Some(_), Some(_)) => {
-                return Err(Diagnostic::new(old_name, 1, format!("{new_name} replaces this file; keep one of the two")));
+                return Err(Diagnostic::new(
+                    old_name,
+                    1,
+                    format!("{new_name} replaces this file; keep one of the two"),
+                ));
             }
             (Some(text), None) => (File::new(new_name, text), File::new(new_name, text).parse_as_json()?),
             (None, Some(text)) => {

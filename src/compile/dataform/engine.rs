@@ -74,7 +74,7 @@ fn module_code(path: &str, content: &Content) -> Result<String, Diagnostic> {
     Ok(match extension(path).as_str() {
         "sqlx" => sqlx::translate(path, &text)?.text,
         "yaml" | "yml" => format!("exports.asJson = {};", File::new(path, &text).parse_as_json()?),
-        "json" => {
+        "json" | "ipynb" => {
             let parsed = serde_json::from_str::<serde::de::IgnoredAny>(&text);
             parsed.map_err(|error| Diagnostic::new(path, error.line(), format!("invalid JSON: {error}")))?;
             format!("module.exports = JSON.parse({});", json!(text))

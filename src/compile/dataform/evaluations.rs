@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::action::{Action, List};
 use super::engine::{self, Evaluation, Files, Job};
+use super::sqlx;
 use crate::diagnostic::Diagnostic;
+use crate::snapshot::{file_name, without_extension};
 
 /// Past this many edited files, evaluating everything is as quick.
 const MOST_FILES_ALONE: usize = 50;
@@ -48,7 +50,10 @@ fn update(
     if edited.is_empty() {
         return Some(old.clone());
     }
-    let is_alone = |path: &String| path.ends_with(".sqlx") && job.definitions.contains(path);
+    let is_alone = |path: &String| {
+        let is_action = path.ends_with(".sqlx") && job.definitions.contains(path);
+        is_action && leaves_shared_code_alone(path, [old_files, files], job) == Some(true)
+    };
     (edited.len() <= MOST_FILES_ALONE && edited.iter().all(is_alone) && !old.shares_state && old.errors.is_empty())
         .then_some(())?;
     let (own, others): (Vec<_>, Vec<_>) =
@@ -58,7 +63,7 @@ fn update(
     let alone = |files: &Files| {
         engine::evaluate(files, &job, settings_file).ok().filter(|new| !new.shares_state && new.errors.is_empty())
     };
-    // State within a closure cannot be seen, but it would make the old text give something else alone.
+    // If it reads what other files left in a closure, the old text gives something else alone.
     (alone(old_files)?.actions == own).then_some(())?;
     let new = alone(files)?;
     let names = |actions: &[Arc<Action>]| actions.iter().map(|action| action.known()).collect::<Vec<_>>();
@@ -77,4 +82,14 @@ fn update(
         has_read_clock: old.has_read_clock || new.has_read_clock,
         ..Evaluation::default()
     }))
+}
+
+/// A call into an include can change state that other files read, and state in a closure cannot be
+/// seen. So an edit must keep the file's JavaScript as it is, or that must name no shared code.
+fn leaves_shared_code_alone(path: &str, versions: [&Files; 2], job: &Job) -> Option<bool> {
+    let [old, new] = versions.map(|files| sqlx::scripts(path, files[path].as_ref().ok()?));
+    let (old, new) = (old?, new?);
+    let includes = job.includes.iter().map(|include| file_name(without_extension(include)));
+    let shared: Vec<&str> = includes.chain(["require", "global", "this", "eval", "Function"]).collect();
+    Some(old == new || !old.iter().chain(&new).any(|code| shared.iter().any(|name| code.contains(name))))
 }

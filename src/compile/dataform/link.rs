@@ -122,6 +122,9 @@ impl Compiled {
             proto["dependencyTargets"] = dependencies.iter().map(|(target, _)| json!(target)).collect();
             proto["parentAction"] =
                 json!(action.fields.parent_action.as_ref().map(|parent| self.config.finalized(parent)));
+            if action.list == List::Declarations && action.fields.file_name.ends_with("actions.yaml") {
+                proto["fileName"] = Value::Null;
+            }
             let list = json!(action.list);
             let list = &mut graph[list.as_str().unwrap_or_default()];
             match list.as_array_mut() {

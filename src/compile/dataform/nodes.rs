@@ -27,10 +27,9 @@ pub fn for_duckdb(sql: &str) -> Result<String, SyntaxError> {
         return Ok(sql.to_owned());
     }
     let all = tokens::tokenize(sql)?;
-    let ticks: Vec<usize> = all.iter().filter(|token| token.is("`")).map(|token| token.range.start).collect();
-    let edits = ticks.chunks_exact(2).map(|pair| {
-        let parts: Vec<String> = sql[pair[0] + 1..pair[1]].split('.').map(identifier).collect();
-        (pair[0]..pair[1] + 1, parts[parts.len().saturating_sub(2)..].join("."))
+    let edits = all.iter().filter(|token| sql[token.range.clone()].starts_with('`')).map(|name| {
+        let parts: Vec<String> = name.value.split('.').map(identifier).collect();
+        (name.range.clone(), parts[parts.len().saturating_sub(2)..].join("."))
     });
     Ok(tokens::splice(sql, edits))
 }

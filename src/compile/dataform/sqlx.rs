@@ -39,6 +39,8 @@ struct Lexer<'a> {
     at: usize,
     /// A place that has been passed, and its line.
     counted: (usize, usize),
+    /// The JavaScript passed so far, with an empty entry where a section starts.
+    scripts: Vec<&'a str>,
 }
 
 fn escaped(sql: &str) -> String {
@@ -46,6 +48,10 @@ fn escaped(sql: &str) -> String {
 }
 
 impl<'a> Lexer<'a> {
+    fn new(path: &'a str, text: &'a str) -> Self {
+        Self { path, text, at: 0, counted: (0, 1), scripts: Vec::new() }
+    }
+
     fn rest(&self) -> &'a str {
         &self.text[self.at..]
     }
@@ -106,11 +112,14 @@ impl<'a> Lexer<'a> {
                 self.take_character();
             }
         }
-        Ok(&self.text[start..self.at - 1])
+        let code = &self.text[start..self.at - 1];
+        self.scripts.extend((depth == 0).then_some(code));
+        Ok(code)
     }
 
     /// A SQL string whose opening quote was just passed.
     fn string(&mut self, quote: &str, sql: &mut String) -> Result<(), Diagnostic> {
+        let start = self.at;
         sql.push_str(quote);
         while !self.rest().is_empty() {
             if self.rest().starts_with("\\\\")
@@ -127,12 +136,14 @@ impl<'a> Lexer<'a> {
                 sql.push_str(&escaped(self.take_character()));
             }
         }
+        self.scripts.extend(Some(&self.text[start..self.at]).filter(|string| quote == "\"" && string.contains("${")));
         Ok(())
     }
 
     /// SQL up to the end of the file or, without `parts`, of a block. Returns each statement.
     fn sql(&mut self, mut parts: Option<&mut Parts>) -> Result<Vec<Vec<Piece>>, Diagnostic> {
         let start = self.at;
+        self.scripts.push("");
         let mut statements = vec![vec![(self.line(), String::new())]];
         loop {
             let rest = self.rest();
@@ -232,7 +243,7 @@ impl Code {
 
 pub fn translate(path: &str, text: &str) -> Result<Code, Diagnostic> {
     let mut parts = Parts::default();
-    let statements = Lexer { path, text, at: 0, counted: (0, 1) }.sql(Some(&mut parts))?;
+    let statements = Lexer::new(path, text).sql(Some(&mut parts))?;
     let mut code = Code::default();
     let name = serde_json::Value::from(file_name(without_extension(path)));
     code.add(
@@ -265,7 +276,13 @@ pub fn translate(path: &str, text: &str) -> Result<Code, Diagnostic> {
 
 /// The line on which the query starts.
 pub fn first_sql_line(path: &str, text: &str) -> Option<usize> {
-    let statements = Lexer { path, text, at: 0, counted: (0, 1) }.sql(Some(&mut Parts::default())).ok()?;
+    let statements = Lexer::new(path, text).sql(Some(&mut Parts::default())).ok()?;
     let (line, sql) = statements.into_iter().flatten().find(|(_, sql)| !sql.trim().is_empty())?;
     Some(line + line_at(&sql, sql.len() - sql.trim_start().len()) - 1)
+}
+
+/// All the JavaScript of a file, in order.
+pub fn scripts<'a>(path: &'a str, text: &'a str) -> Option<Vec<&'a str>> {
+    let mut lexer = Lexer::new(path, text);
+    lexer.sql(Some(&mut Parts::default())).ok().map(|_| lexer.scripts)
 }

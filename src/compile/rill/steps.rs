@@ -18,7 +18,7 @@ use crate::compile::yaml::{self, Scalar};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Bindings, Kind, Loading, Node, Script};
 use crate::sql::statement::Effect;
-use crate::sql::{DEFAULT_SCHEMA, TableName};
+use crate::sql::{DEFAULT_SCHEMA, TableName, identifier};
 use crate::wording::did_you_mean;
 
 const OWN_KEYS: [&str; 4] = ["table", "partition_by", "variables", "steps"];
@@ -211,6 +211,9 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
         let (table, sql, is_main) = (&step.table, &step.sql, step.table.id() == main.id());
         let hooks = if has_query { &mut script.after } else { &mut script.before };
         let is_empty = run == Run::First && !has_query;
+        if ![DEFAULT_SCHEMA, &main.schema].contains(&table.schema.as_str()) {
+            hooks.push(format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(&table.schema)));
+        }
         let rows = match step.kind {
             // On a first run the main table has no rows to change yet, and may not exist.
             StepKind::Update | StepKind::Delete => {

@@ -93,7 +93,7 @@ class Action {
       if (config[key] === undefined || config[key] === null || (key === "type" && this.kind !== "tables")) continue;
       // Only here does a name with dots stand for a schema and a table.
       const split = (/** @type {any} */ reference) => (typeof reference === "string" ? reference.split(".") : reference);
-      Reflect.get(this, method).call(this, key === "dependencies" ? listOf(config[key]).map(split).map((parts) => targetOf(parts)) : config[key]);
+      /** @type {Config} */ (this)[method](key === "dependencies" ? listOf(config[key]).map(split).map((parts) => targetOf(parts)) : config[key]);
     }
     this.bigquery(Object.fromEntries(BIGQUERY_KEYS.map((key) => [key, config[key]])));
     for (const key of ["onSchemaChange", "incrementalStrategy"].filter((key) => config[key])) proto[key] = String(config[key]).toUpperCase();
@@ -286,6 +286,8 @@ class Action {
       proto.incrementalPostOps = statements(incremental, this.contextablePostOps);
       proto.where = full.apply(this.contextableWhere);
       proto.onSchemaChange ??= "IGNORE";
+      proto.incrementalStrategy ??= "INCREMENTAL_STRATEGY_UNSPECIFIED";
+      proto.protected ??= false;
     }
     if (this.kind === "tables") {
       proto.enumType = proto.type.toUpperCase();

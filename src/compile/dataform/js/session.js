@@ -41,7 +41,16 @@ function define(kind, name, queryOrConfig) {
 
 /** An action that only the hosted service can run, so its own keys are not looked at. @param {string} kind @param {Config} config */
 function defineHosted(kind, { name, filename, project, location, dataset, dependencyTargets, tags, disabled }) {
-  return define(kind, name ?? paths.parse(filename).name, { filename, project, dataset: dataset ?? location, dependencyTargets, tags, disabled });
+  const action = define(kind, name ?? paths.parse(filename).name, { filename, project, dataset: dataset ?? location, dependencyTargets, tags, disabled });
+  return kind === "notebooks" ? action.set("notebookContents", sourceOfNotebook(requireFrom(".", `./${filename}`))) : action;
+}
+
+/** A notebook as JSON, less what running it left in it. @param {Config} notebook */
+function sourceOfNotebook(notebook) {
+  /** @type {(part: Config, blanks: Config) => Config} */
+  const cleared = (part, blanks) => Object.fromEntries(Object.entries(part).map(([key, value]) => [key, key in blanks ? blanks[key] : value]));
+  const cells = listOf(notebook.cells).map((cell) => cleared(cell, { outputs: [], execution_count: null, metadata: {} }));
+  return JSON.stringify(cleared(notebook, { cells, metadata: {} }));
 }
 
 /** The action list for each `type` of a SQLX file and each key of an `actions.yaml`. @type {Record<string, string>} */
@@ -134,7 +143,7 @@ function attempt(file, work, target) {
   }
 }
 
-/** Returns the actions and the problems, as JSON. */
+/** @returns {string} The actions and the problems, as JSON. */
 function evaluateProject() {
   const quiet = () => {};
   installClock();
@@ -146,6 +155,7 @@ function evaluateProject() {
   Object.assign(globalThis, includes, { publish, operate, assert, declare, test, notebook, jitData, getContents });
 
   const builtIn = new Set([...Object.keys(globalThis)].filter((name) => !(name in includes)));
+  /** @type {() => string} */
   const sharedState = () => stateOf([job.projectConfig, Object.entries(globalThis).filter(([name]) => !builtIn.has(name) && includes[name] !== Reflect.get(globalThis, name))]);
   const stateBefore = sharedState();
   for (const path of job.actionFiles) attempt(path, () => loadActionsFile(path));

@@ -1,0 +1,1 @@
+SELECT 'north' AS region, '${not templated}' AS note

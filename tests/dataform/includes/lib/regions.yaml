@@ -1,0 +1,1 @@
+regions: [north, south]

@@ -1,0 +1,7 @@
+defaultProject: shop
+defaultLocation: EU
+defaultDataset: core
+defaultAssertionDataset: checks
+vars:
+  currency: EUR
+  days: "3"
