@@ -25,6 +25,11 @@ pub fn register_variable(name: &str, value: &str) {
     if value.len() >= SHORTEST_PLAIN_VALUE || is_secret_name(name) {
         register(value);
     }
+    // A template can change its case.
+    if value.len() >= SHORTEST_PLAIN_VALUE && is_secret_name(name) {
+        register(&value.to_uppercase());
+        register(&value.to_lowercase());
+    }
 }
 
 pub fn register(value: &str) {
@@ -41,6 +46,10 @@ pub fn register(value: &str) {
     }
     // Longest first, so that a secret which contains another is masked whole.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+}
+
+pub fn occur_in(text: &str) -> bool {
+    SECRETS.read().iter().any(|secret| text.contains(secret))
 }
 
 pub fn redact(text: &str) -> String {

@@ -105,7 +105,8 @@ pub fn run(with_peers: bool) {
     });
     row("Cold build", cold, MODELS, &peers_take(edits));
     row("No change", median(9, |_| time_run(0)), 0, &peers_take(edits));
-    let steps: [(&str, usize, usize, fn(&mut Edits)); 4] = [
+    type Edit = fn(&mut Edits);
+    let steps: [(&str, usize, usize, Edit); 4] = [
         ("Edit a leaf", LEAF, 1, |edits| edits.leaf += 1),
         ("Comment on the root", 0, 0, |edits| edits.comment += 1),
         ("Add a column to the root", 0, 1, |edits| edits.added_columns += 1),

@@ -80,7 +80,7 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
 }
 
 fn reconcile(context: &Context, request: Request) -> Result<u8> {
-    let report: Report = context.call(Call::Reconcile(request, context.caller()))?;
+    let report: Report = context.call(Call::Reconcile(request, Box::new(context.caller())))?;
     output::tell(&report, context.json);
     if report.ok && report.nodes.is_empty() && report.untouched == 0 {
         tracing::warn!("{} has no models; `downriver init` starts a project", context.project.display());

@@ -197,8 +197,8 @@ pub struct Draft<'a> {
     queries: Vec<String>,
     query_reads: Reads,
     other_reads: Reads,
-    /// Tables that its own hooks write, and that are therefore no input.
-    written: BTreeSet<TableId>,
+    /// Tables that its own hooks make, and that are therefore no input.
+    made: BTreeSet<TableId>,
     /// Nodes whose changes reach it though its SQL does not show how.
     edges: BTreeSet<TableId>,
     /// The fingerprint of the queries and hooks of a full and of an incremental run.
@@ -226,7 +226,7 @@ impl<'a> Draft<'a> {
             queries: Vec::new(),
             query_reads: Reads::default(),
             other_reads: Reads::default(),
-            written: BTreeSet::new(),
+            made: BTreeSet::new(),
             edges: BTreeSet::new(),
             passes: [None; 2],
             effects: Vec::new(),
@@ -257,14 +257,19 @@ impl<'a> Draft<'a> {
         self.edges.extend(tables);
     }
 
+    fn targets(&self, own: &TableId, is_wanted: fn(&Effect) -> bool) -> BTreeSet<TableId> {
+        let wanted = self.effects.iter().map(|(effect, _)| effect).filter(|effect| is_wanted(effect));
+        wanted.filter_map(Effect::target).map(TableId::from_parts).filter(|table| table != own).collect()
+    }
+
     /// The other tables and views that its hooks create.
     pub fn created(&self, own: &TableId) -> BTreeSet<TableId> {
-        let created = self
-            .effects
-            .iter()
-            .filter(|(effect, _)| matches!(effect, Effect::Creates(_)))
-            .filter_map(|(effect, _)| effect.target());
-        created.map(TableId::from_parts).filter(|table| table != own).collect()
+        self.targets(own, |effect| matches!(effect, Effect::Creates(_)))
+    }
+
+    /// The other tables whose rows its hooks change.
+    pub fn changed(&self, own: &TableId) -> BTreeSet<TableId> {
+        self.targets(own, |effect| matches!(effect, Effect::Changes(_)))
     }
 
     pub fn side_effects(&self) -> SideEffects {
@@ -313,8 +318,11 @@ impl<'a> Draft<'a> {
             if !matches!(effect, Effect::CreatesIndex | Effect::Attaches | Effect::Detaches) {
                 self.reshaped_by.get_or_insert_with(|| "a hook".to_owned());
             }
-            self.written.extend(effect.target().map(TableId::from_parts));
-            self.written.extend(statement::defined_name(statement).map(|name| TableId::from_parts(&[name])));
+            // Writing to a table does not make it an input. Reading it in another statement does.
+            let target = effect.target().map(TableId::from_parts);
+            reads.tables.retain(|table| Some(table) != target.as_ref());
+            self.made.extend(target.filter(|_| matches!(effect, Effect::Creates(_))));
+            self.made.extend(statement::defined_name(statement).map(|name| TableId::from_parts(&[name])));
             self.other_reads.extend(reads);
             self.effects.push((effect, sql[tokens::extent(statement)].to_owned()));
         }
@@ -375,7 +383,7 @@ impl<'a> Draft<'a> {
         let reads_files = self.files().next().is_some();
         let has_no_input = !reads_files && self.listing_reads.is_empty() && self.reshaped_by.is_none();
         let inputs = |tables: BTreeSet<TableId>| -> BTreeSet<TableId> {
-            tables.into_iter().filter(|table| *table != id && !self.written.contains(table)).collect()
+            tables.into_iter().filter(|table| *table != id && !self.made.contains(table)).collect()
         };
         let query_reads = inputs(self.query_reads.tables);
         let other_reads = &inputs(&self.other_reads.all_tables() | &self.query_reads.indirect_tables) | &self.edges;

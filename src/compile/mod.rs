@@ -2,6 +2,7 @@
 
 mod analysis;
 mod dataform;
+mod macros;
 mod policies;
 mod rendered;
 mod rill;
@@ -95,6 +96,7 @@ impl Compiler {
             compiled.unwrap_or_else(|error| Project { graph: Graph::unusable(vec![error]), ..Project::default() });
         let graph = &mut project.graph;
         reject_shared_tables(graph);
+        macros::connect(graph);
         graph.link();
         policies::apply(graph, &project.settings, snapshot, options.is_dev());
         if let Some(error) = project.cannot_run.clone().filter(|_| ledger.is_some()) {

@@ -46,12 +46,13 @@ impl Rendered {
         // With a secret masked, the SQL would run and give something else.
         let recipe = (kind == Kind::Incremental)
             .then(|| serde_json::json!(self))
-            .filter(|recipe| crate::secrets::redact(&recipe.to_string()) == recipe.to_string());
+            .filter(|recipe| !crate::secrets::occur_in(&recipe.to_string()));
         Node {
             appends_by_position: false,
             reads_itself: draft.reads(&id),
             writes_elsewhere: draft.writes_elsewhere(&id),
             creates: if kind == Kind::Operation { draft.created(&id) } else { Default::default() },
+            changes: draft.changed(&id),
             side_effects: draft.side_effects(),
             files: draft.files().cloned().collect(),
             definition: draft.finish(name, table, file, kind, recipe),

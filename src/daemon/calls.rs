@@ -32,7 +32,7 @@ pub enum Call {
         limit: Option<usize>,
     },
     Verify(Selection),
-    Reconcile(Request, Caller),
+    Reconcile(Request, Box<Caller>),
     Operate {
         operation: Operation,
         force: bool,

@@ -125,6 +125,8 @@ pub struct Node {
     pub writes_elsewhere: bool,
     /// Other tables that it makes. Their readers run after it.
     pub creates: BTreeSet<TableId>,
+    /// Other tables whose rows it changes in place.
+    pub changes: BTreeSet<TableId>,
     pub side_effects: SideEffects,
     pub loading: Loading,
     pub partitioning: Option<Partitioning>,
@@ -233,6 +235,8 @@ pub struct Loading {
     pub partition_by: Option<String>,
     /// Conditions that a row must also meet to be replaced. See [`OLD_ROW`] and [`NEW_ROW`].
     pub replaces_only: Vec<String>,
+    /// Whether a merge fails when several new rows would replace one, as SQL's `MERGE` does.
+    pub refuses_rival_rows: bool,
     pub on_schema_change: SchemaChange,
 }
 

@@ -212,6 +212,11 @@ impl Entry {
                 let definition = Arc::make_mut(&mut built.definition);
                 (definition.queries, definition.is_redacted) = (queries, true);
             }
+            // A column with no alias is named after its SQL. A table that is built whole needs no record of them.
+            let is_built_whole = built.definition.kind != Kind::Incremental && built.definition.reshaped_by.is_none();
+            if is_built_whole && built.columns.iter().any(|column| secrets::occur_in(&column.name)) {
+                built.columns.clear();
+            }
         }
         serde_json::to_string(&entry).expect("entries have string keys")
     }

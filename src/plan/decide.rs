@@ -161,7 +161,10 @@ impl Case<'_> {
         }
         let asks_for_some = !ask.partitions.is_empty() || ask.errored_partitions;
         if ask.forced && !asks_for_some {
-            return self.whole(Changed::Rows).because("refresh");
+            let is_same_view = node.kind() == Kind::View
+                && built.inputs == *self.facts.inputs
+                && unobservable(&node.definition, self.facts).is_none();
+            return self.whole(if is_same_view { Changed::NOTHING } else { Changed::Rows }).because("refresh");
         }
         if let Some(reason) = self.input_reason(built).or_else(|| self.schedule_reason()) {
             return self.whole(Changed::Rows).because(reason);
@@ -211,6 +214,7 @@ impl Case<'_> {
         let is_comparable = is_plain(old)
             && is_plain(new)
             && has_same_partitions
+            && !crate::sql::tokens::respells_a_name(&old.queries[0], &new.queries[0])
             && (old.kind, &old.reshaped_by, old.context) == (new.kind, &new.reshaped_by, new.context)
             && built.inputs == *self.facts.inputs
             && !self.facts.ask.forced

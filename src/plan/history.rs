@@ -1,8 +1,9 @@
 //! Protects rows that cannot be computed again: when a rebuild is held, and how the user goes on.
 
 use super::{Action, Facts, Step, ancestry};
-use crate::graph::{ChangeMode, Kind, Node, Strategy};
+use crate::graph::{ChangeMode, Kind, Node, Strategy, closure};
 use crate::ledger::{Ledger, NodeRecord};
+use crate::sql::TableId;
 use crate::sql::lineage::Changed;
 use crate::wording::{count, shell_word, some_of};
 
@@ -95,4 +96,14 @@ pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
         ways.push(format!("to apply the change to new rows only: {refresh} --keep-history"));
     }
     ways
+}
+
+/// Whether the node's rows come from outside the project with no accumulating table in between,
+/// so that it may be the only place that still has some.
+pub fn may_outlive_its_sources(node: &Node, ledger: &Ledger) -> bool {
+    let passes_on = |id: &TableId| ledger.definition(id).filter(|source| source.kind != Kind::Incremental);
+    let sources = closure(super::decide::tables_in_sql(&node.definition, ledger), |id| {
+        passes_on(id).into_iter().flat_map(|source| source.reads())
+    });
+    sources.iter().any(|id| ledger.definition(id).is_none() || passes_on(id).is_some_and(|source| source.reads_outside))
 }

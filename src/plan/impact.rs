@@ -28,12 +28,12 @@ pub struct Impact {
     changed: Changed,
     readers: Vec<Reader>,
     views: Vec<TableId>,
-    /// Unlike values can compare as equal, so neither comparisons nor keys can be trusted.
-    is_collated: bool,
 }
 
 struct Reader {
     id: TableId,
+    /// Unlike values can compare as equal, so neither comparisons nor keys can be trusted.
+    is_collated: bool,
     /// The lineage of each form of its query, before the change.
     forms: Result<Vec<Lineage>, Unproved>,
 }
@@ -107,29 +107,28 @@ pub fn order_reader(ledger: &Ledger, definition: &Definition) -> Option<TableId>
 }
 
 impl Impact {
-    pub fn of(ledger: &Ledger, table: &TableId, changed: Changed) -> Self {
-        let (tables, views) = readers_of(ledger, table);
-        let related = tables.iter().cloned().collect();
-        let is_collated =
-            ledger.with_ancestors(related).iter().filter_map(|id| ledger.definition(id)).any(|found| found.collates);
-        let readers = tables
-            .into_iter()
-            .filter_map(|id| Some(Reader { forms: forms_of(ledger.built(&id)?, table, ledger, ledger), id }));
-        Self {
-            table: table.clone(),
-            is_view: ledger.is_view(table),
-            changed,
-            readers: readers.collect(),
-            views,
-            is_collated,
-        }
+    /// `definition` is the one that the table is about to have.
+    pub fn of(ledger: &Ledger, definition: &Definition, changed: Changed) -> Self {
+        let table = definition.table.id();
+        let (tables, views) = readers_of(ledger, &table);
+        let collates = |ids: BTreeSet<TableId>| {
+            definition.collates
+                || ledger.with_ancestors(ids).iter().filter_map(|id| ledger.definition(id)).any(|found| found.collates)
+        };
+        let any_collates = collates(tables.iter().cloned().collect());
+        let readers = tables.into_iter().filter_map(|id| {
+            let is_collated = any_collates && collates([id.clone()].into());
+            Some(Reader { forms: forms_of(ledger.built(&id)?, &table, ledger, ledger), is_collated, id })
+        });
+        Self { is_view: ledger.is_view(&table), changed, readers: readers.collect(), views, table }
     }
 
     /// The columns in which to compare about `rows` old and new rows. `None` when no reader would
     /// gain, or when the comparison would cost more than building them all.
     pub fn columns_to_watch(&self, ledger: &Ledger, rows: u64) -> Option<Vec<String>> {
-        let old = ledger.built(&self.table).filter(|old| old.definition.kind != Kind::View && !self.is_collated)?;
-        let reached: Vec<&Reader> = self.readers.iter().filter(|reader| !self.reach(reader).is_nothing()).collect();
+        let old = ledger.built(&self.table).filter(|old| old.definition.kind != Kind::View)?;
+        let reached: Vec<&Reader> =
+            self.readers.iter().filter(|reader| !reader.is_collated && !self.reach(reader).is_nothing()).collect();
         let columns: BTreeSet<String> = reached.iter().flat_map(|reader| self.used(reader, &old.columns)).collect();
         let cost = rows.saturating_mul(columns.len().max(1) as u64 * NANOS_PER_COMPARED_VALUE) / 1_000_000;
         let is_worth_it = || {
@@ -179,6 +178,11 @@ impl Impact {
         let is_sorted = !self.readers.is_empty()
             && !is_view(new)
             && old.into_iter().chain([new]).any(|built| is_sorted(&built.definition, ledger));
+        // A table that is read straight from files has their order.
+        let has_file_order = !is_view(new)
+            && new.definition.reads_outside
+            && new.definition.reshaped_by.is_none()
+            && new.definition.kind == Kind::Table;
         // A view must be bound again to learn whether it still can be, and its columns' types.
         let views = self.views.iter().filter(|_| is_reshaped);
         let mut debts: Vec<Debt> = views.map(|view| whole(view, Changed::NOTHING, String::new())).collect();
@@ -189,7 +193,10 @@ impl Impact {
             if !reach.is_nothing() && built.definition.reshaped_by.is_some() {
                 reach = Changed::Rows;
             }
-            if is_sorted && reader.forms.as_ref().is_ok_and(|forms| forms.iter().any(|form| form.reads_order)) {
+            let reads_order = reader.forms.as_ref().map(|forms| forms.iter().any(|form| form.reads_order));
+            if is_sorted && reads_order != Ok(false)
+                || has_file_order && reads_order == Ok(true) && self.changed == Changed::Rows
+            {
                 debts.push(whole(&reader.id, Changed::Rows, format!("its reliance on the order of {name}")));
             } else if let Some(rebinding) = rebinding {
                 let what = if is_view(new) { "SQL" } else { "columns" };
@@ -201,9 +208,13 @@ impl Impact {
                         debt.owed.obstacle = Some(format!("the view {name}, which keeps no old rows to compare"))
                     }
                     Ok(keys) => debt.keys = keys,
+                    Err(_) if new.columns.is_empty() => {
+                        debt.owed.obstacle =
+                            Some(format!("the columns of {name}, which are not known until it is built"))
+                    }
                     Err(Unproved(obstacle)) => debt.owed.obstacle = Some(obstacle),
                 }
-                debt.columns = Some(self.used(reader, &new.columns));
+                debt.columns = (!reader.is_collated).then(|| self.used(reader, &new.columns));
                 debts.push(debt);
             }
         }
@@ -222,7 +233,7 @@ impl Impact {
     }
 
     fn keys(&self, reader: &Reader, built: &Built) -> Result<Vec<KeyCandidate>, Unproved> {
-        if let Some(construct) = built.definition.reshaped_by.as_deref().or(self.is_collated.then_some("COLLATE")) {
+        if let Some(construct) = built.definition.reshaped_by.as_deref().or(reader.is_collated.then_some("COLLATE")) {
             return Err(Unproved(construct.to_owned()));
         }
         let lineage = &reader.forms.as_ref().map_err(Clone::clone)?[0];

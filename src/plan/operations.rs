@@ -40,7 +40,8 @@ pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
     ]
 }
 
-/// The operations that lead up to an edited one. Each prepares for the next, so they run again first.
+/// The operations that lead up to an edited one, and the derived tables that any of them change in
+/// place. Each prepares for the next, so they run again first.
 pub fn restarted_chains(graph: &Graph, ledger: &Ledger, retries: bool) -> BTreeSet<TableId> {
     let is_operation = |id: &&TableId| graph.nodes.get(*id).is_some_and(|node| node.kind() == Kind::Operation);
     let runs_for_an_edit = |node: &&std::sync::Arc<Node>| {
@@ -54,7 +55,14 @@ pub fn restarted_chains(graph: &Graph, ledger: &Ledger, retries: bool) -> BTreeS
             && !record.status.is_cut_off
             && (retries || !has_failed)
     };
-    let edited = graph.nodes.values().filter(|node| node.kind() == Kind::Operation).filter(runs_for_an_edit);
-    let parents = edited.flat_map(|node| graph.parents(&node.id)).filter(is_operation).cloned().collect();
-    closure(parents, |id| graph.parents(id).iter().filter(is_operation))
+    let edited: Vec<_> =
+        graph.nodes.values().filter(|node| node.kind() == Kind::Operation).filter(runs_for_an_edit).collect();
+    let parents = edited.iter().flat_map(|node| graph.parents(&node.id)).filter(is_operation).cloned().collect();
+    let earlier = closure(parents, |id| graph.parents(id).iter().filter(is_operation));
+    let chain = edited.into_iter().chain(earlier.iter().map(|id| &graph.nodes[id]));
+    let is_derived = |id: &&TableId| {
+        graph.nodes.get(*id).is_some_and(|node| node.kind() == Kind::Table && !ledger.node(id).accumulates())
+    };
+    let changed = chain.flat_map(|node| node.changes.intersection(graph.parents(&node.id))).filter(is_derived);
+    changed.chain(&earlier).cloned().collect()
 }

@@ -45,6 +45,20 @@ pub struct Work<'a> {
     pub returned: Vec<String>,
 }
 
+impl<'a> Work<'a> {
+    /// Where the last write of a key wins, loading a partition again would undo those that were
+    /// loaded after it. So they follow it, in the order that they had.
+    pub fn replay_later_loads(&mut self, listed: &'a [Listed], recorded: &Partitions) {
+        let loaded_at = |partition: &Listed| recorded.get(&partition.key).filter(|known| known.is_loaded)?.executed_on;
+        let Some(earliest) = self.load.iter().filter_map(|partition| loaded_at(partition)).min() else { return };
+        let mut again: Vec<&Listed> =
+            listed.iter().filter(|partition| loaded_at(partition) >= Some(earliest)).collect();
+        again.sort_by_key(|partition| loaded_at(partition));
+        self.load.retain(|partition| loaded_at(partition).is_none());
+        self.load.splice(0..0, again);
+    }
+}
+
 /// `retries` is whether errored partitions run again though nothing changed.
 pub fn work<'a>(listed: &'a [Listed], recorded: &Partitions, ask: &Ask, retries: bool) -> Result<Work<'a>> {
     let wanted = ask.partitions.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>>>()?;

@@ -189,7 +189,7 @@ impl Preview {
         built.inputs = inputs.clone();
         built.columns = self.likely_columns(node, old.map_or(&[], |old| &old.columns));
         built.ancestry = node.accumulates().then(|| ancestry::of(&node.definition, &self.ledger));
-        let debts = Impact::of(&self.ledger, &node.id, changed).debts(&self.ledger, &built);
+        let debts = Impact::of(&self.ledger, &node.definition, changed).debts(&self.ledger, &built);
         for mut debt in debts {
             debt.narrow(
                 debt.keys.iter().map(|key| (key.column.name.clone(), Values::default())).collect::<BTreeMap<_, _>>(),

@@ -37,9 +37,8 @@ fn subject(node: &Node, ledger: &Ledger) -> Digest {
 }
 
 pub fn are_stale(node: &Node, ledger: &Ledger, status: &Status, ask: &Ask) -> bool {
-    let is_current = |results: &TestResults| {
-        results.subject == subject(node, ledger) && !(ask.by_user && !results.failed.is_empty())
-    };
+    let is_current =
+        |results: &TestResults| results.subject == subject(node, ledger) && (!ask.by_user || results.failed.is_empty());
     !node.tests.is_empty() && ledger.built(&node.id).is_some() && !status.tests.as_ref().is_some_and(is_current)
 }
 

@@ -125,6 +125,7 @@ impl Job<'_> {
         let size = if script.has_hooks() { built.rows } else { 0 };
         let load = Load {
             replaces_only: &self.node.loading.replaces_only,
+            refuses_rival_rows: self.node.loading.refuses_rival_rows,
             ..Load::new(vec![(None, &script.query)], replaces, &columns, self.fit(&built))
         };
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);

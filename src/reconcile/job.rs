@@ -17,7 +17,7 @@ use crate::graph::{Bindings, Kind, Node, Script};
 use crate::ledger::{Built, Entry, Failure, Hold, Inputs, NodeRecord, Status};
 use crate::plan::{self, Action, Ask, Facts, Step, ancestry, history};
 use crate::sql::TableId;
-use crate::warehouse::{Cause, Fault, Session};
+use crate::warehouse::{Cause, Fault, IN_HOOK, Session};
 
 /// Marks an error in work that only saves time, so that the node is built again without it.
 #[derive(Debug)]
@@ -352,6 +352,8 @@ impl<'a> Job<'a> {
                 let hint = hint.map(|hint| {
                     hint.lines().filter(|line| !line.trim().is_empty()).take(6).collect::<Vec<_>>().join("\n")
                 });
+                let has_only_hooks = self.node.kind() == Kind::Operation || self.node.policy.reruns_on_its_rows;
+                let message = message.strip_prefix(IN_HOOK).filter(|_| has_only_hooks).unwrap_or(message);
                 self.node.error_in_sql(message, number, &text).maybe_hint(hint)
             }
             _ if error.is::<Stop>() => {

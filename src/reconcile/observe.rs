@@ -38,7 +38,9 @@ impl Observer<'_> {
             } else {
                 &[]
             };
-            inputs.versions.insert(crate::secrets::redact(pattern), version.and(place));
+            // Two paths can be masked alike.
+            let entry = inputs.versions.entry(crate::secrets::redact(pattern)).or_default();
+            *entry = entry.and(version.and(place));
         }
         for id in definition.query_reads.iter().chain(&definition.other_reads) {
             inputs.versions.extend(self.outside_table(id)?.map(|version| (id.to_string(), version)));

@@ -70,13 +70,16 @@ impl Job<'_> {
         let state = self.current_state(&built)?;
         let (listed, epoch) = self.list_partitions(self.node.accumulates(), state.as_ref())?;
         let recorded = record.partitions();
-        let work = partitions::work(&listed, recorded, &self.ask, self.ask.by_user || self.is_due)?;
+        let mut work = partitions::work(&listed, recorded, &self.ask, self.ask.by_user || self.is_due)?;
         let is_partial = !self.ask.partitions.is_empty() || self.ask.errored_partitions;
         self.backfill.clone_from(&self.ask.partitions);
         let mut loader = Loader::new(false);
         loader.state = state.as_ref();
         let mut entries = Vec::new();
         if self.node.accumulates() {
+            if matches!(self.node.loading.strategy, Strategy::Merge(_)) {
+                work.replay_later_loads(&listed, recorded);
+            }
             for key in work.gone.iter().chain(&work.returned) {
                 let partition = Partition { is_missing: !recorded[key].is_missing, ..recorded[key].clone() };
                 entries.push(Entry::Partition(
@@ -107,7 +110,18 @@ impl Job<'_> {
             self.pass.store.commit(&mut *self.session()?, entries)?;
         }
         let removed = loader.removed.len();
-        self.load_all(&work.load, &mut loader)?;
+        // A new partition may take the place of one that went, so the one stays until the other is in.
+        let (successors, others): (Vec<&Listed>, Vec<&Listed>) =
+            work.load.iter().partition(|listed| removed > 0 && is_untried(recorded.get(&listed.key)));
+        if successors.len() > if self.node.reads_itself { 1 } else { LARGEST_BATCH } {
+            return self.rebuild(Changed::Rows);
+        } else if !successors.is_empty() {
+            match self.retrying(|job| job.load_batch(&successors, &mut loader)) {
+                Err(error) if successors.len() > 1 && !error.is::<Stop>() => return self.rebuild(Changed::Rows),
+                result => loader.loaded += result.map(|()| successors.len())?,
+            }
+        }
+        self.load_all(&others, &mut loader)?;
         if loader.was_fitted && !self.node.accumulates() {
             return self.rebuild(Changed::Rows);
         }
@@ -363,4 +377,8 @@ impl Job<'_> {
 
 fn has_cause(error: &anyhow::Error, cause: Cause) -> bool {
     error.downcast_ref::<Fault>().is_some_and(|fault| fault.cause == cause)
+}
+
+pub fn is_untried(known: Option<&Partition>) -> bool {
+    known.is_none_or(|known| known.executed_on.is_none())
 }

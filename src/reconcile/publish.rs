@@ -88,7 +88,7 @@ impl Job<'_> {
         let old_rows = self.record().built.as_ref().map_or(0, |old| old.rows);
         let (impact, watch) = {
             let ledger = store.ledger();
-            let impact = Impact::of(&ledger, id, changed);
+            let impact = Impact::of(&ledger, &built.definition, changed);
             let is_comparable = self.takes_shortcuts
                 && store.has_table(id)
                 && matches!(self.node.kind(), Kind::Table | Kind::Incremental);
@@ -100,6 +100,12 @@ impl Job<'_> {
             Err(error) if error.is::<crate::warehouse::CannotWatch>() => return Err(error.context(ShortcutFailed)),
             other => other?,
         };
+        // What it did to its own inputs is no reason to run again.
+        for (table, _) in self.node.changes.iter().filter_map(|changed| store.object(changed)) {
+            if let Some(version) = built.inputs.versions.get_mut(table.id().as_str()) {
+                *version = session.table_version(&table)?;
+            }
+        }
         built.version = store.next_number();
         built.rows =
             written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));

@@ -4,10 +4,10 @@ use anyhow::{Context, Result, bail};
 
 use super::derived::with_hooks;
 use super::job::Job;
-use super::partitions::Loader;
+use super::partitions::{Loader, is_untried};
 use super::publish::Publication;
 use super::store::aside_name;
-use super::{PartitionCounts, Scope};
+use super::{NodeReport, PartitionCounts, Scope};
 use crate::graph::{Bindings, Kind, Node, PARTITION_COLUMN, SchemaChange, Script, Strategy};
 use crate::ledger::{Built, Entry, Generation, Kept, Owed};
 use crate::plan::partitions::{self, Listed};
@@ -131,12 +131,11 @@ impl Job<'_> {
             record.built.is_some()
                 && record.partitions().get(key).is_some_and(|known| known.is_loaded && known.error.is_none())
         };
+        let may_be_successor = |key: &String| !vanished.is_empty() && is_untried(record.partitions().get(key));
         let has_table = !built.columns.is_empty();
-        if let Some((key, error)) = loader
-            .failures
-            .into_iter()
-            .find(|(key, _)| !has_table || (was_loaded(key) && self.pass.store.has_table(&id)))
-        {
+        if let Some((key, error)) = loader.failures.into_iter().find(|(key, _)| {
+            !has_table || ((was_loaded(key) || may_be_successor(key)) && self.pass.store.has_table(&id))
+        }) {
             let label = listed
                 .iter()
                 .find(|partition| partition.key == key)
@@ -223,6 +222,7 @@ impl Job<'_> {
         if let Some((old, kept_as)) = history.zip(kept_as.clone()) {
             let is_precious = risk.is_some()
                 || built.rows < old.rows
+                || history::may_outlive_its_sources(self.node, &self.pass.store.ledger())
                 || history::risk_before_building(self.node, &self.pass.store.ledger()).is_some();
             entries.extend(self.keep(session, old, kept_as, is_precious, built.generation)?);
         } else {
@@ -243,27 +243,31 @@ impl Job<'_> {
         Ok(None)
     }
 
-    fn risk_to_history(
+    /// What the `old` table has that the `new` one would lose.
+    fn loss(
         &self,
         session: &mut dyn Session,
-        old: &Built,
-        table: &TableName,
-        new: &Built,
+        (old_table, old): (&TableName, &Built),
+        (table, new): (&TableName, &Built),
     ) -> Result<Option<String>> {
         let record = self.record();
         let both_have =
             |name: &str| [old, new].iter().all(|built| built.columns.iter().any(|column| column.is_named(name)));
-        let by = both_have(PARTITION_COLUMN).then_some(PARTITION_COLUMN).or(self.node.loading.partition_expression());
+        // As in a backfill, the first date stands in for a partitioning. One that the clock gave says nothing.
+        let first_date = (old.columns.iter().find(|column| column.is_temporal() && new.columns.contains(column)))
+            .filter(|_| self.node.definition.unobservable.is_none())
+            .map(|column| format!("{}::DATE", crate::sql::identifier(&column.name)));
+        let by = both_have(PARTITION_COLUMN)
+            .then_some(PARTITION_COLUMN)
+            .or(self.node.loading.partition_expression())
+            .or(first_date.as_deref());
         // An expression on a column that the old table lacks says nothing of its partitions.
         let is_in_old = |by: &&str| {
             crate::sql::tokens::tokenize(by)
                 .is_ok_and(|words| words.iter().any(|word| word.is_name() && both_have(&word.value)))
         };
-        let lost = by
-            .filter(is_in_old)
-            .map(|by| session.lost_values(self.node.table(), table, by))
-            .transpose()?
-            .unwrap_or_default();
+        let lost =
+            by.filter(is_in_old).map(|by| session.lost_values(old_table, table, by)).transpose()?.unwrap_or_default();
         let label = |value: String| {
             record
                 .partitions()
@@ -271,9 +275,20 @@ impl Job<'_> {
                 .map_or_else(|| value.clone(), |known| partitions::label(&value, &known.data))
         };
         let lost: Vec<String> = lost.into_iter().map(label).collect();
-        if let Some(risk) = history::lost_partitions(&lost).or_else(|| history::lost_rows(old.rows, new.rows)) {
-            return Ok(Some(risk));
+        Ok(history::lost_rows(old.rows, new.rows).or_else(|| history::lost_partitions(&lost)))
+    }
+
+    fn risk_to_history(
+        &self,
+        session: &mut dyn Session,
+        old: &Built,
+        table: &TableName,
+        new: &Built,
+    ) -> Result<Option<String>> {
+        if let Some(loss) = self.loss(session, (self.node.table(), old), (table, new))? {
+            return Ok(Some(loss));
         }
+        let record = self.record();
         let failed_before =
             |name: &String| record.status.tests.as_ref().is_some_and(|results| results.failed.contains_key(name));
         let is_late = super::checks::run_late(self.pass.graph, self.node);
@@ -384,8 +399,28 @@ impl Job<'_> {
             let step = self.with_facts(|facts| crate::plan::decide(self.node, facts));
             return self.perform(step);
         }
+        let (before, report) = (self.history(), self.report.clone());
         self.retrying(|job| job.bring_back(generation))?;
-        self.report.notes.push("the table that this logic built before is back, and caught up".to_owned());
-        self.catch_up()
+        self.catch_up()?;
+        let record = self.record();
+        let kept = before.and_then(|old| Some((record.kept.get(&old.generation)?.table.clone(), old)));
+        let (Some((kept, old)), Some(new)) = (kept, &record.built) else { return Ok(()) };
+        // Rows that came and went while the other logic ran cannot be caught up with.
+        let loss = self.loss(&mut *self.session()?, (&kept, &old), (self.node.table(), new))?;
+        if let Some(loss) = loss.filter(|_| self.may_be_held()) {
+            self.retrying(|job| job.bring_back(old.generation))?;
+            self.report = NodeReport { is_standing: false, ..report };
+            return self.hold(format!("its SQL changed back, and {loss}"), true);
+        }
+        self.report
+            .notes
+            .push("the table that this logic built before is back, and has loaded what was new".to_owned());
+        if new.rows < old.rows {
+            self.report.notes.push(format!(
+                "it has {} of the {} rows of the one it replaces, which is kept as {}",
+                new.rows, old.rows, kept.name
+            ));
+        }
+        Ok(())
     }
 }

@@ -45,6 +45,7 @@ struct Verifier<'a> {
     observer: Observer<'a>,
     session: Box<dyn Session + 'a>,
     copies: HashMap<TableId, TableName>,
+    changed_in_place: Vec<TableId>,
 }
 
 impl Workspace {
@@ -65,7 +66,12 @@ impl Workspace {
         let needed = graph.with_ancestors(selected.clone());
         let files = Files::new(&deployment.root, &self.digests, cancel);
         let observer = Observer { files: &files, store, warehouse: &*self.warehouse, cancel };
-        let mut verifier = Verifier { observer, session: self.warehouse.session(cancel)?, copies: HashMap::new() };
+        let mut verifier = Verifier {
+            observer,
+            session: self.warehouse.session(cancel)?,
+            copies: HashMap::new(),
+            changed_in_place: graph.nodes.values().flat_map(|node| node.changes.clone()).collect(),
+        };
         let mut results = Vec::new();
         for node in graph.in_order().filter(|node| needed.contains(&node.id)) {
             let verdict = |verdict, detail: String| Verified {
@@ -110,6 +116,7 @@ impl Verifier<'_> {
             {
                 Some("it has no rows of its own".to_owned())
             }
+            _ if self.changed_in_place.contains(&node.id) => Some("another node changes it in place".to_owned()),
             _ if node.writes_elsewhere => Some("a hook of it writes elsewhere".to_owned()),
             Some(source) if ledger.built(&node.id).is_some() => Some(format!("it reads {source}")),
             _ => None,

@@ -170,7 +170,7 @@ impl References {
         let first = &tokens[start];
         if first.kind == Kind::Text {
             if first.value.contains(['.', '/']) {
-                self.files.push(FileReference { pattern: first.value.clone(), range: first.range.clone() });
+                self.files.push(FileReference::new(&first.value, first.range.clone()));
             } else {
                 self.note_table(&[&first.value], first.range.clone(), false);
             }
@@ -181,10 +181,9 @@ impl References {
         let parts: Vec<&str> = name.iter().step_by(2).map(|part| part.value.as_str()).collect();
         let next = tokens.get(start + name.len());
         let path = parts.join(".");
-        let is_file = path.rsplit_once('.').is_some_and(|(_, end)| functions::lists(FILE_EXTENSIONS, end));
         if in_from && next.is_some_and(|next| next.is("(")) {
             self.note_table_function(&last.value, &tokens[start + name.len()..]);
-        } else if is_file {
+        } else if names_file(&path) {
             self.files.push(FileReference { pattern: path, range: tokens::extent(name) });
         } else if !frames.iter().any(|frame| frame.ctes.contains(&path.to_ascii_lowercase())) {
             let has_alias =
@@ -203,16 +202,17 @@ impl References {
             return;
         }
         match literal_arguments(call) {
-            Some(paths) if functions::reads_files(name) => self.files.extend(
-                paths.iter().map(|path| FileReference { pattern: path.value.clone(), range: path.range.clone() }),
-            ),
+            Some(paths) if functions::reads_files(name) => self.files.extend(paths),
             Some(names) if name == "query_table" => {
-                for table in names {
-                    self.note_table(&table.value.split('.').collect::<Vec<_>>(), 0..0, false);
+                for source in names {
+                    match names_file(&source.pattern) {
+                        true => self.files.push(source),
+                        false => self.note_table(&source.pattern.split('.').collect::<Vec<_>>(), 0..0, false),
+                    }
                 }
             }
             Some(queries) if name == "query" => {
-                for inner in queries.iter().filter_map(|query| Self::of(&query.value).ok()) {
+                for inner in queries.iter().filter_map(|query| Self::of(&query.pattern).ok()) {
                     self.tables.extend(inner.tables.into_iter().map(|table| TableReference { range: 0..0, ..table }));
                     self.files.extend(inner.files.into_iter().map(|file| FileReference { range: 0..0, ..file }));
                     self.volatile = self.volatile.take().or(inner.volatile);
@@ -281,13 +281,40 @@ fn cte_body(tokens: &[Token], name: usize) -> Option<usize> {
     tokens[body].is("(").then_some(body)
 }
 
-/// The first argument of a call, if it is a string or a list of strings.
-fn literal_arguments(call: &[Token]) -> Option<Vec<&Token>> {
-    let end = if call.get(1)?.is("[") { tokens::closing(call, 1) } else { 1 };
-    let argument = &call[1..=end];
-    let is_literal = argument.iter().all(|token| token.kind == Kind::Text || token.is_any(&["[", ",", "]"]));
-    (is_literal && call.get(end + 1)?.is_any(&[",", ")"]))
-        .then(|| argument.iter().filter(|token| token.kind == Kind::Text).collect())
+/// The first argument of a call, if it is a constant string or a list of them. Each is given as a
+/// path, though it may name a table or hold a query.
+fn literal_arguments(call: &[Token]) -> Option<Vec<FileReference>> {
+    let (inside, end) = if call.get(1)?.is("[") {
+        let close = tokens::closing(call, 1);
+        (call.get(2..close)?, close + 1)
+    } else {
+        let end = call.iter().position(|token| token.is_any(&[",", ")"]))?;
+        (&call[1..end], end)
+    };
+    // The engine takes a quoted name for a string here.
+    let is_string = |token: &Token| matches!(token.kind, Kind::Text | Kind::QuotedName);
+    let joined = |item: &[Token]| {
+        let pieces = item.split(|token| token.is("||")).map(|piece| match piece {
+            [only] if is_string(only) => Some(only.value.as_str()),
+            _ => None,
+        });
+        Some(FileReference::new(&pieces.collect::<Option<String>>()?, tokens::extent(item)))
+    };
+    let items = inside.split(|token| token.is(",")).filter(|item| !item.is_empty());
+    call.get(end)?.is_any(&[",", ")"]).then(|| items.map(joined).collect()).flatten()
+}
+
+impl FileReference {
+    fn new(path: &str, range: Range<usize>) -> Self {
+        Self {
+            pattern: path.strip_prefix("file://").filter(|path| path.starts_with('/')).unwrap_or(path).to_owned(),
+            range,
+        }
+    }
+}
+
+fn names_file(path: &str) -> bool {
+    path.rsplit_once('.').is_some_and(|(_, end)| functions::lists(FILE_EXTENSIONS, end))
 }
 
 /// Points every reference to a table that `target` knows at the table that it gives.
@@ -364,6 +391,14 @@ mod tests {
             "",
             "x.parquet a's.csv b/*.csv c.csv",
         );
-        assert_eq!(References::of("from read_csv('a' || 'b')").unwrap().unversioned.as_deref(), Some("read_csv()"));
+        check(
+            "from read_csv(\"a.csv\"), read_csv('b/' || 'c.csv'), query_table('d.csv'), 'file:///e.csv'",
+            "",
+            "a.csv b/c.csv d.csv /e.csv",
+        );
+        assert_eq!(
+            References::of("from read_csv('a' || upper('b'))").unwrap().unversioned.as_deref(),
+            Some("read_csv()")
+        );
     }
 }

@@ -125,16 +125,18 @@ const KEYWORDS: &str = "all and anti any array as asc asof at between bigint blo
     smallint table text then time timestamp timestamptz tinyint to true unbounded union unpivot using uuid values \
     varchar week when where window with within year zone delete insert update set create drop";
 
+static FOLDED: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split_whitespace().collect());
+
 /// Equal for two texts that differ only in comments, spacing and the case of keywords.
 pub fn fingerprint(sql: &str, tokens: &[Token]) -> Digest {
-    static FOLDED: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split_whitespace().collect());
     let end = tokens.iter().rposition(|token| !token.is(";")).map_or(0, |last| last + 1);
     Digest::of(tokens[..end].iter().enumerate().filter_map(|(index, token)| {
         let next_is = |texts: &[&str]| tokens.get(index + 1).is_some_and(|next| next.is_any(texts));
         if token.is(",") && next_is(&["from"]) {
             return None;
         }
-        let is_alias = index > 0 && tokens[index - 1].is("as") && !next_is(&[")", "(", "["]);
+        let is_alias =
+            index > 0 && tokens[index - 1].is("as") && !next_is(&[")", "(", "["]) || next_is(&[":", ":=", "=>"]);
         let folds = token.kind == Kind::Word && !is_alias && (next_is(&["("]) || FOLDED.contains(token.value.as_str()));
         Some(if folds { token.value.as_str() } else { &sql[token.range.clone()] })
     }))
@@ -202,4 +204,18 @@ mod tests {
         assert_ne!(of("select 'a  b'"), of("select 'a b'"));
         assert_ne!(of("select '--a'"), of("select '--b'"));
     }
+}
+
+/// Whether `new` spells a name of `old` in another case. Names bind alike in any case, and yet a
+/// row that becomes a struct or JSON shows theirs.
+pub fn respells_a_name(old: &str, new: &str) -> bool {
+    let names = |sql: &str| -> HashSet<String> {
+        let all = tokenize(sql).unwrap_or_default();
+        let spelled =
+            all.iter().filter(|token| token.is_name()).map(|token| sql[token.range.clone()].trim_matches('"'));
+        spelled.filter(|name| !FOLDED.contains(name.to_ascii_lowercase().as_str())).map(str::to_owned).collect()
+    };
+    let (old, new) = (names(old), names(new));
+    old.symmetric_difference(&new)
+        .any(|name| old.union(&new).any(|other| other != name && other.eq_ignore_ascii_case(name)))
 }

@@ -97,6 +97,9 @@ pub trait Session {
     fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)>;
 }
 
+/// Starts the message of a fault in a statement before or after the query.
+pub const IN_HOOK: &str = "in a hook: ";
+
 pub type Objects = HashMap<TableId, (TableName, Object)>;
 
 /// What a warehouse holds when it is opened.
@@ -148,6 +151,7 @@ pub struct Load<'a> {
     pub replaces: Replaces<'a>,
     /// See [`crate::graph::Loading::replaces_only`].
     pub replaces_only: &'a [String],
+    pub refuses_rival_rows: bool,
     /// `None` creates the table.
     pub columns: Option<&'a [Column]>,
     pub fit: Fit,
@@ -166,6 +170,7 @@ impl<'a> Load<'a> {
             sources,
             replaces,
             replaces_only: &[],
+            refuses_rival_rows: false,
             columns: (!columns.is_empty()).then_some(columns),
             fit,
             keeps_order: true,

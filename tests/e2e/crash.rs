@@ -85,8 +85,7 @@ fn every_table_is_whole_after_a_kill_and_the_next_run_finishes_the_job() {
         }
         project.run();
         let new = tables(&project.database());
-        for (name, content) in new.iter().flat_map(|(name, _)| interrupted.iter().map(move |seen| (name, &seen[name])))
-        {
+        for (name, content) in new.keys().flat_map(|name| interrupted.iter().map(move |seen| (name, &seen[name]))) {
             assert!(*content == old[name] || *content == new[name], "round {round}: {name} was neither old nor new");
         }
         assert_eq!(project.rows("SELECT count(*), count(DISTINCT round) FROM appended"), format!("{0},{0}", round + 1));

@@ -148,3 +148,24 @@ fn a_daemon_sees_edits_to_actions_includes_and_state_that_files_share() {
     daemon.next_work().did("second:full");
     assert_eq!(project.rows("FROM first, second, third"), "2,b,4");
 }
+
+#[test]
+fn a_locale_is_followed_or_refused() {
+    let evening = "new Date(Date.UTC(2024, 0, 15, 20))";
+    let cases = [
+        (format!("{evening}.toLocaleDateString('sv-SE', {{timeZone: 'Asia/Tokyo'}})"), 0, "2024-01-16"),
+        (format!("{evening}.toLocaleString('en-US', {{timeZone: 'America/New_York'}})"), 0, "1/15/2024, 3:00:00 PM"),
+        (
+            format!("new Date({evening}.toLocaleString('en-US', {{timeZone: 'Asia/Tokyo'}})).toISOString()"),
+            0,
+            "2024-01-16T05:00",
+        ),
+        ("['b', 'A', 'a', '1', '_x'].sort((a, b) => a.localeCompare(b))".to_owned(), 0, "_x,1,a,A,b"),
+        (format!("{evening}.toLocaleString('en-US', {{month: 'long'}})"), 2, "is not supported"),
+    ];
+    for (code, status, text) in cases {
+        let mut project = Project::of_actions(&[("a", &format!("config {{ type: 'view' }}\nSELECT '${{{code}}}'"))]);
+        project.variables.push(("TZ".into(), "Europe/Oslo".into()));
+        project.cli("compile --json").exits(status).says(text);
+    }
+}

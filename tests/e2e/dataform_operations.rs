@@ -86,3 +86,32 @@ fn a_schedule_runs_its_selection() {
     });
     daemon.next_work().did("tick:full");
 }
+
+#[test]
+fn a_node_that_drains_its_input_runs_once_for_each_delivery() {
+    let drains = [
+        "config { type: 'incremental' }\nFROM log\npost_operations { DELETE FROM log }",
+        "CREATE TABLE IF NOT EXISTS kept (entry VARCHAR)\n---\nINSERT INTO kept FROM log\n---\nDELETE FROM log",
+    ];
+    for sqlx in drains {
+        let project = with_log(&[("kept", sqlx)], "auto: [kept]");
+        for entry in ["a", "b", "b"] {
+            project.sql(&format!("INSERT INTO log VALUES ('{entry}')"));
+            project.run();
+            project.run().did("");
+        }
+        assert_eq!(project.rows("FROM kept"), "a b b");
+    }
+}
+
+#[test]
+fn an_edited_update_starts_from_a_fresh_table() {
+    let actions =
+        [("base", "config { type: 'table' }\nSELECT 1 AS id"), ("raise", "UPDATE ${ref('base')} SET id = id + 100")];
+    let project = with_log(&actions, "auto: [raise]");
+    project.run();
+    project.edit("definitions/raise.sqlx", "100", "1000");
+    project.run().did("base:full raise:full");
+    assert_eq!(project.rows("FROM base"), "1001");
+    project.cli("verify").exits(0).says("changes it in place");
+}

@@ -257,3 +257,46 @@ fn unit_tests_compare_rows_in_order() {
     project.cli("test").exits(1).says("row 1, column n: expected 0, and got 2");
     assert!(!project.database().exists());
 }
+
+#[test]
+fn a_merge_refuses_two_rows_for_one() {
+    let project = loaded_twice("uniqueKey: ['id']", "", "FROM (VALUES (1, 7, 'x'), (1, 8, 'y')) t(id, day, note)");
+    project.report("run", 1).says("loaded", "the row with id = 1");
+    assert_eq!(project.rows("FROM loaded"), "1,1,old 2,2,old");
+}
+
+#[test]
+fn a_revert_that_cannot_catch_up_is_held() {
+    let project = Project::of_actions(&[
+        ("latest", &format!("{TABLE}FROM source")),
+        (
+            "days",
+            "config { type: 'incremental', bigquery: { partitionBy: 'day' } }\nSELECT day, 1 AS weight FROM ${ref('latest')}",
+        ),
+    ]);
+    let deliver = |day: u8| project.sql(&format!("CREATE OR REPLACE TABLE source AS SELECT {day} AS day"));
+    deliver(1);
+    project.run();
+    project.edit("definitions/days.sqlx", "1 AS", "2 AS");
+    project.run();
+    for day in [2, 3] {
+        deliver(day);
+        project.run();
+    }
+    project.edit("definitions/days.sqlx", "2 AS", "1 AS");
+    for _ in 0..2 {
+        project.report("run", 1).did("days:held").says("days", "lose 1 partition: 2");
+        assert_eq!(project.rows("FROM days"), "1,2 2,2 3,2");
+    }
+}
+
+#[test]
+fn refreshing_a_view_gives_its_readers_nothing_to_append() {
+    let project = Project::of_actions(&[
+        ("base", &format!("{TABLE}SELECT 1 AS id")),
+        ("seen", "config { type: 'view' }\nFROM ${ref('base')}"),
+        ("appended", "config { type: 'incremental' }\nFROM ${ref('seen')}"),
+    ]);
+    project.run();
+    project.report("refresh --actions seen", 0).did("seen:full");
+}

@@ -85,7 +85,7 @@ fn answer(stream: impl Read + Write, root: &Path) -> Option<()> {
         ("CONTENT_TYPE", content_type),
     ]);
     let mut backend = backend.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    backend.stdin.take()?.write_all(&body).unwrap();
+    backend.stdin.take().unwrap().write_all(&body).unwrap();
     let output = backend.wait_with_output().unwrap().stdout;
     let length = output.len() - output.windows(4).position(|window| window == b"\r\n\r\n")? - 4;
     let start = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {length}\r\n");

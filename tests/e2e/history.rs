@@ -183,3 +183,24 @@ fn a_full_refresh_that_cannot_be_done_is_refused_aloud() {
     project.cli("refresh --model m --full-refresh --partition x").exits(2);
     assert_eq!(project.rows("SELECT n FROM m"), "1");
 }
+
+#[test]
+fn rows_that_a_rolling_source_has_dropped_are_not_lost_to_edits() {
+    for (key, [first, second, third]) in
+        [("date", ["2024-01-01", "2024-01-02", "2024-01-03"]), ("number", ["1", "2", "3"])]
+    {
+        let model = "incremental: true\nsql: SELECT k, v * 1 AS v FROM e {{ if incremental }} WHERE k > (SELECT max(k) FROM i) {{ end }}";
+        let project =
+            Project::new(&[("models/i.yaml", model), ("data/e.csv", &format!("k,v\n{first},1\n{second},2\n"))]);
+        project.table("e", "FROM 'data/e.csv'");
+        project.run();
+        project.write("data/e.csv", format!("k,v\n{second},2\n{third},3\n"));
+        for (old, new) in [("* 1", "* 2"), ("* 2", "* 3")] {
+            project.edit("models/i.yaml", old, new);
+            project.report("run", i32::from(key == "date"));
+        }
+        project.edit("models/i.yaml", "* 3", "* 1");
+        project.run();
+        assert_eq!(project.rows("SELECT v FROM i"), "1 2 3", "{key}");
+    }
+}

@@ -222,3 +222,45 @@ fn the_ledger_does_not_grow_when_a_partition_is_restated() {
     let (early, late) = (largest_in(25), largest_in(50));
     assert!(late < early * 5 / 4, "{early} bytes grew to {late}");
 }
+
+const CSV_FILES: &str = "partitions: {glob: data/*.csv}\nsql: FROM read_csv('{{ .partition.uri }}')\n";
+
+#[test]
+fn a_partition_stays_until_what_came_in_its_place_has_loaded() {
+    let project =
+        Project::new(&[("models/e.yaml", "partitions: {glob: data/*.parquet}\nsql: FROM '{{ .partition.uri }}'")]);
+    project.parquet("data/1.parquet", "SELECT 1 AS v");
+    project.parquet("data/2_early.parquet", "SELECT 2 AS v");
+    project.run();
+    project.remove("data/2_early.parquet");
+    project.write("data/2_final.parquet", "PAR1 and no more yet");
+    for other in ["data/1.parquet", "data/3.parquet"] {
+        project.parquet(other, "SELECT 1 AS v");
+        project.report("run", 1).did("e:failed").says("e", "2_final");
+        assert_eq!(project.rows("SELECT v FROM e"), "1 2");
+    }
+    project.parquet("data/2_final.parquet", "SELECT 20 AS v");
+    project.run();
+    assert_eq!(project.rows("SELECT v FROM e"), "1 1 20");
+}
+
+#[test]
+fn a_file_with_no_values_does_not_set_the_types() {
+    let project = Project::new(&[("models/e.yaml", CSV_FILES), ("data/1.csv", "v\n"), ("data/2.csv", "v\n9\n10\n")]);
+    project.run();
+    assert_eq!(project.rows("SELECT max(v) FROM e"), "10");
+}
+
+#[test]
+fn restating_a_merged_partition_leaves_later_values_standing() {
+    let model = format!("{CSV_FILES}incremental: true\noutput: {{incremental_strategy: merge, unique_key: [id]}}");
+    let project = Project::new(&[
+        ("models/e.yaml", &model),
+        ("data/1.csv", "id,v\n1,old\n2,a\n"),
+        ("data/2.csv", "id,v\n1,new\n"),
+    ]);
+    project.run();
+    project.edit("data/1.csv", "2,a", "2,b");
+    project.run();
+    assert_eq!(project.rows("SELECT id, v FROM e"), "1,new 2,b");
+}

@@ -196,3 +196,61 @@ fn a_ledger_from_a_newer_release_is_refused_untouched() {
     project.cli("run").exits(2).says("ledger format 99");
     assert_eq!(project.rows("FROM a"), "1");
 }
+
+/// Builds `models`, makes the edit, and compares with a build from scratch.
+#[track_caller]
+fn check_edit(files: &[(&str, &str)], models: &[(&str, &str)], (path, old, new): (&str, &str, &str)) {
+    let project = Project::new(files);
+    models.iter().for_each(|(name, sql)| project.table(name, sql));
+    project.run();
+    project.edit(path, old, new);
+    project.run();
+    project.assert_same_as_from_scratch();
+}
+
+#[test]
+fn a_file_is_an_input_however_its_path_is_written() {
+    let files =
+        [(".env", "one=data/one.csv\ntwo=data/two.csv"), ("data/one.csv", "a\n1\n"), ("data/two.csv", "b\n5\n")];
+    let models = [
+        ("masked", "FROM '{{ .env.one }}', '{{ .env.two }}'"),
+        ("quoted", "FROM read_csv(\"data/one.csv\")"),
+        ("joined", "FROM read_csv('data/' || 'one.csv')"),
+    ];
+    check_edit(&files, &models, ("data/one.csv", "1", "2"));
+}
+
+#[test]
+fn a_new_collation_reaches_readers() {
+    let models =
+        [("a", "SELECT s AS s FROM (VALUES ('a'), ('A')) t(s)"), ("b", "SELECT count(DISTINCT s) AS n FROM a")];
+    check_edit(&[], &models, ("models/a.sql", "s AS s", "s COLLATE nocase AS s"));
+}
+
+#[test]
+fn a_new_order_reaches_readers_that_rely_on_it() {
+    let models = [
+        ("a", "SELECT i FROM range(10) t(i) ORDER BY i ASC"),
+        ("as_json", "SELECT json_group_array(i) AS j FROM a"),
+        ("as_array", "SELECT array(SELECT i FROM a) AS l"),
+        ("by_row_id", "SELECT i FROM a WHERE rowid = 0"),
+        ("by_position", "FROM a POSITIONAL JOIN range(10)"),
+    ];
+    check_edit(&[], &models, ("models/a.sql", "ASC", "DESC"));
+    let models = [("e", "FROM 'data/e.csv'"), ("numbered", "SELECT row_number() OVER () AS place, n FROM e")];
+    check_edit(&[("data/e.csv", "n\n1\n2\n")], &models, ("data/e.csv", "1\n2", "2\n1"));
+}
+
+#[test]
+fn a_macro_from_another_models_hook_is_part_of_its_callers() {
+    let maker =
+        ("models/z.yaml", "materialize: true\npre_exec: CREATE OR REPLACE MACRO f(x) AS x + 1\nsql: SELECT 1 AS v");
+    check_edit(&[maker], &[("b", "SELECT f(1) AS w")], ("models/z.yaml", "x + 1", "x + 2"));
+}
+
+#[test]
+fn the_case_of_a_name_counts_where_it_becomes_data() {
+    check_edit(&[], &[("a", "SELECT to_json({name: 1}) AS j")], ("models/a.sql", "name", "Name"));
+    let models = [("a", "SELECT to_json(t) AS j FROM (SELECT 1 AS userid) t"), ("b", "SELECT j FROM a")];
+    check_edit(&[], &models, ("models/a.sql", "userid", "userId"));
+}

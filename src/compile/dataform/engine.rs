@@ -22,6 +22,7 @@ const STACK_LIMIT: usize = 4 << 20;
 const RUNTIME: &str = concat!(
     include_str!("js/modules.js"),
     include_str!("js/clock.js"),
+    include_str!("js/locale.js"),
     include_str!("js/actions.js"),
     include_str!("js/session.js")
 );
@@ -101,6 +102,12 @@ fn host<'js>(context: &Ctx<'js>, files: &Files) -> rquickjs::Result<Object<'js>>
     let closest = |given: String, known: Vec<String>| {
         crate::wording::closest(&given, known.iter().map(String::as_str)).map(str::to_owned)
     };
+    let wall_time = |context: Ctx<'js>, millis: f64, zone: String| {
+        let zone = crate::graph::parse_zone(&zone).map_err(|message| Exception::throw_range(&context, &message))?;
+        let time = chrono::DateTime::from_timestamp_millis(millis as i64).unwrap_or_default().with_timezone(&zone);
+        rquickjs::Result::Ok(time.format("%Y-%m-%d-%H-%M-%S").to_string())
+    };
+    host.set("wallTime", Function::new(context.clone(), wall_time)?)?;
     host.set("read", Function::new(context.clone(), read)?)?;
     host.set("exists", Function::new(context.clone(), move |path: String| listed.contains_key(&path))?)?;
     host.set(

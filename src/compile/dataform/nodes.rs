@@ -175,6 +175,7 @@ impl Maker<'_> {
         let loading = Loading {
             strategy,
             partition_by,
+            refuses_rival_rows: true,
             replaces_only: conditions.map(|condition| for_duckdb(condition)).collect::<Result<_, _>>()?,
             on_schema_change: match fields.on_schema_change {
                 OnSchemaChange::Ignore => SchemaChange::Ignore,

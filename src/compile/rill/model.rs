@@ -247,6 +247,7 @@ impl Builder<'_> {
         let (file, line) = resource.start_of(if self.names_file { "path" } else { "sql" });
         Ok(Node {
             reads_itself: draft.reads(&id),
+            changes: draft.changed(&id),
             appends_by_position: draft.branches(),
             creates: BTreeSet::new(),
             side_effects: draft.side_effects(),

@@ -14,7 +14,8 @@ use crate::sql::functions::{self, Function as FunctionKind};
 use crate::sql::identifier;
 
 /// Aggregates whose result depends on the order of their input, unless the call sorts it.
-const ORDER_DEPENDENT: &str = "first last arbitrary any_value list array_agg string_agg group_concat listagg";
+const ORDER_DEPENDENT: &str =
+    "first last arbitrary any_value list array_agg string_agg group_concat listagg json_group_array json_group_object";
 
 pub fn lower(name: &Ident) -> String {
     name.value.to_ascii_lowercase()
@@ -168,6 +169,8 @@ impl Walk<'_, '_> {
                 }
             }
         }
+        self.resolver.reads_order |=
+            matches!(&function.args, FunctionArguments::Subquery(query) if query.order_by.is_none());
         let kind = functions::classify(&name);
         self.value.is_opaque |= kind != FunctionKind::Scalar || function.over.is_some();
         match kind {

@@ -71,6 +71,12 @@ pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column]
 }
 
 fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: &Column) -> Result<()> {
+    // A file with no values in a column gives it as text, which says nothing of its type.
+    let any_value =
+        format!("SELECT count(*) FROM (FROM {table} WHERE {} IS NOT NULL LIMIT 1)", identifier(&column.name));
+    if column.data_type == "VARCHAR" && link.number(&any_value)? == 0 {
+        return change_type(link, table, column, &source.data_type);
+    }
     let Some(value) = first_changed_by_cast(link, NEW_ROWS, source, &column.data_type)? else { return Ok(()) };
     let is_number = |name: &str| is_integer(name) || matches!(name, "FLOAT" | "DOUBLE") || name.starts_with("DECIMAL");
     let is_time = |name: &str| name == "DATE" || name.starts_with("TIMESTAMP");
@@ -83,8 +89,12 @@ fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: 
         );
         return Err(Fault::in_data(message).into());
     }
-    link.execute(&format!("ALTER TABLE {table} ALTER {} TYPE {new}", identifier(&column.name)))?;
-    column.data_type.clone_from(&source.data_type);
+    change_type(link, table, column, new)
+}
+
+fn change_type(link: &Link, table: &TableName, column: &mut Column, data_type: &str) -> Result<()> {
+    link.execute(&format!("ALTER TABLE {table} ALTER {} TYPE {data_type}", identifier(&column.name)))?;
+    data_type.clone_into(&mut column.data_type);
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
 use crate::sql::{Column, TableName, identifier, literal};
-use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write, Written};
+use crate::warehouse::{CannotWatch, Change, Fault, IN_HOOK, Load, Object, Replaces, Write, Written};
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
 const OLD_ROWS: &str = "temp._downriver_old";
@@ -78,7 +78,7 @@ impl DuckDbSession<'_> {
                 _ => drop(self.link.execute(sql).map_err(|error| {
                     match error.downcast::<Fault>() {
                         Ok(fault) => Fault {
-                            message: format!("in a hook: {}", fault.message),
+                            message: format!("{IN_HOOK}{}", fault.message),
                             line: Some((1, sql.lines().next().unwrap_or_default().to_owned())),
                             ..fault
                         }
@@ -155,6 +155,9 @@ impl DuckDbSession<'_> {
         }
         let condition = self.replaced_rows(load, &mut written)?;
         let old_rows = condition.as_ref().map(|condition| format!("{table} AS {OLD_ROW} WHERE {condition}"));
+        if let (Replaces::Matching(keys), Some(old_rows), true) = (&load.replaces, &old_rows, load.refuses_rival_rows) {
+            self.refuse_rival_rows(keys, old_rows)?;
+        }
         if let Some(watch) = watch {
             let patch = old_rows.as_ref().filter(|_| compare::can_patch(&written.columns, watch));
             if let Some(patch) = patch.map(|old_rows| Patch::of(&self.link, old_rows, NEW_ROWS, &written.columns)) {
@@ -175,6 +178,22 @@ impl DuckDbSession<'_> {
         }
         self.link.execute(&format!("INSERT INTO {table} FROM {NEW_ROWS}"))?;
         Ok(written)
+    }
+
+    fn refuse_rival_rows(&self, keys: &[String], old_rows: &str) -> Result<()> {
+        let list = comma_list(keys.iter().map(|key| identifier(key)));
+        let repeated = format!("SELECT {list} FROM {NEW_ROWS} GROUP BY ALL HAVING count(*) > 1");
+        let query = format!(
+            "SELECT concat_ws(', ', {list}) FROM ({repeated}) SEMI JOIN (FROM {old_rows}) USING ({list}) LIMIT 1"
+        );
+        match self.link.first_column(&query)?.pop().flatten() {
+            Some(value) => Err(Fault::in_data(format!(
+                "several new rows would replace the row with {} = {value}",
+                keys.join(", ")
+            ))
+            .into()),
+            None => Ok(()),
+        }
     }
 
     /// One query for all sources, and their columns if those had to be looked at.

@@ -10,6 +10,13 @@ function logicalTime() {
 
 /** A date and time with no zone, which the engine would take for the machine's. */
 const ZONELESS = /^\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?$/;
+const ZONELESS_AMERICAN = /^\d\d?\/\d\d?\/\d{4}(,? [\d:]+( [AP]M)?)?$/;
+
+/** @param {unknown} date */
+function inUtc(date) {
+  if (typeof date !== "string") return date;
+  return ZONELESS.test(date) ? `${date.replace(" ", "T")}Z` : ZONELESS_AMERICAN.test(date) ? `${date} UTC` : date;
+}
 
 function installClock() {
   const RealDate = Date;
@@ -25,9 +32,7 @@ function installClock() {
   globalThis.Date = new Proxy(RealDate, {
     apply: () => new RealDate(logicalTime()).toUTCString(),
     construct(_, parts, subclass) {
-      const [first] = parts;
-      const given = typeof first === "string" && ZONELESS.test(first) ? `${first.replace(" ", "T")}Z` : first;
-      const time = parts.length === 0 ? logicalTime() : parts.length === 1 ? given : Reflect.apply(RealDate.UTC, null, parts);
+      const time = parts.length === 0 ? logicalTime() : parts.length === 1 ? inUtc(parts[0]) : Reflect.apply(RealDate.UTC, null, parts);
       return Reflect.construct(RealDate, [time], subclass);
     },
   });

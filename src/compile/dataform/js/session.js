@@ -147,6 +147,7 @@ function attempt(file, work, target) {
 function evaluateProject() {
   const quiet = () => {};
   installClock();
+  installLocales();
   Object.assign(globalThis, { global: globalThis, dataform: session, process: { env: {} }, console: { log: quiet, info: quiet, warn: quiet, error: quiet, debug: quiet } });
   /** @type {Config} */
   const includes = {};

@@ -4,6 +4,8 @@ interface Host {
   read(path: string): string | undefined;
   exists(path: string): boolean;
   evaluate(code: string, path: string): ModuleFunction;
+  /** Year to second, joined by hyphens. */
+  wallTime(millis: number, zone: string): string;
   closest(given: string, known: string[]): string | undefined;
 }
 

@@ -1,0 +1,49 @@
+//! Ties a macro that one node's hook creates to the nodes that call it.
+
+use std::sync::Arc;
+
+use crate::digest::Digest;
+use crate::graph::{Bindings, Graph, Node};
+use crate::sql::{TableId, statement, tokens};
+
+struct Macro {
+    name: String,
+    maker: TableId,
+    /// Of all the maker's macros, which may call each other.
+    logic: Digest,
+}
+
+fn macros_of(node: &Node) -> Vec<Macro> {
+    let script = node.template.script(Bindings::default()).unwrap_or_default();
+    let defined = script.before.iter().chain(&script.after).filter_map(|sql| {
+        let all = tokens::tokenize(sql).ok()?;
+        let is_macro = all.iter().take(4).any(|word| word.is_any(&["macro", "function"]));
+        Some((statement::defined_name(&all).filter(|_| is_macro)?, tokens::fingerprint(sql, &all)))
+    });
+    let (names, each): (Vec<String>, Vec<Digest>) = defined.unzip();
+    let logic = Digest::of(each);
+    names.into_iter().map(|name| Macro { name, maker: node.id.clone(), logic }).collect()
+}
+
+fn calls(node: &Node, name: &str) -> bool {
+    let mentioning = node.definition.queries.iter().filter(|query| query.to_ascii_lowercase().contains(name));
+    let mut tokenized = mentioning.filter_map(|query| tokens::tokenize(query).ok());
+    tokenized.any(|all| all.windows(2).any(|pair| pair[0].value.eq_ignore_ascii_case(name) && pair[1].is("(")))
+}
+
+/// Makes each caller run after the macro's maker, and count the macro as part of its own logic.
+pub fn connect(graph: &mut Graph) {
+    let makers = graph.nodes.values().filter(|node| node.writes_elsewhere);
+    let macros: Vec<Macro> = makers.flat_map(|node| macros_of(node)).collect();
+    for node in graph.nodes.values_mut() {
+        for used in &macros {
+            if used.maker != node.id && calls(node, &used.name) {
+                let node = Arc::make_mut(node);
+                node.after.insert(used.maker.clone());
+                let definition = Arc::make_mut(&mut node.definition);
+                definition.logic = definition.logic.and(used.logic);
+                definition.context = definition.context.and(used.logic);
+            }
+        }
+    }
+}
