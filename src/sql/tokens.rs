@@ -142,6 +142,20 @@ pub fn fingerprint(sql: &str, tokens: &[Token]) -> Digest {
     }))
 }
 
+/// Whether `new` spells a name of `old` in another case. Names bind alike in any case, and yet a
+/// row that becomes a struct or JSON shows theirs.
+pub fn respells_a_name(old: &str, new: &str) -> bool {
+    let names = |sql: &str| -> HashSet<String> {
+        let all = tokenize(sql).unwrap_or_default();
+        let spelled =
+            all.iter().filter(|token| token.is_name()).map(|token| sql[token.range.clone()].trim_matches('"'));
+        spelled.filter(|name| !FOLDED.contains(name.to_ascii_lowercase().as_str())).map(str::to_owned).collect()
+    };
+    let (old, new) = (names(old), names(new));
+    old.symmetric_difference(&new)
+        .any(|name| old.union(&new).any(|other| other != name && other.eq_ignore_ascii_case(name)))
+}
+
 /// The tokens of each statement.
 pub fn statements(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
     tokens.split(|token| token.is(";")).filter(|statement| !statement.is_empty())
@@ -204,18 +218,4 @@ mod tests {
         assert_ne!(of("select 'a  b'"), of("select 'a b'"));
         assert_ne!(of("select '--a'"), of("select '--b'"));
     }
-}
-
-/// Whether `new` spells a name of `old` in another case. Names bind alike in any case, and yet a
-/// row that becomes a struct or JSON shows theirs.
-pub fn respells_a_name(old: &str, new: &str) -> bool {
-    let names = |sql: &str| -> HashSet<String> {
-        let all = tokenize(sql).unwrap_or_default();
-        let spelled =
-            all.iter().filter(|token| token.is_name()).map(|token| sql[token.range.clone()].trim_matches('"'));
-        spelled.filter(|name| !FOLDED.contains(name.to_ascii_lowercase().as_str())).map(str::to_owned).collect()
-    };
-    let (old, new) = (names(old), names(new));
-    old.symmetric_difference(&new)
-        .any(|name| old.union(&new).any(|other| other != name && other.eq_ignore_ascii_case(name)))
 }
