@@ -100,5 +100,5 @@ pub fn decode(path: &str, bytes: &[u8]) -> Content {
         let line = line_at(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0));
         return Err(Diagnostic::new(path, line, "the file is not valid UTF-8").hint("save it with the UTF-8 encoding"));
     }
-    Ok(text.replace("\r\n", "\n").into())
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").into())
 }

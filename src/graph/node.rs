@@ -167,6 +167,9 @@ impl Node {
     /// An error on a line of the rendered SQL. Templates add and drop lines, so the line's text
     /// is a better guide to its place in the file than its number.
     pub fn error_in_sql(&self, message: impl std::fmt::Display, number: usize, text: &str) -> Diagnostic {
+        if let Some(line) = text.strip_prefix(LINE_MARK).and_then(|line| line.parse().ok()) {
+            return Diagnostic::new(&self.definition.file, line, message);
+        }
         let guess = (self.line + number.saturating_sub(1)).min(self.source.lines().count().max(1));
         let lines = self.source.lines().zip(1_usize..);
         let matching = lines.filter(|(line, _)| !text.trim().is_empty() && line.contains(text.trim()));
@@ -174,6 +177,9 @@ impl Node {
         Diagnostic::new(&self.definition.file, line.unwrap_or(guess), message)
     }
 }
+
+/// Starts a statement that is not spelled as in its file, and is followed by its line there.
+pub const LINE_MARK: &str = "-- from line ";
 
 /// What running a node's statements twice would do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -5,6 +5,7 @@ mod checks;
 mod derived;
 mod incremental;
 mod job;
+mod kept;
 mod observe;
 pub mod operate;
 mod operation;

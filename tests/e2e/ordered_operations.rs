@@ -59,7 +59,7 @@ fn a_failing_step_changes_nothing() {
         "models/totals.yaml",
         STEPS.replace("factor: 1", "factor: 2") + "  - {kind: update, sql: \"UPDATE totals SET n = error('no')\"}\n",
     );
-    project.report("run", 1).says("totals", "no");
+    project.cli("run").exits(1).says("models/totals.yaml:13: Invalid Input Error: no");
     assert_eq!(project.rows("FROM totals"), "1,5,false 2,0,false");
     assert_eq!(project.rows("FROM staged"), "1,5,false 2,0,false");
 }

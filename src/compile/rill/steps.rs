@@ -16,7 +16,7 @@ use crate::compile::analysis::{self, Draft, Pass};
 use crate::compile::rendered::Rendered;
 use crate::compile::yaml::{self, Scalar};
 use crate::diagnostic::Diagnostic;
-use crate::graph::{Bindings, Kind, Loading, Node, Script};
+use crate::graph::{Bindings, Kind, LINE_MARK, Loading, Node, Script};
 use crate::sql::statement::Effect;
 use crate::sql::{DEFAULT_SCHEMA, TableName, identifier};
 use crate::wording::did_you_mean;
@@ -69,6 +69,7 @@ struct Ready {
     table: TableName,
     run: Run,
     sql: String,
+    line: usize,
 }
 
 fn table_named(name: &str) -> TableName {
@@ -133,7 +134,7 @@ fn build(
     let mut steps = Vec::new();
     for (step, number) in operations.steps.iter().zip(1..) {
         let line = lines.next().unwrap_or(first_line);
-        let ready = prepare(step, &main, &scope, variables);
+        let ready = prepare(step, line, &main, &scope, variables);
         steps.push(ready.map_err(|message| Diagnostic::new(&file.path, line, format!("step {number}: {message}")))?);
     }
     let no_rows = || {
@@ -156,8 +157,11 @@ fn build(
     if draft.outside_write().is_some() && context.environment == "dev" {
         return Err(file.error("steps", "a step may write outside the dev warehouse"));
     }
+    let adds_rows =
+        |step: &&Ready| step.table.id() == main.id() && matches!(step.kind, StepKind::Append | StepKind::Overwrite);
+    let query_line = steps.iter().find(adds_rows).map_or(first_line, |step| step.line);
     let mut node = rendered.into_node(draft, name, main, &file.path, Kind::Incremental);
-    (node.source, node.line, node.reads_itself) = (file.text.clone(), first_line, true);
+    (node.source, node.line, node.reads_itself) = (file.text.clone(), query_line, true);
     node.creates = steps.iter().map(|step| step.table.id()).filter(|id| *id != node.id).collect();
     node.tests = model
         .tests
@@ -172,6 +176,7 @@ fn build(
 
 fn prepare(
     step: &Step,
+    line: usize,
     main: &TableName,
     scope: &Scope,
     variables: &BTreeMap<String, String>,
@@ -182,6 +187,7 @@ fn prepare(
     let (kind, run) = (step.kind, step.run);
     if matches!(kind, StepKind::Overwrite | StepKind::Append) {
         return Ok(Ready {
+            line,
             kind,
             run,
             table: named.unwrap_or_else(|| main.clone()),
@@ -200,7 +206,7 @@ fn prepare(
         Some(named) if named.id() != table.id() => {
             Err(format!("its `table` is {}, but its SQL changes {}", named.name, table.name))
         }
-        _ => Ok(Ready { kind, run, table, sql: sql.clone() }),
+        _ => Ok(Ready { line, kind, run, table, sql: sql.clone() }),
     }
 }
 
@@ -210,26 +216,27 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
     for (step, number) in steps.iter().zip(1..).filter(|(step, _)| step.run == Run::Always || step.run == run) {
         let (table, sql, is_main) = (&step.table, &step.sql, step.table.id() == main.id());
         let hooks = if has_query { &mut script.after } else { &mut script.before };
+        let mut add = |sql: String| hooks.push(format!("{LINE_MARK}{}\n{sql}", step.line));
         let is_empty = run == Run::First && !has_query;
         if ![DEFAULT_SCHEMA, &main.schema].contains(&table.schema.as_str()) {
-            hooks.push(format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(&table.schema)));
+            add(format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(&table.schema)));
         }
         let rows = match step.kind {
             // On a first run the main table has no rows to change yet, and may not exist.
             StepKind::Update | StepKind::Delete => {
-                hooks.extend((!is_main || !is_empty).then(|| sql.clone()));
+                if !is_main || !is_empty {
+                    add(sql.clone());
+                }
                 continue;
             }
             StepKind::Overwrite if !is_main => {
-                hooks.push(format!("CREATE OR REPLACE TABLE {table} AS ({sql}\n)"));
+                add(format!("CREATE OR REPLACE TABLE {table} AS ({sql}\n)"));
                 continue;
             }
             // The query may read the rows that it replaces.
             StepKind::Overwrite if !is_empty => {
-                hooks.extend([
-                    format!("CREATE OR REPLACE TEMP TABLE _downriver_step_{number} AS ({sql}\n)"),
-                    format!("DELETE FROM {table}"),
-                ]);
+                add(format!("CREATE OR REPLACE TEMP TABLE _downriver_step_{number} AS ({sql}\n)"));
+                add(format!("DELETE FROM {table}"));
                 format!("SELECT * FROM _downriver_step_{number}")
             }
             _ => sql.clone(),
@@ -237,8 +244,10 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
         if is_main && !has_query {
             (script.query, has_query) = (rows, true);
         } else {
-            hooks.extend((!is_main).then(|| format!("CREATE TABLE IF NOT EXISTS {table} AS FROM ({rows}\n) LIMIT 0")));
-            hooks.push(format!("INSERT INTO {table} BY NAME ({rows}\n)"));
+            if !is_main {
+                add(format!("CREATE TABLE IF NOT EXISTS {table} AS FROM ({rows}\n) LIMIT 0"));
+            }
+            add(format!("INSERT INTO {table} BY NAME ({rows}\n)"));
         }
     }
     if !has_query {
