@@ -24,9 +24,9 @@ function refuseLocale(call) {
 }
 
 function installLocales() {
-  /** @type {Record<string, ("date" | "time")[]>} */
-  const methods = { toLocaleDateString: ["date"], toLocaleTimeString: ["time"], toLocaleString: ["date", "time"] };
-  for (const [method, fields] of Object.entries(methods)) {
+  /** @type {[string, ...("date" | "time")[]][]} */
+  const methods = [["toLocaleDateString", "date"], ["toLocaleTimeString", "time"], ["toLocaleString", "date", "time"]];
+  for (const [method, ...fields] of methods) {
     /** @this {Date} @param {string} locale @param {Config} options */
     const print = function (locale = "en-US", { timeZone = "UTC", ...others } = {}) {
       const formats = fields.map((field) => LOCALES[locale]?.[field]);
