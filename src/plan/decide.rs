@@ -1,6 +1,7 @@
 //! The decision for one node.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
@@ -56,7 +57,7 @@ pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
     if let Some(reason) = &node.policy.disabled {
         return Action::Skip.because(reason);
     }
-    let record = facts.ledger.node(&node.id);
+    let record = without_stray_debts(&node.id, facts.ledger);
     let case = Case { node, record: &record, facts, is_due: is_due(node, &record.status, facts.now) };
     let step = case.step();
     let has_work = step.action != Action::Nothing || record.status.is_cut_off;
@@ -75,6 +76,19 @@ pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
         }
         _ => step,
     }
+}
+
+/// A table that a node read before an edit can be built at the same time as the edited node, and
+/// leave it a debt that no longer means anything.
+pub fn without_stray_debts(id: &TableId, ledger: &Ledger) -> Arc<NodeRecord> {
+    let mut record = ledger.node(id);
+    if let Some(built) = record.built.as_ref().filter(|_| !record.owed.is_empty()) {
+        let read = ledger.behind_views(built.definition.reads().chain([id]).cloned().collect());
+        if !record.owed.keys().all(|upstream| read.contains(upstream)) {
+            Arc::make_mut(&mut record).owed.retain(|upstream, _| read.contains(upstream));
+        }
+    }
+    record
 }
 
 struct Case<'a> {

@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 
-pub use decide::{LARGEST_SLICED_SHARE, attempt, decide, is_due, unobservable};
+pub use decide::{LARGEST_SLICED_SHARE, attempt, decide, is_due, unobservable, without_stray_debts};
 
 use crate::diagnostic::Diagnostic;
 use crate::ledger::{Generation, Inputs, Ledger, Values};

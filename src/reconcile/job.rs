@@ -157,6 +157,10 @@ impl<'a> Job<'a> {
             finished.entries.push(Entry::Status(finished.id.clone(), Box::new(self.status.clone())));
         }
         finished.entries.extend(is_idle.then(|| self.restamped(&record)).flatten());
+        if !record.owed.is_empty() && plan::without_stray_debts(&finished.id, &self.pass.store.ledger()).owed.is_empty()
+        {
+            finished.entries.push(Entry::Settled(finished.id.clone()));
+        }
         // What is skipped by choice holds readers back only if they would find no table.
         let graph = self.pass.graph;
         let reads_it = |child: &TableId| {
