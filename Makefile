@@ -3,6 +3,7 @@
 export DUCKDB_LIB_DIR := $(CURDIR)/target/duckdb
 PREBUILT := --locked --no-default-features
 JS_TOOLS := target/js
+SERVICES := target/services
 PREFIX ?= /usr/local
 
 .PHONY: build demo test lint bench install example-data prepare
@@ -13,7 +14,7 @@ build: prepare
 demo: prepare
 	cargo run $(PREBUILT) -- dev --project example-project
 
-test: prepare $(JS_TOOLS)/.installed
+test: prepare $(JS_TOOLS)/.installed $(SERVICES)/.installed
 	scripts/need.sh git openssl openssh-server openssh-client systemd
 	cargo test $(PREBUILT) $(ARGS)
 
@@ -47,4 +48,8 @@ target/duckdb/.fetched: scripts/fetch-duckdb.sh
 
 $(JS_TOOLS)/.installed: scripts/install-js-tools.sh
 	scripts/install-js-tools.sh $(JS_TOOLS)
+	touch $@
+
+$(SERVICES)/.installed: scripts/install-services.sh
+	scripts/install-services.sh $(SERVICES)
 	touch $@

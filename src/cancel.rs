@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -13,6 +15,13 @@ pub enum Stop {
     /// The node or one of its ancestors was edited.
     Superseded,
     TimedOut(Duration),
+    /// Another host has written to the warehouse, so the ledger must be read again.
+    Overtaken,
+    /// Automatic work may be billed only for `left` more bytes.
+    OverBudget {
+        needed: Option<u64>,
+        left: u64,
+    },
 }
 
 impl fmt::Display for Stop {
@@ -20,6 +29,11 @@ impl fmt::Display for Stop {
         match self {
             Self::Shutdown => formatter.write_str("cancelled by a shutdown"),
             Self::Superseded => formatter.write_str("cancelled by a newer edit"),
+            Self::Overtaken => formatter.write_str("another downriver has worked on the warehouse meanwhile"),
+            Self::OverBudget { needed, left } => {
+                let needed = needed.map_or_else(|| "more".to_owned(), |bytes| ByteSize(bytes).to_string());
+                write!(formatter, "the daily budget has {} left, and it would be billed {needed}", ByteSize(*left))
+            }
             Self::TimedOut(limit) => write!(formatter, "timed out after {}", humantime::format_duration(*limit)),
         }
     }
@@ -33,12 +47,26 @@ type Interrupt = Box<dyn Fn() + Send>;
 struct State {
     stop: Option<Stop>,
     interrupt: Option<Interrupt>,
+    limit: Option<(Instant, Duration)>,
+}
+
+impl State {
+    fn check(&self) -> Result<(), Stop> {
+        let timeout =
+            self.limit.filter(|(since, limit)| since.elapsed() > *limit).map(|(_, limit)| Stop::TimedOut(limit));
+        self.stop.or(timeout).map_or(Ok(()), Err)
+    }
 }
 
 #[derive(Clone, Default)]
 pub struct Cancel(Arc<(Mutex<State>, Condvar)>);
 
 impl Cancel {
+    /// One that stops by itself, for work that checks it often.
+    pub fn after(limit: Duration) -> Self {
+        Self(Arc::new((Mutex::new(State { limit: Some((Instant::now(), limit)), ..State::default() }), Condvar::new())))
+    }
+
     /// An interrupt that lands between two statements is lost, so call this until the work ends.
     pub fn stop(&self, why: Stop) {
         let mut state = self.0.0.lock();
@@ -48,13 +76,13 @@ impl Cancel {
     }
 
     pub fn check(&self) -> Result<(), Stop> {
-        self.0.0.lock().stop.map_or(Ok(()), Err)
+        self.0.0.lock().check()
     }
 
     pub fn sleep(&self, duration: Duration) -> Result<(), Stop> {
         let mut state = self.0.0.lock();
         self.0.1.wait_while_for(&mut state, |state| state.stop.is_none(), duration);
-        state.stop.map_or(Ok(()), Err)
+        state.check()
     }
 
     /// Sets how the statement in progress is interrupted.

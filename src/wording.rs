@@ -39,3 +39,7 @@ pub fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -
 pub fn shell_word(text: &str) -> String {
     shell_words::quote(text).into_owned()
 }
+
+pub fn staleness(since: chrono::DateTime<chrono::Utc>) -> String {
+    format!("it has not changed since {}", since.format("%F %T UTC"))
+}

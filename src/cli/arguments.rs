@@ -151,6 +151,16 @@ pub enum Command {
         folder: Option<PathBuf>,
         #[arg(long, default_value = "starter")]
         template: super::init::Template,
+        /// The engine that the template's SQL is for
+        #[arg(long, default_value = "duckdb")]
+        engine: super::init::Engine,
+    },
+    /// Take over the tables that something else built in BigQuery, and run
+    Adopt {
+        #[command(flatten)]
+        git: Git,
+        #[command(flatten)]
+        force: Force,
     },
     /// Stop automatic work until `resume`
     Pause,

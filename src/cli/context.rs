@@ -124,13 +124,18 @@ impl Context {
         if lock.is_some() {
             socket::serve(&service)?;
         }
+        if call.follows_owner() && self.remote.is_none() {
+            service.locate_deployed()?
+        } else {
+            service.locate(false)?
+        }
         if !call.follows_owner() && self.remote.is_none() {
             // The folder compiles while the warehouse opens. An error comes again when it is needed.
             let service = service.clone();
             crate::daemon::big_thread().spawn(move || drop(service.deployment(&Default::default())))?;
         }
         let answer = service.workspace.holding(|| {
-            if call.follows_owner() && self.remote.is_none() && self.home.database.exists() {
+            if call.follows_owner() && self.remote.is_none() && service.has_warehouse() {
                 self.follow_owner(&service, &service.control.shutdown)?;
             }
             service.answer(call, &service.control.shutdown)
@@ -142,7 +147,7 @@ impl Context {
     /// If a branch owns the warehouse, makes its deployed commit the service's project.
     fn follow_owner(&self, service: &Service, cancel: &Cancel) -> Result<()> {
         let owner = service.workspace.store(cancel)?.ledger().project.clone();
-        let Some(branch) = owner.branch else { return Ok(()) };
+        let Some(branch) = owner.branch else { return service.locate(false) };
         let remote = Remote::new(
             &branch.url,
             branch.name,

@@ -22,13 +22,23 @@ pub enum Template {
     Ga4Operations,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "lower")]
+pub enum Engine {
+    DuckDb,
+    BigQuery,
+}
+
 impl Template {
     /// The folders of `templates` that make it up.
-    fn parts(self) -> &'static [&'static str] {
-        match self {
-            Self::Starter => &["starter"],
-            Self::Ga4 => &["ga4-events", "ga4"],
-            Self::Ga4Operations => &["ga4-events", "ga4-operations"],
+    fn parts(self, engine: Engine) -> &'static [&'static str] {
+        match (self, engine) {
+            (Self::Starter, Engine::DuckDb) => &["starter"],
+            (Self::Ga4, Engine::DuckDb) => &["ga4-events", "ga4"],
+            (Self::Ga4Operations, Engine::DuckDb) => &["ga4-events", "ga4-operations"],
+            (Self::Starter, Engine::BigQuery) => &["bigquery/starter"],
+            (Self::Ga4, Engine::BigQuery) => &["bigquery/ga4-events", "bigquery/ga4"],
+            (Self::Ga4Operations, Engine::BigQuery) => &["bigquery/ga4-events", "bigquery/ga4-operations"],
         }
     }
 }
@@ -41,9 +51,9 @@ fn files<'a>(folder: &'a Dir<'a>) -> Vec<&'a File<'a>> {
     each.flatten().collect()
 }
 
-pub fn init(folder: &Path, template: Template, json: bool) -> Result<u8> {
+pub fn init(folder: &Path, template: Template, engine: Engine, json: bool) -> Result<u8> {
     let mut targets = Vec::new();
-    for part in template.parts() {
+    for part in template.parts(engine) {
         for file in files(TEMPLATES.get_dir(part).context("the template is missing from this build")?) {
             targets.push((folder.join(file.path().strip_prefix(part)?), file.contents()));
         }
@@ -66,7 +76,8 @@ pub fn init(folder: &Path, template: Template, json: bool) -> Result<u8> {
         } else {
             format!(" --project {}", shell_word(&folder.to_string_lossy()))
         };
-        tracing::info!("next: downriver dev{project}");
+        let first = if engine == Engine::BigQuery { "name your project in downriver.yaml, then " } else { "" };
+        tracing::info!("next: {first}downriver dev{project}");
     }
     Ok(0)
 }

@@ -3,6 +3,7 @@
 use std::io::IsTerminal;
 
 use anyhow::Result;
+use bytesize::ByteSize;
 use serde_json::json;
 
 use super::arguments::Partitions;
@@ -41,6 +42,12 @@ pub fn status(context: &Context) -> Result<u8> {
         ("follows", status.branch.as_ref().map(ToString::to_string)),
         ("commit", status.commit.as_ref().map(commit)),
         ("refused", status.refused.as_ref().map(|refused| commit(&refused.commit))),
+        (
+            "budget",
+            status
+                .budget
+                .map(|(spent, most)| format!("{} of {} in the last 24 hours", ByteSize(spent), ByteSize(most))),
+        ),
         ("waiting for", status.waiting_for.clone()),
         ("remote", status.remote_error.clone()),
         ("error", status.error.clone()),
@@ -116,8 +123,8 @@ pub fn partitions(context: &Context, arguments: Partitions) -> Result<u8> {
     else {
         let hint = did_you_mean(&name, named.iter().map(|(_, name, _)| name.as_str())).map(|hint| format!("; {hint}"));
         refuse!(
-            "no model named `{name}` has been built in {}{}",
-            context.home.database.display(),
+            "no model named `{name}` has been built in the {} warehouse{}",
+            context.options.environment,
             hint.unwrap_or_default()
         );
     };
@@ -179,7 +186,9 @@ pub fn query(context: &Context, sql: String, limit: Option<usize>, is_csv: bool)
         (limit.is_none() && !is_csv && !context.json && std::io::stdout().is_terminal()).then_some(ROWS_ON_A_TERMINAL);
     let call = Call::Query { sql, limit: limit.or(for_terminal.map(|shown| shown + 1)) };
     let is_about_the_query = |error: &anyhow::Error| {
-        ["Parser Error", "Binder Error", "Catalog Error"].iter().any(|kind| error.to_string().contains(kind))
+        ["Parser Error", "Binder Error", "Catalog Error", "invalidQuery", "notFound"]
+            .iter()
+            .any(|kind| format!("{error:#}").contains(kind))
     };
     let mut rows: Rows = context
         .call(call)

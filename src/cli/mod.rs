@@ -29,7 +29,8 @@ use context::Context;
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     logs::start(arguments.global.log_format, matches!(arguments.command, Command::Dev(_) | Command::Watch { .. }));
-    let prints_report = arguments.global.json && matches!(arguments.command, Command::Run { .. } | Command::Refresh(_));
+    let prints_report = arguments.global.json
+        && matches!(arguments.command, Command::Run { .. } | Command::Refresh(_) | Command::Adopt { .. });
     let worker = daemon::big_thread().spawn(|| execute(arguments));
     let result = worker.map_err(anyhow::Error::from).and_then(|worker| worker.join().unwrap_or(Ok(101)));
     ExitCode::from(result.unwrap_or_else(|error| {
@@ -44,20 +45,21 @@ pub fn main() -> ExitCode {
 fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
     let no_git = Git::default();
     let git = match &command {
-        Command::Run { git, .. } | Command::Watch { git, .. } => git,
+        Command::Run { git, .. } | Command::Watch { git, .. } | Command::Adopt { git, .. } => git,
         _ => &no_git,
     };
     let context = &Context::new(&global, if matches!(command, Command::Dev(_)) { "dev" } else { "prod" }, git)?;
     match command {
-        Command::Run { force, .. } => {
-            reconcile(context, Request { trigger: Trigger::Run, refresh: None, force: force.force })
+        Command::Run { force, .. } => reconcile(context, Request { force: force.force, ..Request::default() }),
+        Command::Adopt { force, .. } => {
+            reconcile(context, Request { force: force.force, adopt: true, ..Request::default() })
         }
         Command::Refresh(arguments) => {
             let (force, all, refresh) = (arguments.force.force, arguments.all, Refresh::from(arguments));
             if refresh.full && refresh.selection.is_everything() && !all {
                 refuse!("--full-refresh needs a selection: --model, --tags or --all");
             }
-            reconcile(context, Request { trigger: Trigger::Refresh, refresh: Some(refresh), force })
+            reconcile(context, Request { trigger: Trigger::Refresh, refresh: Some(refresh), force, adopt: false })
         }
         Command::Dev(daemon) => serve(context, &daemon, Duration::ZERO),
         Command::Watch { daemon, poll, .. } => serve(context, &daemon, poll),
@@ -69,7 +71,9 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
         Command::Verify(select) => look::verify(context, select.into()),
         Command::Test => test::test(context),
         Command::Compile => compile::compile(context),
-        Command::Init { folder, template } => init::init(&folder.unwrap_or(global.project), template, context.json),
+        Command::Init { folder, template, engine } => {
+            init::init(&folder.unwrap_or(global.project), template, engine, context.json)
+        }
         Command::Pause => set_paused(context, true),
         Command::Resume => set_paused(context, false),
         Command::Restore { model, force } => operate(context, Operation::Restore { model: model.name() }, force.force),
@@ -82,7 +86,11 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
 fn reconcile(context: &Context, request: Request) -> Result<u8> {
     let report: Report = context.call(Call::Reconcile(request, Box::new(context.caller())))?;
     output::tell(&report, context.json);
-    if report.ok && report.nodes.is_empty() && report.untouched == 0 {
+    if report.ok
+        && report.nodes.is_empty()
+        && report.untouched == 0
+        && !(context.options.is_dev() && report.bytes_billed.is_some())
+    {
         tracing::warn!("{} has no models; `downriver init` starts a project", context.project.display());
     }
     Ok(report.exit_status())
@@ -138,7 +146,12 @@ fn serve(context: &Context, arguments: &arguments::Daemon, poll: Duration) -> Re
         .remote
         .as_ref()
         .map_or_else(|| context.project.display().to_string(), |remote| remote.branch.to_string());
-    tracing::info!("following {followed}; the warehouse is {}", context.home.database.display());
+    // An error comes again, and is reported, with the first reconcile.
+    let _ = service.locate(false);
+    match context.remote.is_some() && service.workspace.target().is_none() {
+        true => tracing::info!("following {followed}"),
+        false => tracing::info!("following {followed}; the warehouse is {}", service.place()),
+    }
     let notify_url = context::secret("DOWNRIVER_NOTIFY_URL")?
         .filter(|_| arguments.notify_url.is_none())
         .or(arguments.notify_url.clone());

@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::reconcile::{NodeReport, Outcome, Report, Scope};
-use crate::wording::{count, some_of};
+use crate::wording::{count, some_of, staleness};
 
 /// Prints a line of data. A reader that has gone, as after `| head`, is no error.
 pub fn print(text: impl std::fmt::Display) {
@@ -60,8 +60,15 @@ pub fn work(node: &NodeReport) -> String {
     }
 }
 
+fn billed(bytes: Option<u64>) -> String {
+    bytes.map(|bytes| format!(", {} billed", bytesize::ByteSize(bytes))).unwrap_or_default()
+}
+
 pub fn node_line(node: &NodeReport) -> String {
-    let work = node.scope.map(|_| format!(" ({}, {})", work(node), duration(node.elapsed_ms))).unwrap_or_default();
+    let work = node
+        .scope
+        .map(|_| format!(" ({}, {}{})", work(node), duration(node.elapsed_ms), billed(node.bytes_billed)))
+        .unwrap_or_default();
     let reason = if node.reason.is_empty() { String::new() } else { format!(": {}", node.reason) };
     one_line(&format!("{} {}{work}{reason}", node.outcome.label(), node.name))
 }
@@ -80,14 +87,16 @@ pub fn summary(report: &Report) -> String {
     let counts: Vec<String> = counts.map(|(number, label)| format!("{number} {label}")).collect();
     let counts = if counts.is_empty() { "nothing built".to_owned() } else { counts.join(", ") };
     format!(
-        "{counts} in {}{}",
+        "{counts} in {}{}{}",
         duration(report.elapsed_ms),
+        billed(report.bytes_billed),
         commit.map(|commit| format!(", at {commit}")).unwrap_or_default()
     )
 }
 
 pub fn tell(report: &Report, json: bool) {
     report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    report.stale_sources.iter().for_each(|(name, since)| tracing::warn!("{name} is stale: {}", staleness(*since)));
     report.errors.iter().for_each(|error| tracing::error!("{error}"));
     for node in report.nodes.iter().filter(|node| node.outcome != Outcome::Skipped) {
         let error = node.error.as_ref().filter(|error| !report.errors.contains(error));

@@ -1,31 +1,42 @@
 //! `plan`: what would be rebuilt, against the warehouse or between two git revisions.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use bytesize::ByteSize;
 use serde_json::json;
 use tempfile::TempDir;
 
 use super::arguments::{self, Gate, PlanFormat};
 use super::context::Context;
 use super::output::{duration, one_line, print, print_json, table};
-use crate::compile::{Compiler, Options};
+use crate::compile::{Compiler, Options, Target};
 use crate::daemon::{Call, Role};
 use crate::graph::{Graph, Kind};
 use crate::ledger::Ledger;
 use crate::plan::preview::{Planned, Verdict};
 use crate::reconcile::preview::Plan;
-use crate::reconcile::{Deployment, Request, Store};
+use crate::reconcile::{Deployment, Request, Scope, Store};
 use crate::refuse;
+use crate::snapshot::Snapshot;
 use crate::source::folder::{self, Folder};
 use crate::source::tree::{Blobs, Tree};
 use crate::source::{Checkout, remote};
 use crate::wording::count;
+
+/// `ledgers` are the warehouse's and, for `dev` in BigQuery, production's.
+fn compile(snapshot: &Snapshot, options: &Options, ledgers: (&Ledger, &Arc<Ledger>)) -> Deployment {
+    let mut compiler = Compiler::default();
+    compiler.production = ledgers.1.clone();
+    Deployment::compile(&mut compiler, snapshot, options, Some(ledgers.0))
+}
 
 /// The project at a revision, unpacked in a folder that lasts as long as the returned guard.
 fn at_revision(
     context: &Context,
     revision: &str,
     options: &Options,
-    ledger: &Ledger,
+    ledgers: (&Ledger, &Arc<Ledger>),
     must_exist: bool,
 ) -> Result<(Deployment, TempDir)> {
     let (repository, subdir) = remote::discover(&context.project)?;
@@ -41,7 +52,7 @@ fn at_revision(
     let snapshot = tree.snapshot(&repository, &checkout.folder, &mut Blobs::default())?;
     checkout.update(&repository, &tree)?;
     let options = Options { dotenv: folder::read(&context.project.join(".env"), ".env"), ..options.clone() };
-    let mut deployment = Deployment::compile(&mut Compiler::default(), &snapshot, &options, Some(ledger));
+    let mut deployment = compile(&snapshot, &options, ledgers);
     if must_exist && !tree.errors.is_empty() {
         deployment.project.graph = Graph::unusable(tree.errors);
     }
@@ -49,34 +60,30 @@ fn at_revision(
 }
 
 pub fn plan(context: &Context, arguments: &arguments::Plan) -> Result<u8> {
-    let stored = context.call(Call::Stored).or_else(|error| {
-        arguments
-            .from
-            .as_ref()
-            .map(|_| tracing::warn!("holds and cost are left out: {error:#}"))
-            .map(|()| Default::default())
-            .ok_or(error)
-    })?;
-    let store = Store::new(stored);
+    let service = context.service(Role::Reader);
+    let stored = context.call(Call::Stored).and_then(|stored| service.locate_deployed().map(|()| stored));
+    let store = Store::new(match stored {
+        Err(error) if arguments.from.is_some() => {
+            tracing::warn!("holds and cost are left out: {error:#}");
+            service.select(Target::default())?;
+            Default::default()
+        }
+        stored => stored?,
+    });
+    let production = service.production(&service.workspace.target().unwrap_or_default())?.unwrap_or_default();
     // Both revisions are compiled at one instant, so that the clock makes no difference between them.
     let options = Options { now: context.options.now.or_else(|| Some(chrono::Utc::now())), ..context.options.clone() };
-    let compile = |revision: Option<&str>, must_exist| {
-        revision.map(|revision| at_revision(context, revision, &options, &store.ledger(), must_exist))
+    let at = |revision: Option<&str>, must_exist| {
+        revision.map(|revision| at_revision(context, revision, &options, (&store.ledger(), &production), must_exist))
     };
-    let from = compile(arguments.from.as_deref(), false).transpose()?;
-    let to = compile(arguments.to.as_deref(), true).transpose()?;
+    let from = at(arguments.from.as_deref(), false).transpose()?;
+    let to = at(arguments.to.as_deref(), true).transpose()?;
     let deployment = match &to {
         Some((deployment, _)) => deployment.clone(),
-        None => Deployment::compile(
-            &mut Compiler::default(),
-            &Folder::new(&context.project).snapshot()?,
-            &options,
-            Some(&store.ledger()),
-        ),
+        None => compile(&Folder::new(&context.project).snapshot()?, &options, (&store.ledger(), &production)),
     };
-    let workspace = context.service(Role::Reader).workspace;
-    let plan =
-        workspace.plan(&store, from.as_ref().map(|(deployment, _)| deployment), &deployment, &Request::default())?;
+    let from = from.as_ref().map(|(deployment, _)| deployment);
+    let plan = service.workspace.plan(&store, from, &deployment, &Request::default())?;
     let stops = |node: &Planned| {
         arguments.fail_on.iter().any(|gate| match gate {
             Gate::FullRebuild => node.is_full_rebuild,
@@ -102,13 +109,27 @@ pub fn plan(context: &Context, arguments: &arguments::Plan) -> Result<u8> {
     Ok(if plan.errors.is_empty() { u8::from(!stoppers.is_empty()) } else { 2 })
 }
 
-const HEADER: [&str; 5] = ["Model", "Action", "Scope", "Last whole build", "Why"];
+fn is_priced(plan: &Plan) -> bool {
+    plan.nodes.iter().any(|node| node.estimated_bytes.is_some())
+}
 
-fn row(node: &Planned) -> [String; 5] {
+fn header(plan: &Plan) -> [&'static str; 5] {
+    ["Model", "Action", "Scope", if is_priced(plan) { "Estimate" } else { "Last whole build" }, "Why"]
+}
+
+fn price(bytes: u64, cost: f64) -> String {
+    format!("{}, ${cost:.2}", ByteSize(bytes))
+}
+
+fn row(plan: &Plan, node: &Planned) -> [String; 5] {
     let cost = node
         .last_whole_millis
         .zip(node.rows)
         .map(|(millis, rows)| format!("{}, {}", duration(millis), count(rows, "row")));
+    let bound = if node.scope == Some(Scope::Slice) { "up to " } else { "" };
+    let estimate =
+        node.estimated_bytes.zip(node.estimated_cost).map(|(bytes, cost)| format!("{bound}{}", price(bytes, cost)));
+    let cost = if is_priced(plan) { estimate } else { cost };
     let detail = node.notes.iter().filter(|_| node.action == Verdict::Build).map(|note| format!(", {note}"));
     let scope = node.scope.map(|scope| scope.label().to_owned() + &detail.collect::<String>());
     [
@@ -130,8 +151,11 @@ fn summary(plan: &Plan) -> String {
         (held, "held"),
         (plan.untouched, "unchanged"),
     ];
-    let parts: Vec<String> =
+    let mut parts: Vec<String> =
         parts.into_iter().filter(|(number, _)| *number > 0).map(|(number, what)| format!("{number} {what}")).collect();
+    let (bytes, cost) =
+        (builds().filter_map(|node| node.estimated_bytes), builds().filter_map(|node| node.estimated_cost));
+    parts.extend(is_priced(plan).then(|| format!("estimated at {}", price(bytes.sum(), cost.sum()))));
     format!("{}{}", if plan.nodes.is_empty() { "Nothing to build. " } else { "" }, parts.join(", "))
         .trim_end()
         .to_owned()
@@ -146,9 +170,9 @@ fn remarks(plan: &Plan) -> impl Iterator<Item = String> {
 }
 
 fn text(plan: &Plan) -> String {
-    let header = HEADER.map(str::to_uppercase);
+    let header = header(plan).map(str::to_uppercase);
     let rows = (!plan.nodes.is_empty())
-        .then(|| table(&header.each_ref().map(String::as_str), plan.nodes.iter().map(row)) + "\n");
+        .then(|| table(&header.each_ref().map(String::as_str), plan.nodes.iter().map(|node| row(plan, node))) + "\n");
     rows.into_iter().chain(remarks(plan)).chain([summary(plan)]).collect::<Vec<_>>().join("\n")
 }
 
@@ -168,8 +192,10 @@ fn markdown(plan: &Plan) -> String {
     };
     let mut lines = vec!["### downriver plan".to_owned(), String::new(), summary(plan), String::new()];
     if !plan.nodes.is_empty() {
-        lines.extend([format!("| {} |", HEADER.join(" | ")), "|-|-|-|-|-|".to_owned()]);
-        lines.extend(plan.nodes.iter().map(|node| format!("| {} |", row(node).map(|cell| escape(&cell)).join(" | "))));
+        lines.extend([format!("| {} |", header(plan).join(" | ")), "|-|-|-|-|-|".to_owned()]);
+        lines.extend(
+            plan.nodes.iter().map(|node| format!("| {} |", row(plan, node).map(|cell| escape(&cell)).join(" | "))),
+        );
         lines.push(String::new());
     }
     let errors = plan.errors.iter().map(|error| format!("error: {}:{}: {}", error.file, error.line, error.message));

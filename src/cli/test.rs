@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::context::Context;
 use super::output::{print, print_json};
 use crate::cancel::Cancel;
+use crate::daemon::{Home, Role, open_warehouse};
 use crate::graph::Row;
-use crate::warehouse::duckdb::{Access, DuckDb};
-use crate::warehouse::{Session, Warehouse};
+use crate::warehouse::Session;
 use crate::wording::count;
 
 pub fn test(context: &Context) -> Result<u8> {
@@ -19,7 +19,9 @@ pub fn test(context: &Context) -> Result<u8> {
     }
     deployment.enter()?;
     let scratch = tempfile::tempdir()?;
-    let warehouse = DuckDb::new(&scratch.path().join("tests.duckdb"), Access::Write, None);
+    let home = Home::new(scratch.path(), None, "tests")?;
+    home.create()?;
+    let warehouse = open_warehouse(&project.target, Role::Writer, &home, &context.project);
     warehouse.configure(&project.graph.setup);
     let mut session = warehouse.session(&Cancel::default())?;
     let tests = project.dataform.iter().flat_map(|compiled| compiled.unit_tests());

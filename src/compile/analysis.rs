@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use crate::diagnostic::line_at;
 use crate::digest::Digest;
-use crate::graph::{Definition, Kind, SideEffects};
-use crate::sql::references::{References, is_url};
+use crate::graph::{Definition, Kind, Layout, SideEffects};
+use crate::sql::google::{names, script, shards};
+use crate::sql::references::{References, is_remote, is_url};
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, SyntaxError, Token};
-use crate::sql::{DEFAULT_SCHEMA, PLACEHOLDER, TableId, TableName};
+use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, PLACEHOLDER, TableId, TableName};
 
 /// What some SQL reads.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +20,11 @@ pub struct Reads {
     /// Tables that macros read on its behalf.
     pub indirect_tables: BTreeSet<TableId>,
     pub files: BTreeSet<String>,
+    /// The tables in BigQuery, as they are spelled.
+    pub sources: BTreeMap<TableId, TableName>,
+    shard_filters: BTreeMap<TableId, BTreeSet<String>>,
+    /// The datasets whose lists of tables it reads, if it reads any of BigQuery's metadata.
+    pub catalogs: BTreeSet<Option<Dataset>>,
     pub volatile: Option<String>,
     pub unversioned: Option<String>,
     pub collates: bool,
@@ -27,25 +33,56 @@ pub struct Reads {
 }
 
 impl Reads {
-    fn of(tokens: &[Token]) -> Self {
-        let references = References::in_tokens(tokens);
-        let files: BTreeSet<String> = references.files.into_iter().map(|file| file.pattern).collect();
-        let remote = files.iter().any(|file| is_url(file)).then(|| "a remote file".to_owned());
-        Self {
-            tables: references.tables.into_iter().map(|table| table.id).collect(),
-            indirect_tables: BTreeSet::new(),
-            objects: Digest::default(),
-            files,
+    fn of(sql: &str, tokens: &[Token], dialect: Dialect) -> Self {
+        let references = References::in_tokens(tokens, dialect);
+        let mut reads = Self {
+            files: references.files.into_iter().map(|file| file.pattern).collect(),
             volatile: references.volatile,
-            unversioned: references.unversioned.or(remote),
+            unversioned: references.unversioned,
             collates: tokens.iter().any(|token| token.is_any(&["collate", "default_collation"])),
+            ..Self::default()
+        };
+        let other_url = reads.files.iter().any(|file| is_url(file) && !is_remote(file));
+        reads.unversioned = reads.unversioned.or_else(|| other_url.then(|| "a remote file".to_owned()));
+        for table in references.tables {
+            match names::named(&table.parts) {
+                _ if dialect == Dialect::DuckDb => {}
+                // It is temporary.
+                None => continue,
+                Some(name) => {
+                    if name.shard_prefix().is_some() {
+                        let condition = &sql[shards::filter_place(tokens, &table.range).unwrap_or_default()];
+                        let condition =
+                            if condition.to_ascii_uppercase().contains(shards::SUFFIX) { condition } else { "" };
+                        reads.shard_filters.entry(table.id.clone()).or_default().insert(condition.to_owned());
+                    }
+                    reads.sources.insert(table.id.clone(), name);
+                }
+            }
+            reads.tables.insert(table.id);
         }
+        reads.catalogs.extend(references.catalogs.iter().map(|catalog| match catalog.parts.as_slice() {
+            [project, dataset, .., view]
+                if !dataset.starts_with("region-")
+                    && ["__tables__", "tables", "partitions"].contains(&&*view.to_lowercase()) =>
+            {
+                Some(Dataset::new(project, dataset))
+            }
+            _ => None,
+        }));
+        reads
     }
 
     pub fn extend(&mut self, other: Self) {
         self.tables.extend(other.tables);
         self.indirect_tables.extend(other.indirect_tables);
         self.files.extend(other.files);
+        self.sources.extend(other.sources);
+        self.catalogs.extend(other.catalogs);
+        other
+            .shard_filters
+            .into_iter()
+            .for_each(|(id, filters)| self.shard_filters.entry(id).or_default().extend(filters));
         self.volatile = self.volatile.take().or(other.volatile);
         self.unversioned = self.unversioned.take().or(other.unversioned);
         self.collates |= other.collates;
@@ -87,6 +124,8 @@ fn changes_no_result(statement: &[Token]) -> bool {
 /// What the statements that run before every node mean for a node's logic.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prelude {
+    /// For a project in BigQuery, where a table is unless its name says otherwise.
+    pub home: Option<Dataset>,
     /// Settings that bear on every node.
     common: Digest,
     collates: bool,
@@ -102,14 +141,23 @@ struct PreludeObject {
 }
 
 impl Prelude {
-    pub fn new(time_zone: Option<&str>) -> Self {
-        Self { common: Digest::of([time_zone.unwrap_or("UTC")]), ..Self::default() }
+    pub fn new(time_zone: Option<&str>, home: Option<&Dataset>) -> Self {
+        Self { common: Digest::of([time_zone.unwrap_or("UTC")]), home: home.cloned(), ..Self::default() }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        if self.home.is_some() { Dialect::GoogleSql } else { Dialect::DuckDb }
+    }
+
+    /// The table of a model with this name.
+    pub fn table(&self, name: &str) -> TableName {
+        self.home.as_ref().map_or_else(|| TableName::new(DEFAULT_SCHEMA, name), |home| home.table(name))
     }
 
     pub fn add(&mut self, sql: &str) -> Result<(), SyntaxError> {
-        let all = tokens::tokenize(sql)?;
+        let all = tokens::tokenize(sql, Dialect::DuckDb)?;
         for statement in tokens::statements(&all).filter(|statement| !changes_no_result(statement)) {
-            let (logic, mut reads) = (tokens::fingerprint(sql, statement), Reads::of(statement));
+            let (logic, mut reads) = (tokens::fingerprint(sql, statement), Reads::of(sql, statement, Dialect::DuckDb));
             let Some(name) = statement::defined_name(statement) else {
                 self.common = self.common.and(logic);
                 self.collates |= reads.collates;
@@ -129,11 +177,11 @@ impl Prelude {
 
     /// The fingerprint of some SQL, and what it reads, with the objects that it names.
     pub fn analyse(&self, sql: &str) -> Result<(Digest, Reads), SyntaxError> {
-        Ok(self.analyse_tokens(sql, &tokens::tokenize(sql)?))
+        Ok(self.analyse_tokens(sql, &tokens::tokenize(sql, self.dialect())?))
     }
 
     fn analyse_tokens(&self, sql: &str, tokens: &[Token]) -> (Digest, Reads) {
-        let (mut logic, mut reads) = (tokens::fingerprint(sql, tokens), Reads::of(tokens));
+        let (mut logic, mut reads) = (tokens::fingerprint(sql, tokens), Reads::of(sql, tokens, self.dialect()));
         let mut pending: Vec<String> = if self.objects.is_empty() { Vec::new() } else { words(tokens).collect() };
         let mut named = BTreeMap::new();
         while let Some(word) = pending.pop() {
@@ -160,8 +208,8 @@ fn words(tokens: &[Token]) -> impl Iterator<Item = String> {
 }
 
 /// The one query in `sql`, without a trailing semicolon or comment.
-pub fn single_query(sql: &str) -> Result<String, SyntaxError> {
-    let all = tokens::tokenize(sql)?;
+pub fn single_query(sql: &str, dialect: Dialect) -> Result<String, SyntaxError> {
+    let all = tokens::tokenize(sql, dialect)?;
     Ok(sql[..tokens::extent(only_statement(sql, &all)?).end].to_owned())
 }
 
@@ -181,10 +229,14 @@ fn only_statement<'a>(sql: &str, all: &'a [Token]) -> Result<&'a [Token], Syntax
     }
 }
 
-/// The statements of a hook, less any `BEGIN` and `COMMIT`: a node always runs as one transaction.
-pub fn hook_statements(sql: &str) -> Result<Vec<String>, SyntaxError> {
-    let all = tokens::tokenize(sql)?;
-    let kept = tokens::statements(&all).filter(|statement| Effect::of(statement) != Effect::ControlsTransaction);
+/// The statements of a hook. On DuckDB a node always runs as one transaction, so `BEGIN` and `COMMIT` go.
+pub fn hook_statements(sql: &str, dialect: Dialect) -> Result<Vec<String>, SyntaxError> {
+    if dialect == Dialect::GoogleSql {
+        return statement::split(sql, dialect);
+    }
+    let all = tokens::tokenize(sql, dialect)?;
+    let kept =
+        tokens::statements(&all).filter(|statement| Effect::of(statement, dialect) != Effect::ControlsTransaction);
     Ok(kept.map(|statement| sql[tokens::extent(statement)].to_owned()).collect())
 }
 
@@ -205,7 +257,11 @@ pub struct Draft<'a> {
     passes: [Option<Digest>; 2],
     /// Each hook statement's effect, with its text.
     pub effects: Vec<(Effect, String)>,
+    /// Whether the hooks can share a transaction.
+    is_atomic: bool,
+    time_column: Option<String>,
     pub listing_reads: BTreeSet<TableId>,
+    pub listing_sources: Vec<TableName>,
     pub reshaped_by: Option<String>,
 }
 
@@ -230,7 +286,10 @@ impl<'a> Draft<'a> {
             edges: BTreeSet::new(),
             passes: [None; 2],
             effects: Vec::new(),
+            is_atomic: true,
+            time_column: None,
             listing_reads: BTreeSet::new(),
+            listing_sources: Vec::new(),
             reshaped_by: None,
         }
     }
@@ -238,6 +297,15 @@ impl<'a> Draft<'a> {
     pub fn note(&mut self, pass: Pass, part: impl AsRef<[u8]>) {
         let digest = if pass == Pass::Full { &mut self.context } else { &mut self.details };
         *digest = digest.and(part);
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.prelude.dialect()
+    }
+
+    pub fn lay_out(&mut self, layout: &Layout) {
+        layout.logic().iter().for_each(|logic| self.note(Pass::Full, logic));
+        self.time_column = layout.partitioned().filter(|by| !by.unit.contains(',')).map(|by| by.column);
     }
 
     fn note_sql(&mut self, pass: Pass, logic: Digest) {
@@ -272,16 +340,47 @@ impl<'a> Draft<'a> {
         self.targets(own, |effect| matches!(effect, Effect::Changes(_)))
     }
 
-    pub fn side_effects(&self) -> SideEffects {
-        match self.outside_write() {
-            Some(_) => SideEffects::Outside,
-            None if self.effects.iter().any(|(effect, _)| matches!(effect, Effect::Changes(_))) => SideEffects::Inside,
-            None => SideEffects::None,
+    /// `own` are the tables that the engine can put back as they were, with or without a transaction.
+    pub fn side_effects(&self, kind: Kind, own: &BTreeSet<TableId>) -> SideEffects {
+        let any = |test: &dyn Fn(&Effect, &str) -> bool| self.effects.iter().any(|(effect, sql)| test(effect, sql));
+        let changes = any(&|effect, _| matches!(effect, Effect::Changes(_)));
+        let changes_other_rows = |effect: &Effect, sql: &str| {
+            matches!(effect, Effect::Changes(name) if !own.contains(&TableId::from_parts(name)))
+                && tokens::tokenize(sql, self.dialect()).is_ok_and(|all| script::fits_a_transaction(&all))
+        };
+        let is_beyond_undoing = match self.dialect() {
+            Dialect::DuckDb => self.outside_write().is_some(),
+            Dialect::GoogleSql if kind == Kind::Operation => {
+                !self.is_atomic && changes || any(&|effect, _| *effect == Effect::Unknown)
+            }
+            Dialect::GoogleSql => !self.is_atomic && any(&changes_other_rows),
+        };
+        match (is_beyond_undoing, changes) {
+            (true, _) => SideEffects::Outside,
+            (false, true) => SideEffects::Inside,
+            (false, false) => SideEffects::None,
         }
     }
 
+    pub fn hooks(&self) -> Vec<String> {
+        self.effects.iter().map(|(_, sql)| sql.clone()).collect()
+    }
+
+    /// The tables in BigQuery that it reads.
+    pub fn sources(&self) -> Vec<TableName> {
+        let read = |reads: &Reads| Vec::from_iter(reads.tables.iter().filter_map(|id| reads.sources.get(id)).cloned());
+        [read(&self.query_reads), read(&self.other_reads), self.listing_sources.clone()].concat()
+    }
+
+    /// Whether a partition's value says which shards of this table are read, or which table it is.
+    pub fn is_read_by_partition(&self, table: &TableName) -> bool {
+        let filters = [&self.query_reads, &self.other_reads].map(|reads| reads.shard_filters.get(&table.id()));
+        table.name.contains(PLACEHOLDER)
+            || filters.into_iter().flatten().flatten().any(|filter| filter.contains(PLACEHOLDER))
+    }
+
     pub fn query(&mut self, pass: Pass, sql: &str) -> Result<(), SyntaxError> {
-        let all = tokens::tokenize(sql)?;
+        let all = tokens::tokenize(sql, self.dialect())?;
         let statement = only_statement(sql, &all)?;
         let (logic, reads) = self.prelude.analyse_tokens(sql, statement);
         match pass {
@@ -302,9 +401,12 @@ impl<'a> Draft<'a> {
 
     /// `place` tells a hook before the query from one after it.
     pub fn hook(&mut self, pass: Pass, place: &str, sql: &str) -> Result<(), SyntaxError> {
-        let all = tokens::tokenize(sql)?;
-        for statement in tokens::statements(&all) {
-            let effect = Effect::of(statement);
+        let all = tokens::tokenize(sql, self.dialect())?;
+        if self.dialect() == Dialect::GoogleSql {
+            self.is_atomic &= script::outermost(&all).into_iter().all(script::fits_a_transaction);
+        }
+        for statement in statement::executed(&all, self.dialect()) {
+            let effect = Effect::of(statement, self.dialect());
             if effect == Effect::ControlsTransaction || changes_no_result(statement) {
                 continue;
             }
@@ -315,7 +417,8 @@ impl<'a> Draft<'a> {
                 reads.unversioned = Some("an attached database".to_owned());
             }
             // Even a hook that only sets a variable or fills a temporary table feeds the query.
-            if !matches!(effect, Effect::CreatesIndex | Effect::Attaches | Effect::Detaches) {
+            let only_describes = self.dialect() == Dialect::GoogleSql && script::only_describes(statement);
+            if !only_describes && !matches!(effect, Effect::CreatesIndex | Effect::Attaches | Effect::Detaches) {
                 self.reshaped_by.get_or_insert_with(|| "a hook".to_owned());
             }
             // Writing to a table does not make it an input. Reading it in another statement does.
@@ -331,16 +434,17 @@ impl<'a> Draft<'a> {
 
     /// SQL that feeds an incremental run, such as a state query. Returns its fingerprint.
     pub fn side_query(&mut self, sql: &str) -> Result<Digest, SyntaxError> {
-        let (logic, reads) = self.prelude.analyse(&single_query(sql)?)?;
+        let (logic, reads) = self.prelude.analyse(&single_query(sql, self.dialect())?)?;
         self.note(Pass::Incremental, logic);
         self.other_reads.extend(reads);
         Ok(logic)
     }
 
-    /// The first hook statement that writes outside the warehouse, or to a place that cannot be told.
+    /// The first hook statement that writes outside DuckDB's file, or to a place that cannot be told.
     pub fn outside_write(&self) -> Option<&str> {
+        self.prelude.home.is_none().then_some(())?;
         let attached: BTreeSet<String> = (self.effects.iter().filter(|(effect, _)| *effect == Effect::Attaches))
-            .filter_map(|(_, sql)| statement::defined_name(&tokens::tokenize(sql).ok()?))
+            .filter_map(|(_, sql)| statement::defined_name(&tokens::tokenize(sql, Dialect::DuckDb).ok()?))
             .collect();
         let is_outside = |effect: &Effect| match effect.target() {
             Some([name]) => name.contains(PLACEHOLDER),
@@ -385,13 +489,15 @@ impl<'a> Draft<'a> {
         let inputs = |tables: BTreeSet<TableId>| -> BTreeSet<TableId> {
             tables.into_iter().filter(|table| *table != id && !self.made.contains(table)).collect()
         };
+        let mut all = self.query_reads.clone();
+        all.extend(self.other_reads.clone());
         let query_reads = inputs(self.query_reads.tables);
         let other_reads = &inputs(&self.other_reads.all_tables() | &self.query_reads.indirect_tables) | &self.edges;
         let feeds_itself =
             kind == Kind::Incremental && has_no_input && query_reads.is_empty() && other_reads.is_empty();
-        let unversioned = self.query_reads.unversioned.or(self.other_reads.unversioned);
+        let unversioned = all.unversioned.or_else(|| all.catalogs.first().map(|_| "BigQuery's metadata".to_owned()));
         let reads_outside = reads_files || unversioned.is_some();
-        let unobservable = unversioned.or(self.query_reads.volatile).or(self.other_reads.volatile);
+        let unobservable = unversioned.or(all.volatile);
         let logic = self.logic.and(self.context).and(kind.label()).and(&table.name);
         Arc::new(Definition {
             name: name.to_owned(),
@@ -412,7 +518,10 @@ impl<'a> Draft<'a> {
                 .reshaped_by
                 .or_else(|| (kind == Kind::Assertion).then(|| "its being an assertion".to_owned())),
             unobservable: unobservable.or_else(|| feeds_itself.then(|| "its own last run".to_owned())),
-            collates: self.query_reads.collates || self.other_reads.collates,
+            collates: all.collates,
+            shard_filters: all.shard_filters,
+            time_column: self.time_column,
+            reach_days: None,
             reads_outside,
             recipe,
         })

@@ -16,7 +16,7 @@ struct Macro {
 fn macros_of(node: &Node) -> Vec<Macro> {
     let script = node.template.script(Bindings::default()).unwrap_or_default();
     let defined = script.before.iter().chain(&script.after).filter_map(|sql| {
-        let all = tokens::tokenize(sql).ok()?;
+        let all = tokens::tokenize(sql, node.dialect()).ok()?;
         let is_macro = all.iter().take(4).any(|word| word.is_any(&["macro", "function"]));
         Some((statement::defined_name(&all).filter(|_| is_macro)?, tokens::fingerprint(sql, &all)))
     });
@@ -27,7 +27,7 @@ fn macros_of(node: &Node) -> Vec<Macro> {
 
 fn calls(node: &Node, name: &str) -> bool {
     let mentioning = node.definition.queries.iter().filter(|query| query.to_ascii_lowercase().contains(name));
-    let mut tokenized = mentioning.filter_map(|query| tokens::tokenize(query).ok());
+    let mut tokenized = mentioning.filter_map(|query| tokens::tokenize(query, node.dialect()).ok());
     tokenized.any(|all| all.windows(2).any(|pair| pair[0].value.eq_ignore_ascii_case(name) && pair[1].is("(")))
 }
 

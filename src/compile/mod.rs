@@ -6,7 +6,9 @@ mod macros;
 mod policies;
 mod rendered;
 mod rill;
+mod sandbox;
 pub mod settings;
+mod target;
 mod variables;
 mod yaml;
 
@@ -19,9 +21,10 @@ use crate::diagnostic::Diagnostic;
 use crate::graph::{Definition, Graph, Naming, Node, Setup};
 use crate::ledger::Ledger;
 use crate::snapshot::{Content, Snapshot};
-use crate::sql::{TableId, TableName};
+use crate::sql::{Dialect, TableId, TableName};
 use rendered::Rendered;
-use settings::{Dialect, Settings};
+use settings::Settings;
+pub use target::{Connection, Target};
 
 pub const MOST_NODES: usize = 50_000;
 
@@ -47,6 +50,7 @@ impl Options {
 pub struct Project {
     pub graph: Graph,
     pub settings: Settings,
+    pub target: Target,
     pub dataform: Option<Arc<dataform::Compiled>>,
     /// Why it compiles and yet cannot be built.
     pub cannot_run: Option<Diagnostic>,
@@ -68,6 +72,8 @@ impl Project {
 /// Remembers its last results, so that an edit compiles only what it touches.
 #[derive(Default)]
 pub struct Compiler {
+    /// What `dev` in BigQuery compares the project with.
+    pub production: Arc<Ledger>,
     rill: rill::Cache,
     dataform: dataform::Cache,
     tables_by_name: Arc<BTreeMap<TableId, TableName>>,
@@ -99,6 +105,13 @@ impl Compiler {
         macros::connect(graph);
         graph.link();
         policies::apply(graph, &project.settings, snapshot, options.is_dev());
+        if project.target.connection().is_some() {
+            if options.is_dev() && !graph.is_unusable {
+                sandbox::confine(graph, &self.production, &project.settings.bigquery.dev_suffix);
+            }
+            graph.setup.datasets =
+                graph.nodes.values().flat_map(|node| node.own_tables()).map(|table| table.dataset()).collect();
+        }
         if let Some(error) = project.cannot_run.clone().filter(|_| ledger.is_some()) {
             graph.errors.push(error);
             graph.is_unusable = true;
@@ -119,11 +132,30 @@ impl Compiler {
             time_zone: settings.time_zone.clone(),
             threads: settings.threads.map(usize::from),
             memory_limit: settings.memory_limit.clone(),
-            statements: Vec::new(),
+            ..Setup::default()
         };
-        let rill = self.rill.compile(snapshot, options, &settings, &self.tables_by_name, &mut project.graph)?;
-        if let Some(config) = dataform::Config::read(snapshot, options, &settings)? {
-            let can_run = settings.dialect == Some(Dialect::DuckDb);
+        let config = dataform::Config::read(snapshot, options, &settings)?;
+        project.target = Target::of(snapshot, options, &settings, config.as_ref())?;
+        let connection = project.target.connection();
+        let home = connection.map(|connection| &connection.home);
+        let rill = self.rill.compile(snapshot, options, &settings, home, &self.tables_by_name, &mut project.graph)?;
+        if let Some(mut config) = config {
+            config.home = home.cloned();
+            let error = |message: &str, hint: &str| Some(Diagnostic::new(&config.file, 1, message).hint(hint));
+            project.cannot_run = match home {
+                Some(home) if home.project.is_empty() => error(
+                    "BigQuery needs a project",
+                    "set `defaultProject`, or `bigquery: {project: …}` in downriver.yaml",
+                ),
+                None if settings.dialect != Some(Dialect::DuckDb) => error(
+                    "Dataform actions are taken to be GoogleSQL, which does not run on DuckDB",
+                    "if their SQL is written for DuckDB, put `dialect: duckdb` in downriver.yaml",
+                ),
+                _ => None,
+            };
+            let can_run = project.cannot_run.is_none();
+            let ledger =
+                if connection.is_some() && options.is_dev() { ledger.and(Some(&*self.production)) } else { ledger };
             let input = dataform::Input {
                 snapshot,
                 config: &config,
@@ -134,13 +166,6 @@ impl Compiler {
                 can_run,
             };
             let (compiled, reads_clock) = self.dataform.compile(&input, &mut project.graph)?;
-            let error = Diagnostic::new(
-                &config.file,
-                1,
-                "Dataform actions are taken to be GoogleSQL, which this release compiles and cannot run",
-            );
-            project.cannot_run = (!can_run)
-                .then(|| error.hint("if their SQL is written for DuckDB, put `dialect: duckdb` in downriver.yaml"));
             (project.dataform, project.reads_clock) = (Some(Arc::new(compiled)), reads_clock);
         }
         Ok(Project { settings, rill: Some(rill), ..project })

@@ -1,13 +1,17 @@
 //! `downriver.yaml`: the settings that neither format has a place for.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
 
+use bytesize::ByteSize;
 use serde::Deserialize;
 
 use super::yaml::{self, File, List, Scalar};
 use crate::diagnostic::Diagnostic;
-use crate::graph::{ChangeMode, Naming, parse_zone};
+use crate::graph::{ChangeMode, Naming, parse_duration, parse_zone};
 use crate::snapshot::Snapshot;
+use crate::sql::Dialect;
 
 pub const FILE: &str = "downriver.yaml";
 
@@ -30,19 +34,116 @@ pub struct Settings {
     pub auto: List,
     pub manual: List,
     pub change_mode: BTreeMap<String, ChangeMode>,
+    /// By node or tag, as `change_mode` is.
+    pub reach: BTreeMap<String, Span>,
+    pub bigquery: BigQuery,
+    /// By a pattern of table names or URLs.
+    pub sources: BTreeMap<String, Source>,
+    /// How much of the disk remote files may take.
+    pub cache_size: Option<Size>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BigQuery {
+    pub project: Option<String>,
+    pub location: Option<String>,
+    pub dataset: Option<String>,
+    pub endpoint: Option<String>,
+    /// A service account's key file.
+    pub credentials: Option<PathBuf>,
+    /// The ledger's dataset.
+    pub ledger: Option<String>,
+    pub dev_suffix: String,
+    /// What automatic work may be billed in 24 hours.
+    pub daily_budget: Size,
+    pub price_per_tib: f64,
+    /// How long after a host falls silent another may take over.
+    pub lease: Span,
+}
+
+impl BigQuery {
+    pub fn cost_of(&self, bytes: u64) -> f64 {
+        bytes as f64 / ByteSize::tib(1).as_u64() as f64 * self.price_per_tib
+    }
+}
+
+impl Default for BigQuery {
+    fn default() -> Self {
+        Self {
+            project: None,
+            location: None,
+            dataset: None,
+            endpoint: None,
+            credentials: None,
+            ledger: None,
+            dev_suffix: "dev".to_owned(),
+            daily_budget: Size(ByteSize::gib(100).as_u64()),
+            price_per_tib: 6.25,
+            lease: Span(Duration::from_secs(60)),
+        }
+    }
+}
+
+/// How a table in BigQuery, or a remote file, is watched.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Source {
+    check_every: Option<Span>,
+    /// How long a shard or partition must have been left alone before its change counts.
+    pub settle: Option<Span>,
+    /// Patterns of shards and partitions whose changes start no work.
+    ignore: List,
+    pub stale_after: Option<Span>,
+}
+
+impl Source {
+    pub fn check_interval(&self) -> Duration {
+        self.check_every.map_or(Duration::from_secs(300), |span| span.0)
+    }
+
+    pub fn ignores(&self, name: &str) -> bool {
+        self.ignore.0.iter().any(|pattern| matches(pattern, name))
+    }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    wildmatch::WildMatch::new_case_insensitive(pattern).matches(name)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Span(pub Duration);
+
+impl TryFrom<Scalar> for Span {
+    type Error = String;
+
+    fn try_from(text: Scalar) -> Result<Self, String> {
+        parse_duration(&text.0).map(Self)
+    }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Scalar")]
+pub struct Size(pub u64);
+
+impl TryFrom<Scalar> for Size {
+    type Error = String;
+
+    fn try_from(text: Scalar) -> Result<Self, String> {
+        text.0
+            .parse()
+            .map(|size: ByteSize| Self(size.as_u64()))
+            .map_err(|_| format!("`{}` is not a size, such as 500GB", text.0))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     DuckDb,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Dialect {
-    DuckDb,
-    GoogleSql,
+    BigQuery,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -75,7 +176,32 @@ impl Settings {
         if let Some(zone) = &settings.time_zone {
             parse_zone(zone).map_err(|message| file.error("time_zone", message))?;
         }
+        if settings.bigquery.lease.0 < Duration::from_secs(2) {
+            return Err(file.error("bigquery.lease", "a lease must last at least 2 seconds"));
+        }
+        if settings.bigquery.dev_suffix.is_empty() {
+            return Err(file.error("bigquery.dev_suffix", "without a suffix, dev would write to production"));
+        }
         Ok(settings)
+    }
+
+    /// What is said of a URL, or of a table by its name with or without its dataset and project.
+    /// Where several patterns match, the longest counts first.
+    pub fn source(&self, name: &str) -> Source {
+        let is_meant = |pattern: &&String| matches(pattern, name) || matches(&format!("*.{pattern}"), name);
+        let mut meant: Vec<_> = self.sources.iter().filter(|(pattern, _)| is_meant(pattern)).collect();
+        meant.sort_by_key(|(pattern, _)| pattern.len());
+        meant.into_iter().fold(Source::default(), |general, (_, own)| Source {
+            check_every: own.check_every.or(general.check_every),
+            settle: own.settle.or(general.settle),
+            stale_after: own.stale_after.or(general.stale_after),
+            ignore: List([general.ignore.0, own.ignore.0.clone()].concat()),
+        })
+    }
+
+    /// How often any source must be looked at.
+    pub fn shortest_check_interval(&self) -> Duration {
+        self.sources.values().map(Source::check_interval).min().unwrap_or(Duration::MAX)
     }
 
     pub fn runs_remembered(&self) -> usize {

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ureq::tls::{RootCerts, TlsConfig, TlsProvider};
 
 use super::Service;
 use super::health::Problem;
@@ -27,8 +26,7 @@ impl Alerts {
     pub fn new(url: &str) -> Self {
         // Whoever has the address can post to the channel.
         secrets::register(url);
-        let tls = TlsConfig::builder().provider(TlsProvider::NativeTls).root_certs(RootCerts::PlatformVerifier).build();
-        let agent = ureq::Agent::config_builder().tls_config(tls).timeout_global(Some(TIMEOUT)).build().into();
+        let agent = crate::http::agent(TIMEOUT);
         Self { url: url.to_owned(), agent, posted: None, failures: 0, not_before: Instant::now() }
     }
 
@@ -56,6 +54,9 @@ impl Alerts {
             .into_iter()
             .flatten(),
         );
+
+        let stale = health.stale_sources.iter().map(|(name, since)| (name, crate::wording::staleness(*since)));
+        problems.extend(stale.filter_map(|(name, text)| failure(&format!("the source {name}"), Some(text))));
 
         let state = |problem: &Problem| if problem.is_hold { "is held" } else { "failed" }.to_owned();
         let mut current: BTreeMap<String, String> = if has_looked { BTreeMap::new() } else { posted.clone() };
@@ -94,10 +95,12 @@ impl Alerts {
             .replace('&', "&amp;")
             .replace('<', "&lt;")
             .replace('>', "&gt;");
-        self.agent
+        let response = self
+            .agent
             .post(&self.url)
             .content_type("application/json")
             .send(serde_json::json!({ "text": text }).to_string())?;
+        anyhow::ensure!(response.status().is_success(), "it answers {}", response.status());
         Ok(())
     }
 }

@@ -10,13 +10,16 @@ use serde_json::{Value, json};
 
 use super::{Role, Service};
 use crate::cancel::Cancel;
-use crate::compile::{Compiler, Options};
+use crate::compile::{Compiler, Options, Target};
 use crate::graph::{Naming, Selection};
 use crate::ledger::Branch;
 use crate::reconcile::operate::Operation;
 use crate::reconcile::{Deployment, Report, Request, Trigger};
 use crate::refuse;
 use crate::source::folder::Folder;
+use crate::sql::google::names::qualify;
+use crate::sql::references::redirect;
+use crate::sql::{Dialect, TableId, TableName};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,7 +68,7 @@ impl Call {
 
     /// Whether it works on the deployed commit, when a branch owns the warehouse.
     pub fn follows_owner(&self) -> bool {
-        !matches!(self, Self::Reconcile(request, _) if request.refresh.is_none() || request.force)
+        !matches!(self, Self::Reconcile(request, _) if request.refresh.is_none() && !request.adopt || request.force)
     }
 }
 
@@ -100,7 +103,7 @@ impl Service {
 
     fn require_database(&self) -> Result<()> {
         let database = &self.home.database;
-        if !database.exists() {
+        if !self.has_warehouse() {
             let has_dev = database.with_file_name("dev.duckdb").exists();
             let hint = if has_dev {
                 "add `--env dev` for the one that `downriver dev` builds"
@@ -113,13 +116,13 @@ impl Service {
     }
 
     pub fn history(&self, limit: usize, cancel: &Cancel) -> Result<Vec<Report>> {
-        if !self.home.database.exists() {
+        if !self.has_warehouse() {
             return Ok(Vec::new());
         }
         self.workspace.holding(|| {
             self.store()?;
             self.workspace
-                .warehouse
+                .warehouse()
                 .session(cancel)?
                 .runs(limit)?
                 .iter()
@@ -135,11 +138,34 @@ impl Service {
             if let Some(deployment) =
                 (self.role == Role::Reader).then(|| self.deployment(&*self.store()?)).and_then(Result::ok)
             {
-                self.workspace.warehouse.configure(&deployment.project.graph.setup);
+                self.workspace.warehouse().configure(&deployment.project.graph.setup);
                 deployment.enter()?;
             }
-            self.workspace.warehouse.session(cancel)?.look(sql, limit)
+            self.workspace.warehouse().session(cancel)?.look(&self.with_full_names(sql)?, limit)
         })
+    }
+
+    /// In BigQuery, lets a query call a table by its model's name, and finds dev's own tables first.
+    fn with_full_names(&self, sql: &str) -> Result<String> {
+        let Some(Target::BigQuery(connection)) = self.workspace.target() else { return Ok(sql.to_owned()) };
+        let store = self.store()?;
+        let ledger = store.ledger();
+        let own = |id: &TableId| {
+            let is_in_home = *id == connection.home.table(id.short()).id();
+            let in_dev = |other: &TableId| {
+                other.as_str().starts_with(id.as_str().trim_end_matches(id.short()).trim_end_matches('.'))
+            };
+            let named = ledger.nodes().filter(|(other, _)| {
+                other.short() == id.short() && (is_in_home || connection.production.is_some() && in_dev(other))
+            });
+            let tables: Vec<TableName> =
+                named.filter_map(|(_, record)| Some(record.built.as_ref()?.definition.table.clone())).collect();
+            tables
+                .first()
+                .filter(|_| tables.len() == 1 && store.object(id).is_none_or(|_| connection.production.is_some()))
+                .cloned()
+        };
+        Ok(redirect(&qualify(sql, &connection.home, |_| true)?, Dialect::GoogleSql, own)?)
     }
 
     fn reconcile_for(&self, request: &Request, caller: &Caller) -> Result<Report> {
@@ -152,7 +178,7 @@ impl Service {
             )
         };
         let is_same_source = match (&branch, &caller.branch) {
-            (Some(_), None) => request.refresh.is_some() && !request.force,
+            (Some(_), None) => (request.refresh.is_some() || request.adopt) && !request.force,
             (None, None) => folder == caller.folder.canonicalize().ok(),
             (own, asked) => own == asked,
         };
@@ -191,6 +217,11 @@ impl Service {
             &options,
             Some(&self.store()?.ledger()),
         ));
+        if self.workspace.target().is_some_and(|own| {
+            own != deployment.project.target || own.connection().is_some_and(|own| own.production.is_some())
+        }) {
+            refuse!("a daemon with other settings for its warehouse runs here\n  hint: stop it, or give another --db");
+        }
         let _turn = self.turn.lock();
         self.apply(&deployment, request).inspect(|report| self.announce(report, true, false))
     }
@@ -206,7 +237,7 @@ impl Service {
             Operation::Restore { .. } => true,
             Operation::Prune(prune) => prune.missing && !prune.dry_run && !done.is_empty(),
         };
-        let request = Request { trigger: Trigger::Run, force, refresh: None };
+        let request = Request { force, ..Request::default() };
         let report = changes_rows.then(|| self.apply(&deployment, &request)).transpose()?;
         report.iter().for_each(|report| self.announce(report, true, true));
         Ok(Operated { done, report })

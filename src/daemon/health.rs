@@ -25,6 +25,7 @@ pub struct Health {
     /// Why the last reconcile as a whole failed.
     pub error: Option<String>,
     pub remote_error: Option<String>,
+    pub stale_sources: BTreeMap<String, DateTime<Utc>>,
     /// An edit that a look has compiled, and no reconcile has reported yet.
     pub has_unapplied_edit: bool,
 }
@@ -42,6 +43,8 @@ impl Health {
             self.last_success = report.ok.then(Utc::now).or(self.last_success);
         }
         if is_complete && report.error.is_none() && !report.is_refused {
+            is_news |= !self.stale_sources.keys().eq(report.stale_sources.keys());
+            self.stale_sources.clone_from(&report.stale_sources);
             let mut earlier = self.problems.take().unwrap_or_default();
             let problems = self.problems.insert(BTreeMap::new());
             for node in &report.nodes {

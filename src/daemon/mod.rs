@@ -2,6 +2,7 @@
 
 mod alerts;
 mod calls;
+mod engine;
 mod health;
 mod home;
 mod origin;
@@ -22,6 +23,7 @@ use chrono::Utc;
 use sd_notify::NotifyState;
 
 pub use calls::{Call, Caller, Operated};
+pub use engine::open as open_warehouse;
 pub use health::Health;
 pub use home::Home;
 pub use service::{Listener, Role, Service};
@@ -52,7 +54,7 @@ pub fn big_thread() -> std::thread::Builder {
 impl Service {
     /// One line on what is going on.
     pub fn activity(&self) -> String {
-        if let Some(holder) = self.workspace.warehouse.blocked_by() {
+        if let Some(holder) = self.workspace.warehouse().blocked_by() {
             return format!("waiting for {holder} to let go of the warehouse");
         }
         if self.is_reconciling() {
@@ -104,9 +106,9 @@ pub fn run(service: &Arc<Service>, mut lock: File, settings: &Settings) -> Resul
         let expects_work =
             service.queue.wait(due.map_or(rescan, |due| rescan.min((due - Utc::now()).to_std().unwrap_or_default())));
         let _turn = service.turn.lock();
-        service.workspace.warehouse.hold(true)?;
+        service.workspace.hold(true)?;
         if expects_work && !service.is_paused() {
-            service.workspace.warehouse.open_early();
+            service.workspace.warehouse().open_early();
         }
         let timer = if due.is_some_and(|due| due <= Utc::now()) { Trigger::Schedule } else { Trigger::Rescan };
         let trigger = service.queue.take(|| shutdown.check().is_err()).map_or(timer, |trigger| trigger.max(timer));
@@ -115,7 +117,7 @@ pub fn run(service: &Arc<Service>, mut lock: File, settings: &Settings) -> Resul
         }
         let (started, runs_before) = (Instant::now(), service.health.lock().runs());
         last_pass = Utc::now();
-        let request = Request { trigger, refresh: None, force: settings.force && is_first };
+        let request = Request { trigger, force: settings.force && is_first, ..Request::default() };
         let pass = || {
             shutdown.check()?;
             reclaim_home(service, &mut lock)?;
@@ -141,8 +143,12 @@ pub fn run(service: &Arc<Service>, mut lock: File, settings: &Settings) -> Resul
         if service.health.lock().runs() == runs_before {
             rescan = (started.elapsed() * RESCAN_DUTY).clamp(SHORTEST_RESCAN, LONGEST_RESCAN);
         }
+        let current = service.origin.lock().current();
+        rescan = current.map_or(rescan, |current| {
+            rescan.min(current.project.settings.shortest_check_interval().max(SHORTEST_RESCAN / 2))
+        });
         alerts.iter_mut().filter(|_| shutdown.check().is_ok()).for_each(|alerts| alerts.update(service));
-        service.workspace.warehouse.warm_up();
+        service.workspace.warehouse().warm_up();
     }
     // A run that a command asked for may still be rolling back.
     let _turn = service.turn.lock();

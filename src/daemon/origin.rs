@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use git2::Oid;
 
 use super::Home;
-use crate::compile::{Compiler, Options};
+use crate::compile::{Compiler, Options, Target};
 use crate::diagnostic::Diagnostic;
 use crate::ledger::{self, Ledger, Refused};
 use crate::reconcile::Deployment;
@@ -24,6 +24,7 @@ pub struct Origin {
     pub folder: Folder,
     pub git: Option<Git>,
     current: Option<(Snapshot, Arc<Deployment>)>,
+    pub knows_production: bool,
 }
 
 pub struct Git {
@@ -54,8 +55,14 @@ impl Origin {
             checkout: Checkout::new(&home.state),
             blobs: Blobs::default(),
         });
-        let mut origin =
-            Self { compiler: Compiler::default(), options, folder: Folder::new(project), git, current: None };
+        let mut origin = Self {
+            compiler: Compiler::default(),
+            options,
+            folder: Folder::new(project),
+            git,
+            current: None,
+            knows_production: false,
+        };
         origin.reload();
         origin
     }
@@ -66,6 +73,27 @@ impl Origin {
 
     pub fn current(&self) -> Option<Arc<Deployment>> {
         self.current.as_ref().map(|(_, deployment)| deployment.clone())
+    }
+
+    /// The warehouse that the newest settings name. A commit leads away from `known` only if it compiles.
+    pub fn target(&mut self, known: Option<&Target>) -> Option<Target> {
+        let Some(git) = &mut self.git else { return Target::read(&self.folder.settings(), &self.options).ok() };
+        let (_, snapshot) = git.read(git.tip.filter(|tip| git.judged != Some(*tip))?).ok()?;
+        let target = Target::read(&snapshot, &self.options).ok()?;
+        let compiles =
+            || Compiler::default().compile(&snapshot, &self.options, chrono::Utc::now(), None).graph.errors.is_empty();
+        (known.is_none_or(|known| *known == target) || compiles()).then_some(target)
+    }
+
+    /// Takes the ledger with which `dev` in BigQuery compares the project.
+    pub fn compare_with(&mut self, production: Option<Arc<Ledger>>) {
+        self.knows_production = true;
+        if let Some(production) = production {
+            self.compiler.production = production;
+            if let Some((snapshot, _)) = self.current.take() {
+                self.accept(snapshot, &Ledger::default());
+            }
+        }
     }
 
     /// The folders in which a definition can be saved.

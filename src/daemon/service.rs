@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
@@ -12,15 +11,11 @@ use super::Home;
 use super::health::Health;
 use super::origin::{NeedsFetch, Origin};
 use super::queue::Queue;
-use crate::compile::Options;
-use crate::inputs::DigestCache;
+use crate::compile::{Options, Target};
+use crate::inputs::Caches;
 use crate::ledger::Refused;
 use crate::reconcile::{Control, Deployment, Report, Request, Store, Trigger, Workspace};
 use crate::source::remote::Remote;
-use crate::warehouse::duckdb::{Access, DuckDb};
-
-/// How long a single command waits for another program to let go of the warehouse.
-const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -51,14 +46,10 @@ pub struct Service {
 
 impl Service {
     pub fn new(role: Role, home: Home, project: &std::path::Path, options: Options, remote: Option<Remote>) -> Self {
-        let access = if role == Role::Reader { Access::Read } else { Access::Write };
-        let warehouse = DuckDb::new(&home.database, access, (role != Role::Daemon).then_some(PATIENCE));
+        let warehouse = super::engine::open(&Target::default(), role, &home, project);
         Self {
             role,
-            workspace: Workspace::new(
-                Box::new(warehouse),
-                DigestCache::open(home.state.join("digests.json"), &home.database),
-            ),
+            workspace: Workspace::new(warehouse, Caches::open(&home.state, &home.database)),
             origin: Mutex::new(Origin::new(project, options, remote, &home)),
             home,
             control: Control::default(),
@@ -79,7 +70,7 @@ impl Service {
     /// The ledger, for a look. A writer answers from memory, so it can while it builds or waits.
     pub fn store(&self) -> Result<Arc<Store>> {
         match self.role {
-            Role::Reader if self.home.database.exists() => self.workspace.store(&self.control.shutdown),
+            Role::Reader if self.has_warehouse() => self.workspace.store(&self.control.shutdown),
             _ => Ok(self.workspace.last_store().unwrap_or_default()),
         }
     }
@@ -143,7 +134,7 @@ impl Service {
 
     /// Reconciles the origin. The caller holds the turn. `None` if there was nothing to apply.
     pub fn reconcile(&self, request: &Request) -> Result<Option<Report>> {
-        self.workspace.warehouse.hold(true)?;
+        self.workspace.hold(true)?;
         self.release_and_announce(self.reconcile_holding(request), request)
     }
 
@@ -161,7 +152,7 @@ impl Service {
         reports: Result<Vec<(Report, bool)>>,
         request: &Request,
     ) -> Result<Option<Report>> {
-        let closed = self.workspace.warehouse.hold(false);
+        let closed = self.workspace.hold(false);
         let mut reports = reports.and_then(|reports| closed.map(|()| reports))?;
         for (report, is_news) in &reports {
             self.announce(report, *is_news, request.refresh.is_none());
@@ -171,8 +162,9 @@ impl Service {
 
     /// Each report, with whether it is worth telling of.
     fn reconcile_origin(&self, request: &Request) -> Result<Vec<(Report, bool)>> {
+        self.locate(request.trigger >= Trigger::Reload && self.role == Role::Daemon)?;
         let store = self.workspace.store(&self.control.shutdown)?;
-        let is_asked = matches!(request.trigger, Trigger::Run | Trigger::Refresh);
+        let is_asked = request.trigger.is_by_user();
         if self.is_paused() && !is_asked {
             return Ok(Vec::new());
         }

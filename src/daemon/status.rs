@@ -32,6 +32,8 @@ pub struct Status {
     pub remote_error: Option<String>,
     pub error: Option<String>,
     pub errors: Vec<Diagnostic>,
+    /// In BigQuery, what automatic work was billed in the last 24 hours, and what it may be.
+    pub budget: Option<(u64, u64)>,
     pub progress: Option<Progress>,
     pub nodes: Vec<NodeStatus>,
 }
@@ -114,7 +116,7 @@ impl Service {
                 && project.refused.is_none()
                 && health.error.is_none()
                 && !nodes.iter().any(|node| matches!(node.state, State::Failed | State::Held)),
-            database: self.home.database.to_string_lossy().into_owned(),
+            database: self.place(),
             environment: if project.environment.is_empty() { environment } else { project.environment.clone() },
             daemon: (self.role == Role::Daemon).then(std::process::id),
             paused: self.is_paused(),
@@ -122,10 +124,14 @@ impl Service {
             revision: project.deployed.as_ref().map(|commit| commit.id.clone()),
             commit: project.deployed.clone(),
             refused: project.refused.clone(),
-            waiting_for: self.workspace.warehouse.blocked_by(),
+            waiting_for: self.workspace.warehouse().blocked_by(),
             remote_error: health.remote_error.clone(),
             error: health.error.clone(),
             errors: graph.errors.clone(),
+            budget: deployment
+                .as_ref()
+                .filter(|_| self.is_in_bigquery())
+                .map(|deployment| (ledger.spent(Utc::now()), deployment.project.settings.bigquery.daily_budget.0)),
             progress,
             nodes,
         })
@@ -141,6 +147,7 @@ fn node_status(id: &TableId, graph: &Graph, record: &NodeRecord) -> NodeStatus {
         .or_else(|| record.errored_partitions().find_map(|(_, partition)| partition.error.clone()));
     let (state, problem) = match (node, built) {
         (None, _) if !graph.defines(id) && !graph.is_unusable => (State::Orphan, None),
+        _ if status.is_over_budget() => (State::Held, failure),
         _ if failure.is_some() => (State::Failed, failure),
         _ if status.hold.is_some() => (State::Held, status.hold.as_ref().map(|hold| hold.reason.clone())),
         _ if status.pinned_against.is_some() => (State::Pinned, None),

@@ -132,7 +132,7 @@ enum Subject {
 impl Interest {
     fn subject(&self, service: &Service, path: &Path) -> Option<Subject> {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if service.workspace.digests.is_own_file(path) || name == super::home::DEFAULT_FOLDER {
+        if service.workspace.caches.digests.is_own_file(path) || name == super::home::DEFAULT_FOLDER {
             None
         } else if path == self.link
             || path

@@ -1,5 +1,6 @@
 //! The project as it should be: nodes, the edges between them, and what did not compile.
 
+mod layout;
 mod node;
 mod schedule;
 mod selection;
@@ -9,12 +10,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use layout::{ColumnNote, Layout, Partitioned};
 pub use node::*;
 pub use schedule::{Schedule, parse_duration, parse_zone};
 pub use selection::Selection;
 
 use crate::diagnostic::Diagnostic;
-use crate::sql::TableId;
+use crate::sql::{Dataset, TableId};
 
 /// How the engine is prepared before any node runs.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +26,10 @@ pub struct Setup {
     pub memory_limit: Option<String>,
     /// A connector's `init_sql`, each statement with the file that holds it.
     pub statements: Vec<(String, String)>,
+    /// In BigQuery, those that hold the project's tables.
+    pub datasets: BTreeSet<Dataset>,
+    /// What the project says of each kind of bucket, such as an endpoint and keys.
+    pub buckets: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 /// Overrides of where a Dataform project's tables go.
@@ -47,6 +53,8 @@ pub struct Graph {
     pub broken: BTreeMap<TableId, Diagnostic>,
     /// Tables that the project declares as coming from outside.
     pub declared: BTreeSet<TableId>,
+    /// Under `dev` in BigQuery, the nodes that are left out and read from production.
+    pub in_production: BTreeSet<TableId>,
     pub errors: Vec<Diagnostic>,
     pub warnings: Vec<Diagnostic>,
     /// Set when an error concerns the whole project, so that no node may run.

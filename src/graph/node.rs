@@ -1,16 +1,17 @@
 //! One model or action, whatever format it was written in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::Schedule;
+use super::{Layout, Schedule};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::sql::{TableId, TableName};
+use crate::sql::references::References;
+use crate::sql::{Dialect, TableId, TableName, google};
 
 /// The column that says which partition loaded a row. Rill's name, so that its projects can read it.
 pub const PARTITION_COLUMN: &str = "__rill_partition";
@@ -21,10 +22,11 @@ pub const BY_PARTITIONS: &str = "its partitions";
 /// One row of a partition list or of a state query.
 pub type Row = serde_json::Map<String, serde_json::Value>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     View,
+    #[default]
     Table,
     /// Accumulating: it may hold history that its inputs no longer have.
     Incremental,
@@ -47,7 +49,7 @@ impl Kind {
 }
 
 /// What a node computes. The ledger keeps the one that each table was built from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub name: String,
     pub table: TableName,
@@ -90,6 +92,15 @@ pub struct Definition {
     /// Whether it sets a collation, under which unlike values compare as equal.
     #[serde(default, skip_serializing_if = "is_false")]
     pub collates: bool,
+    /// For each wildcard table, the `WHERE` condition of each read of it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shard_filters: BTreeMap<TableId, BTreeSet<String>>,
+    /// The column by whose time BigQuery partitions the table, in lower case.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_column: Option<String>,
+    /// The author's claim: a row depends only on input rows within this many days of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reach_days: Option<u32>,
     /// For an accumulating node, what its format needs to compile it again without its file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipe: Option<serde_json::Value>,
@@ -100,6 +111,15 @@ pub fn is_false(flag: &bool) -> bool {
 }
 
 impl Definition {
+    /// Stands for a table that someone else fills.
+    pub fn of_source(table: &TableName) -> Self {
+        Self { name: table.name.clone(), table: table.clone(), queries: vec![String::new()], ..Self::default() }
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        self.table.dialect()
+    }
+
     pub fn reads(&self) -> impl Iterator<Item = &TableId> {
         self.query_reads.iter().chain(&self.other_reads).chain(&self.listing_reads)
     }
@@ -117,6 +137,11 @@ pub struct Node {
     pub after: BTreeSet<TableId>,
     /// Paths, globs and URLs that it reads whatever the partition.
     pub files: Vec<String>,
+    /// The tables in BigQuery that it reads, as it spells them.
+    pub sources: Vec<TableName>,
+    /// Each simple statement that a hook can run, with placeholders.
+    pub hooks: Vec<String>,
+    pub layout: Arc<Layout>,
     /// Whether an incremental run may give its columns in order, without their names.
     pub appends_by_position: bool,
     /// Whether its query reads its own table.
@@ -147,12 +172,42 @@ impl Node {
         &self.definition.table
     }
 
+    pub fn dialect(&self) -> Dialect {
+        self.definition.dialect()
+    }
+
+    /// Takes the author's claim of how far in time a key's rows reach.
+    pub fn claim_reach(&mut self, reach: Duration) -> Result<(), String> {
+        if self.dialect() == Dialect::GoogleSql && self.definition.time_column.is_none() {
+            return Err(format!("`{}` needs to be partitioned by a date or time to have a reach", self.name()));
+        }
+        let days = u32::try_from(reach.as_secs().div_ceil(24 * 60 * 60)).ok().filter(|days| *days <= 36_600);
+        let definition = Arc::make_mut(&mut self.definition);
+        definition.reach_days = Some(days.ok_or("a reach can be 100 years at most")?);
+        definition.details = definition.details.and(Digest::of_json(&days));
+        Ok(())
+    }
+
     pub fn kind(&self) -> Kind {
         self.definition.kind
     }
 
     pub fn accumulates(&self) -> bool {
         self.kind() == Kind::Incremental
+    }
+
+    /// Its table, and the others in BigQuery that it creates, as it spells them.
+    pub fn own_tables(&self) -> Vec<TableName> {
+        let hooks = self.hooks.iter().filter(|_| !self.creates.is_empty());
+        let named = hooks.filter_map(|sql| References::of(sql, self.dialect()).ok()).flat_map(|found| found.tables);
+        let others = named
+            .filter(|table| self.creates.contains(&table.id))
+            .filter_map(|table| google::names::named(&table.parts));
+        let mut tables: Vec<TableName> = others.collect();
+        tables.sort_by_key(TableName::id);
+        tables.dedup();
+        tables.insert(0, self.table().clone());
+        tables
     }
 
     /// Every path and glob whose files it depends on.
@@ -301,6 +356,8 @@ pub struct Partitioning {
     pub reads_other_files: bool,
     /// Globs that cover those files, where that can be told.
     pub partition_files: Vec<String>,
+    /// The same for tables in BigQuery, as wildcards. The list's query may read their metadata.
+    pub tables: Vec<TableName>,
     /// Whether the list can change though no file or table did.
     pub is_unobservable: bool,
 }

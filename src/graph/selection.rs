@@ -54,12 +54,20 @@ impl Graph {
     /// The node with this name, bare or with its schema.
     pub fn find(&self, name: &str) -> Result<&Arc<Node>> {
         let parts: Vec<&str> = name.split('.').collect();
-        let id = TableId::from_parts(&parts[parts.len().saturating_sub(2)..]);
-        if let Some(error) = self.broken.get(&id) {
+        let (id, end) =
+            (TableId::from_parts(&parts[parts.len().saturating_sub(2)..]), format!(".{}", name.to_ascii_lowercase()));
+        let is_meant = |other: &TableId| {
+            *other == id || other.as_str().matches('.').count() > 1 && format!(".{other}").ends_with(&end)
+        };
+        if let Some((_, error)) = self.broken.iter().find(|(id, _)| is_meant(id)) {
             return Err(error.clone().into());
         }
+        if self.in_production.iter().any(is_meant) {
+            refuse!("`{name}` is as in production, so dev reads it from there");
+        }
+        let by_table: Vec<_> = self.nodes.values().filter(|node| is_meant(&node.id)).collect();
         let named: Vec<_> = self.nodes.values().filter(|node| node.name().eq_ignore_ascii_case(name)).collect();
-        match (named.as_slice(), self.nodes.get(&id)) {
+        match (named.as_slice(), by_table.first().filter(|_| by_table.len() == 1)) {
             ([only], _) => Ok(only),
             (_, Some(node)) => Ok(node),
             ([], None) => {

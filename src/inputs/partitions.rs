@@ -29,7 +29,15 @@ pub fn glob_rows(glob: &Glob, files: &Files<'_>) -> Result<Vec<(Row, Digest)>> {
         let modified = members.iter().map(|file| file.modified).max().unwrap_or_default();
         let mut row = Row::new();
         row.insert("uri".to_owned(), json!(uri));
-        row.insert("path".to_owned(), json!(uri.trim_start_matches('/')));
+        row.insert(
+            "path".to_owned(),
+            json!(
+                uri.split_once("://")
+                    .and_then(|(_, rest)| rest.split_once('/'))
+                    .map_or(uri, |(_, key)| key)
+                    .trim_start_matches('/')
+            ),
+        );
         row.insert("updated_on".to_owned(), json!(modified.to_rfc3339_opts(SecondsFormat::Micros, true)));
         if glob.grouping == Grouping::Hive {
             row.extend(

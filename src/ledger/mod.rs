@@ -8,6 +8,7 @@ mod records;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use chrono::{DateTime, DurationRound, TimeDelta, Utc};
 pub use records::*;
 
 use crate::graph::{Definition, Kind, closure};
@@ -17,6 +18,9 @@ use crate::sql::lineage::{Catalog, Known, Unproved};
 
 /// The version of the stored form. A ledger with a higher one is refused.
 pub const FORMAT: u32 = 1;
+
+/// An hour counts until all of it is a day old.
+const SPENDING_WINDOW: TimeDelta = TimeDelta::hours(25);
 
 pub type Partitions = BTreeMap<String, Partition>;
 
@@ -67,6 +71,8 @@ pub struct Ledger {
     nodes: BTreeMap<TableId, Arc<NodeRecord>>,
     /// For each table, the nodes whose applied definitions read it.
     readers: BTreeMap<TableId, BTreeSet<TableId>>,
+    sources: BTreeMap<TableId, Arc<Source>>,
+    spending: BTreeMap<DateTime<Utc>, u64>,
 }
 
 impl FromIterator<Entry> for Ledger {
@@ -89,6 +95,20 @@ impl Ledger {
 
     pub fn built(&self, id: &TableId) -> Option<&Built> {
         self.nodes.get(id)?.built.as_ref()
+    }
+
+    pub fn source(&self, id: &TableId) -> Option<&Source> {
+        self.sources.get(id).map(|source| &**source)
+    }
+
+    /// A node's table, or a source.
+    pub fn table(&self, id: &TableId) -> Option<&Built> {
+        self.built(id).or_else(|| Some(&self.source(id)?.built))
+    }
+
+    /// The bytes billed for automatic work in the last 24 hours, to the hour.
+    pub fn spent(&self, now: DateTime<Utc>) -> u64 {
+        self.spending.range(now - SPENDING_WINDOW..).map(|(_, bytes)| bytes).sum()
     }
 
     pub fn definition(&self, id: &TableId) -> Option<&Definition> {
@@ -130,6 +150,11 @@ impl Ledger {
             Entry::Owed(id, upstream, owed) => self.edit(id, |record| put(&mut record.owed, upstream, Some(owed))),
             Entry::Settled(id) => self.edit(id, |record| record.owed.clear()),
             Entry::Kept(id, generation, kept) => self.edit(id, |record| put(&mut record.kept, generation, kept)),
+            Entry::Source(id, source) => put(&mut self.sources, id, source.map(|source| Box::new(source.into()))),
+            Entry::Spent(hour, bytes) => {
+                self.spending.retain(|earlier, _| *earlier >= hour - SPENDING_WINDOW);
+                *self.spending.entry(hour).or_default() += bytes;
+            }
         }
     }
 
@@ -154,12 +179,18 @@ impl Ledger {
 
     /// The length of [`Self::entries`].
     pub fn entry_count(&self) -> usize {
-        1 + self.nodes.values().map(|record| record.entry_count()).sum::<usize>()
+        1 + self.sources.len()
+            + self.spending.len()
+            + self.nodes.values().map(|record| record.entry_count()).sum::<usize>()
     }
 
     /// The shortest log that gives this ledger.
     pub fn entries(&self) -> Vec<Entry> {
         let mut entries = vec![Entry::Project(Box::new(self.project.clone()))];
+        entries.extend(
+            self.sources.iter().map(|(id, source)| Entry::Source(id.clone(), Some(Box::new(Source::clone(source))))),
+        );
+        entries.extend(self.spending.iter().map(|(hour, bytes)| Entry::Spent(*hour, *bytes)));
         for (id, record) in &self.nodes {
             let id = || id.clone();
             entries.extend(record.built.clone().map(|built| Entry::built(id(), built)));
@@ -190,6 +221,10 @@ fn put<Key: Ord, Value>(map: &mut BTreeMap<Key, Value>, key: Key, value: Option<
 }
 
 impl Entry {
+    pub fn spent(now: DateTime<Utc>, bytes: u64) -> Self {
+        Self::Spent(now.duration_trunc(TimeDelta::hours(1)).unwrap_or(now), bytes)
+    }
+
     pub fn built(id: TableId, built: Built) -> Self {
         Self::Built(id, Some(Box::new(built)))
     }
@@ -240,6 +275,8 @@ impl Built {
             at,
             reason: String::new(),
             whole_millis: 0,
+            whole_bytes: 0,
+            layout: Arc::default(),
         }
     }
 
@@ -260,6 +297,6 @@ impl Built {
 
 impl Catalog for Ledger {
     fn find(&self, id: &TableId) -> Option<Known<'_>> {
-        self.built(id).map(Built::known)
+        self.table(id).map(Built::known)
     }
 }

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, NaiveDate, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::graph::{Definition, Naming, Row, is_false};
+use crate::graph::{Definition, Layout, Naming, Row, is_false};
 use crate::snapshot::Commit;
 use crate::sql::lineage::Changed;
-use crate::sql::{Column, TableId, TableName};
+use crate::sql::{Column, Family, TableId, TableName};
 
 /// Tells apart the tables that a node has had. Partition records belong to one.
 pub type Generation = u64;
@@ -30,6 +30,20 @@ pub enum Entry {
     Settled(TableId),
     Aside(TableId, Option<Box<Built>>),
     Kept(TableId, Generation, Option<Box<Kept>>),
+    Source(TableId, Option<Box<Source>>),
+    /// Adds to the bytes billed for automatic work in the hour that starts at this time.
+    Spent(DateTime<Utc>, u64),
+}
+
+/// A table in BigQuery that no node builds, as it was when its readers were last told of a change.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Source {
+    /// Its columns, and in `at` the time of its last change.
+    pub built: Built,
+    /// Of its metadata as a whole.
+    pub version: Digest,
+    /// By suffix or partition id. A part that is not followed has the default version.
+    pub parts: BTreeMap<String, Digest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -103,6 +117,12 @@ pub struct Built {
     pub reason: String,
     /// How long the last whole build took.
     pub whole_millis: u64,
+    /// What it was billed.
+    #[serde(default)]
+    pub whole_bytes: u64,
+    /// The layout that the table was last given.
+    #[serde(default, skip_serializing_if = "Layout::is_plain")]
+    pub layout: Arc<Layout>,
 }
 
 /// The versions of what a node read from outside the project.
@@ -163,7 +183,7 @@ pub struct Values {
 impl Values {
     /// Rows are mostly stored in time order, so a filter on these reads little of a table.
     pub fn are_times(&self) -> bool {
-        self.data_type == "DATE" || self.data_type.starts_with("TIMESTAMP")
+        Family::of(&self.data_type).is_temporal()
     }
 }
 
@@ -176,6 +196,9 @@ pub struct Owed {
     pub reach: Changed,
     /// For each output column that is a key, the values whose rows are stale.
     pub keys: BTreeMap<String, Values>,
+    /// For a node with a reach, the dates of the rows that changed upstream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub days: Option<BTreeSet<NaiveDate>>,
     /// Why there are no keys.
     pub obstacle: Option<String>,
     /// How much of the upstream table changed, from 0 to 1.
@@ -207,6 +230,12 @@ pub struct Status {
     pub tests: Option<TestResults>,
 }
 
+impl Status {
+    pub fn is_over_budget(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.is_over_budget)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     /// All that the attempt depended on. While it stays the same, so would the error.
@@ -216,6 +245,9 @@ pub struct Failure {
     pub count: u32,
     /// Set for an error that may pass by itself.
     pub retry_at: Option<DateTime<Utc>>,
+    /// Whether nothing is wrong with the node but its price.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_over_budget: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ use crate::digest::Digest;
 use crate::graph::{BY_PARTITIONS, Definition, Node};
 use crate::ledger::{Ancestry, Built, Ledger};
 use crate::sql::TableId;
-use crate::sql::lineage::{Lineage, Trace};
+use crate::sql::lineage::{Catalog, Known, Lineage, Trace};
 
 pub fn of(definition: &Definition, ledger: &Ledger) -> Ancestry {
     Ancestry { nodes: of_nodes(definition, ledger), columns: of_columns(definition, ledger) }
@@ -29,6 +29,15 @@ pub fn has_changed(node: &Node, built: &Built, ledger: &Ledger) -> bool {
     built.ancestry.is_some_and(|then| {
         then.nodes != of_nodes(&node.definition, ledger) && then.columns != of_columns(&node.definition, ledger)
     })
+}
+
+/// The ledger without its sources, whose columns are no part of the project's logic.
+struct Nodes<'a>(&'a Ledger);
+
+impl Catalog for Nodes<'_> {
+    fn find(&self, id: &TableId) -> Option<Known<'_>> {
+        self.0.built(id).map(Built::known)
+    }
 }
 
 /// `None` is every column.
@@ -59,7 +68,9 @@ fn of_columns(definition: &Definition, ledger: &Ledger) -> Digest {
 
 /// The logic of some columns of one node, and what they read.
 fn step(definition: &Definition, columns: &Wanted, ledger: &Ledger) -> (Digest, Vec<(TableId, Wanted)>) {
-    let lineage = (!definition.is_redacted).then(|| Lineage::of(&definition.queries[0], ledger).ok()).flatten();
+    let lineage = (!definition.is_redacted)
+        .then(|| Lineage::of(&definition.queries[0], definition.dialect(), &Nodes(ledger)).ok())
+        .flatten();
     let Some(lineage) = lineage else {
         return (definition.logic, tables_in_sql(definition, ledger).into_iter().map(|table| (table, None)).collect());
     };

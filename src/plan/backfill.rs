@@ -10,7 +10,7 @@ use regex::Regex;
 use crate::graph::{Node, Row};
 use crate::ledger::Values;
 use crate::refuse;
-use crate::sql::{Column, identifier};
+use crate::sql::{Column, Family};
 
 const LONGEST_RANGE_IN_DAYS: i64 = 100 * 366;
 
@@ -80,9 +80,13 @@ impl Wanted {
 
 /// The expression that a table with no partition list is partitioned by, if any can be told.
 pub fn partition_expression(node: &Node, columns: &[Column]) -> Option<String> {
-    let first = |test: fn(&&Column) -> bool| columns.iter().find(test).map(|column| identifier(&column.name));
+    let first =
+        |test: fn(&&Column) -> bool| columns.iter().find(test).map(|column| node.dialect().identifier(&column.name));
     let declared = node.loading.partition_expression().map(str::to_owned);
-    declared.or_else(|| first(|column| column.data_type == "DATE")).or_else(|| first(|column| column.is_temporal()))
+    declared
+        .or_else(|| node.layout.partition_by.clone())
+        .or_else(|| first(|column| column.data_type == "DATE"))
+        .or_else(|| first(|column| column.is_temporal()))
 }
 
 /// The expression over a table's columns on which `texts` select, before its type is known.
@@ -90,7 +94,7 @@ pub fn subject(node: &Node, columns: &[Column], texts: &BTreeSet<String>) -> Res
     let named: BTreeSet<Option<String>> =
         texts.iter().map(|text| Ok(Wanted::parse(text)?.column)).collect::<Result<_>>()?;
     match Vec::from_iter(named).as_slice() {
-        [Some(name)] if columns.iter().any(|column| column.is_named(name)) => Ok(identifier(name)),
+        [Some(name)] if columns.iter().any(|column| column.is_named(name)) => Ok(node.dialect().identifier(name)),
         [Some(name)] => refuse!("{} has no column `{name}`", node.name()),
         [None] => match partition_expression(node, columns) {
             Some(expression) => Ok(expression),
@@ -108,9 +112,9 @@ pub fn selection(subject: &str, column: &Column, texts: &BTreeSet<String>) -> Re
     let wanted = texts.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>>>()?;
     let by_date = column.is_temporal() && wanted.iter().all(Wanted::is_dates);
     // Dates are also stored as 20270131, in a number or a string.
-    let formats: &[&str] = match column.data_type.as_str() {
-        _ if column.is_temporal() => &["%Y-%m-%d"],
-        "VARCHAR" => &["%Y-%m-%d", "%Y%m%d"],
+    let formats: &[&str] = match column.family() {
+        Family::Date | Family::Timestamp => &["%Y-%m-%d"],
+        Family::Text => &["%Y-%m-%d", "%Y%m%d"],
         _ => &["%Y%m%d"],
     };
     let mut values = BTreeSet::new();

@@ -25,7 +25,7 @@ pub fn is_due(node: &Node, status: &Status, now: DateTime<Utc>) -> bool {
 pub fn attempt(node: &Node, facts: Facts<'_>) -> Digest {
     let definition = &node.definition;
     let upstream = facts.ledger.behind_views(definition.reads().chain(&node.after).cloned().collect());
-    let versions: Vec<_> = upstream.iter().map(|id| facts.ledger.built(id).map(|built| built.version)).collect();
+    let versions: Vec<_> = upstream.iter().map(|id| facts.ledger.table(id).map(|built| built.version)).collect();
     let listing = node.partitioning.as_ref().map(|partitioning| partitioning.logic);
     Digest::of_json(&(
         definition.logic,
@@ -43,7 +43,7 @@ pub fn unobservable(definition: &Definition, facts: Facts<'_>) -> Option<String>
     let ledger = facts.ledger;
     let of = |definition: &Definition, versions: &BTreeMap<String, Digest>| {
         let mut unknown =
-            definition.reads().filter(|id| ledger.built(id).is_none() && !versions.contains_key(id.as_str()));
+            definition.reads().filter(|id| ledger.table(id).is_none() && !versions.contains_key(id.as_str()));
         definition.unobservable.clone().or_else(|| unknown.next().map(|id| format!("the table {id}")))
     };
     of(definition, &facts.inputs.versions).or_else(|| {
@@ -72,7 +72,12 @@ pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
                 && failure.retry_at.is_none_or(|time| time > facts.now)
                 && failure.attempt == attempt(node, facts) =>
         {
-            Action::StillFailing(failure.error.clone()).because("it failed before, and nothing has changed")
+            let reason = if failure.is_over_budget {
+                &failure.error.message
+            } else {
+                "it failed before, and nothing has changed"
+            };
+            Action::StillFailing(failure.error.clone()).because(reason)
         }
         _ => step,
     }
@@ -125,9 +130,12 @@ impl Case<'_> {
     fn upstream_reason(&self) -> Option<String> {
         let names: Vec<&str> = self
             .owed()
-            .map(|(id, _)| self.facts.ledger.definition(id).map_or(id.as_str(), |upstream| &upstream.name))
+            .map(|(id, _)| self.facts.ledger.table(id).map_or(id.as_str(), |upstream| &upstream.definition.name))
             .collect();
-        (!names.is_empty()).then(|| format!("{} changed", some_of(names)))
+        let is_own = self.owed().all(|(id, owed)| *id == self.node.id && owed.obstacle.is_some());
+        (!names.is_empty()).then(|| {
+            if is_own { "its last run did not finish".to_owned() } else { format!("{} changed", some_of(names)) }
+        })
     }
 
     fn input_reason(&self, built: &Built) -> Option<String> {
@@ -228,12 +236,13 @@ impl Case<'_> {
         let is_comparable = is_plain(old)
             && is_plain(new)
             && has_same_partitions
-            && !crate::sql::tokens::respells_a_name(&old.queries[0], &new.queries[0])
+            && !crate::sql::tokens::respells_a_name(&old.queries[0], &new.queries[0], new.dialect())
             && (old.kind, &old.reshaped_by, old.context) == (new.kind, &new.reshaped_by, new.context)
             && built.inputs == *self.facts.inputs
             && !self.facts.ask.forced
             && unobservable(old, self.facts).or_else(|| unobservable(new, self.facts)).is_none();
-        let lineage = |definition: &Definition| Lineage::of(&definition.queries[0], self.facts.ledger).ok();
+        let lineage =
+            |definition: &Definition| Lineage::of(&definition.queries[0], definition.dialect(), self.facts.ledger).ok();
         match is_comparable.then(|| lineage(old).zip(lineage(new))).flatten() {
             Some((old, new)) => new.changed_since(&old).and(&self.owed_reach()),
             None => Changed::Rows,

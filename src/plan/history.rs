@@ -18,6 +18,7 @@ pub fn adoption(node: &Node) -> Step {
     }
 }
 
+pub const OVER_BUDGET: &str = "to let it through: downriver run; to allow more, raise `bigquery.daily_budget`";
 pub const UNKNOWN_CONTENT: &str = "a table of this name exists, and what is already loaded in it cannot be told";
 
 pub fn after_logic_change(node: &Node, record: &NodeRecord, facts: Facts<'_>, reason: String) -> Step {
@@ -82,7 +83,10 @@ pub fn lost_rows(old: u64, new: u64) -> Option<String> {
 
 /// The commands that end a hold.
 pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
-    if node.kind() == Kind::Operation && !record.accumulates() {
+    if record.status.is_over_budget() {
+        return vec![OVER_BUDGET.to_owned()];
+    }
+    if node.kind() == Kind::Operation && !record.accumulates() || record.status.is_cut_off {
         return super::operations::ways_on(node, record);
     }
     let refresh = format!("downriver refresh --model {}", shell_word(node.name()));

@@ -7,10 +7,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::decide::shared_keys;
+use super::reach;
 use crate::graph::{Definition, Kind, closure};
-use crate::ledger::{Built, Ledger, Owed, Values};
+use crate::ledger::{Built, Ledger, Owed, Source, Values};
 use crate::sql::lineage::{Catalog, Changed, Known, Lineage, Unproved};
-use crate::sql::{Column, TableId};
+use crate::sql::{Column, Dialect, Family, TableId};
 
 /// Each candidate costs a query over the changed rows.
 const MOST_KEY_CANDIDATES: usize = 4;
@@ -21,6 +22,10 @@ const NANOS_PER_COMPARED_VALUE: u64 = 40;
 /// A comparison this quick is always made, so that small projects behave predictably.
 const NEGLIGIBLE_MILLIS: u64 = 25;
 
+/// About what BigQuery bills to keep, and then to compare, one value.
+const BYTES_PER_COMPARED_VALUE: u64 = 24;
+const NEGLIGIBLE_BYTES: u64 = 10 << 20;
+
 /// A change to one table that is about to be written.
 pub struct Impact {
     table: TableId,
@@ -28,12 +33,15 @@ pub struct Impact {
     changed: Changed,
     readers: Vec<Reader>,
     views: Vec<TableId>,
+    /// A source keeps no old rows, so its keys must follow from the names of its parts.
+    source: Option<Source>,
 }
 
 struct Reader {
     id: TableId,
     /// Unlike values can compare as equal, so neither comparisons nor keys can be trusted.
     is_collated: bool,
+    has_reach: bool,
     /// The lineage of each form of its query, before the change.
     forms: Result<Vec<Lineage>, Unproved>,
 }
@@ -46,6 +54,8 @@ pub struct Debt {
     pub columns: Option<Vec<String>>,
     /// Best first.
     pub keys: Vec<KeyCandidate>,
+    /// For a reader with a reach, the date of a row of the changed table.
+    pub day: Option<String>,
 }
 
 pub struct KeyCandidate {
@@ -86,12 +96,18 @@ fn forms_of(built: &Built, table: &TableId, ledger: &Ledger, catalog: &dyn Catal
     if ledger.behind_views(side_reads.cloned().collect()).contains(table) {
         return Err(Unproved(format!("a hook, macro or partition list that reads {table}")));
     }
-    definition.queries.iter().map(|query| Ok(Lineage::of(query, catalog)?.named_as(&built.columns))).collect()
+    definition
+        .queries
+        .iter()
+        .map(|query| Ok(Lineage::of(query, definition.dialect(), catalog)?.named_as(&built.columns)))
+        .collect()
 }
 
 fn is_sorted(definition: &Definition, ledger: &Ledger) -> bool {
     let query = &definition.queries[0];
-    query.to_ascii_lowercase().contains("order") && Lineage::of(query, ledger).map_or(true, |lineage| lineage.is_sorted)
+    definition.dialect() == Dialect::DuckDb
+        && query.to_ascii_lowercase().contains("order")
+        && Lineage::of(query, Dialect::DuckDb, ledger).map_or(true, |lineage| lineage.is_sorted)
 }
 
 /// A reader whose result depends on the order in which this sorted table stores its rows.
@@ -118,9 +134,15 @@ impl Impact {
         let any_collates = collates(tables.iter().cloned().collect());
         let readers = tables.into_iter().filter_map(|id| {
             let is_collated = any_collates && collates([id.clone()].into());
-            Some(Reader { forms: forms_of(ledger.built(&id)?, &table, ledger, ledger), is_collated, id })
+            let built = ledger.built(&id)?;
+            let has_reach = built.definition.reach_days.is_some();
+            Some(Reader { forms: forms_of(built, &table, ledger, ledger), is_collated, has_reach, id })
         });
-        Self { is_view: ledger.is_view(&table), changed, readers: readers.collect(), views, table }
+        Self { is_view: ledger.is_view(&table), changed, readers: readers.collect(), views, table, source: None }
+    }
+
+    pub fn of_source(ledger: &Ledger, source: &Source) -> Self {
+        Self { source: Some(source.clone()), ..Self::of(ledger, &source.built.definition, Changed::Rows) }
     }
 
     /// The columns in which to compare about `rows` old and new rows. `None` when no reader would
@@ -129,13 +151,29 @@ impl Impact {
         let old = ledger.built(&self.table).filter(|old| old.definition.kind != Kind::View)?;
         let reached: Vec<&Reader> =
             self.readers.iter().filter(|reader| !reader.is_collated && !self.reach(reader).is_nothing()).collect();
-        let columns: BTreeSet<String> = reached.iter().flat_map(|reader| self.used(reader, &old.columns)).collect();
-        let cost = rows.saturating_mul(columns.len().max(1) as u64 * NANOS_PER_COMPARED_VALUE) / 1_000_000;
-        let is_worth_it = || {
-            let downstream = closure(reached.iter().map(|reader| reader.id.clone()).collect(), |id| ledger.readers(id));
-            cost <= downstream.iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_millis).sum()
+        let columns: BTreeSet<String> = reached.iter().flat_map(|reader| self.used(reader, old)).collect();
+        let values = rows.saturating_mul(columns.len().max(1) as u64);
+        let reached_ids = || reached.iter().map(|reader| reader.id.clone());
+        let is_worth_it = match old.definition.dialect() {
+            Dialect::DuckDb => {
+                let cost = values.saturating_mul(NANOS_PER_COMPARED_VALUE) / 1_000_000;
+                let downstream = || closure(reached_ids().collect(), |id| ledger.readers(id));
+                cost <= NEGLIGIBLE_MILLIS
+                    || cost
+                        <= downstream().iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_millis).sum()
+            }
+            Dialect::GoogleSql => {
+                // An incremental reader is billed for its increment, whatever the comparison shows.
+                let is_derived = |id: &TableId| !ledger.node(id).accumulates();
+                let downstream = closure(reached_ids().filter(is_derived).collect(), |id| {
+                    ledger.readers(id).filter(|id| is_derived(id))
+                });
+                let saved: u64 =
+                    downstream.iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_bytes).sum();
+                values.saturating_mul(BYTES_PER_COMPARED_VALUE) <= saved.max(NEGLIGIBLE_BYTES)
+            }
         };
-        (!reached.is_empty() && (cost <= NEGLIGIBLE_MILLIS || is_worth_it())).then(|| Vec::from_iter(columns))
+        (!reached.is_empty() && is_worth_it).then(|| Vec::from_iter(columns))
     }
 
     fn reach(&self, reader: &Reader) -> Changed {
@@ -150,17 +188,21 @@ impl Impact {
         }
     }
 
-    fn used(&self, reader: &Reader, columns: &[Column]) -> Vec<String> {
+    fn used(&self, reader: &Reader, table: &Built) -> Vec<String> {
         let forms = reader.forms.as_ref().ok().filter(|forms| forms.iter().any(|form| form.scans(&self.table)));
         let used: Option<Vec<BTreeSet<String>>> =
             forms.and_then(|forms| forms.iter().map(|form| form.used(&self.table)).collect());
-        let names = columns.iter().map(|column| column.name.to_ascii_lowercase());
-        names.filter(|name| used.as_ref().is_none_or(|used| used.iter().any(|form| form.contains(name)))).collect()
+        let names = table.columns.iter().map(|column| column.name.to_ascii_lowercase());
+        let dates_the_change = |name: &String| reader.has_reach && table.definition.time_column.as_ref() == Some(name);
+        names
+            .filter(|name| {
+                dates_the_change(name) || used.as_ref().is_none_or(|used| used.iter().any(|form| form.contains(name)))
+            })
+            .collect()
     }
 
     /// What is owed once the table is as `new` says.
-    pub fn debts(&self, ledger: &Ledger, new: &Built) -> Vec<Debt> {
-        let old = ledger.built(&self.table);
+    pub fn debts(&self, ledger: &Ledger, old: Option<&Built>, new: &Built) -> Vec<Debt> {
         let is_view = |built: &Built| built.definition.kind == Kind::View;
         let is_reshaped = old.is_none_or(|old| match is_view(old) || is_view(new) {
             true => {
@@ -173,6 +215,7 @@ impl Impact {
             owed: Owed { version: new.version, reach, obstacle: Some(obstacle), has_new_data: true, ..Owed::default() },
             columns: None,
             keys: Vec::new(),
+            day: None,
         };
         let name = &new.definition.name;
         let is_sorted = !self.readers.is_empty()
@@ -214,7 +257,8 @@ impl Impact {
                     }
                     Err(Unproved(obstacle)) => debt.owed.obstacle = Some(obstacle),
                 }
-                debt.columns = (!reader.is_collated).then(|| self.used(reader, &new.columns));
+                debt.columns = (!reader.is_collated).then(|| self.used(reader, new));
+                debt.day = reach::day_of(new).filter(|_| reader.has_reach);
                 debts.push(debt);
             }
         }
@@ -247,6 +291,17 @@ impl Impact {
                 ))
             })
             .collect();
+        if let Some(source) = &self.source {
+            ranked.retain(|(_, key)| key.expressions.iter().all(|expression| source.follows_from_part(expression)));
+            let name = &source.built.definition.name;
+            match source.part_column() {
+                None => return Err(Unproved(format!("the source {name}, which has no shards or time partitions"))),
+                Some(column) if ranked.is_empty() => {
+                    return Err(Unproved(format!("no key that follows from {} of {name}", column.name)));
+                }
+                Some(_) => {}
+            }
+        }
         ranked.sort_by_key(|(rank, _)| *rank);
         let keys: Vec<KeyCandidate> = ranked.into_iter().take(MOST_KEY_CANDIDATES).map(|(_, key)| key).collect();
         if keys.is_empty() { Err(Unproved(lineage.obstacle(&self.table))) } else { Ok(keys) }
@@ -257,20 +312,13 @@ impl Impact {
 /// can be equal and yet differ.
 fn key_rank(column: &Column) -> Option<u8> {
     let name = column.name.to_ascii_lowercase();
-    let is_whole_number = column.data_type.ends_with("INT") || column.data_type.ends_with("INTEGER");
-    match column.data_type.as_str() {
-        "DATE" => Some(0),
-        other
-            if !(is_whole_number
-                || column.is_temporal()
-                || matches!(other, "VARCHAR" | "UUID" | "BOOLEAN" | "")
-                || other.starts_with("DECIMAL") && other.ends_with(')')) =>
-        {
-            None
-        }
+    match column.family() {
+        Family::Date => Some(0),
+        Family::Float | Family::Nested => None,
+        Family::Other if !column.data_type.is_empty() => None,
         _ if name.ends_with("id") || name.ends_with("key") => Some(1),
-        "BOOLEAN" => Some(4),
-        _ if column.is_temporal() => Some(2),
+        Family::Boolean => Some(4),
+        Family::Timestamp => Some(2),
         _ => Some(3),
     }
 }
@@ -295,6 +343,7 @@ impl Debt {
             .clone()
             .or(owed.obstacle)
             .or_else(|| owed.keys.is_empty().then(|| "the size of the change".to_owned()));
+        owed.days = owed.days.zip(earlier.days.as_ref()).map(|(own, earlier)| &own | earlier);
         owed.share += earlier.share;
         owed.backfill.extend(earlier.backfill.iter().cloned());
         owed.has_new_data |= earlier.has_new_data;

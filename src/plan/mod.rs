@@ -10,6 +10,8 @@ pub mod impact;
 pub mod operations;
 pub mod partitions;
 pub mod preview;
+pub mod reach;
+pub mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -13,9 +13,9 @@ pub fn gate(node: &Node, record: &NodeRecord, facts: Facts<'_>, is_due: bool) ->
     // A selection of everything is no consent to run what was kept out of automatic runs.
     match node.policy.start {
         _ if facts.ask.is_selected => None,
-        _ if record.status.is_cut_off => Some(
-            Action::Hold.because("its last run was cut off or failed, after it may have written outside the warehouse"),
-        ),
+        _ if record.status.is_cut_off => {
+            Some(Action::Hold.because("its last run was cut off or failed, after writes that cannot be undone"))
+        }
         Start::Manual => Some(Action::Skip.because("it is manual")),
         Start::Scheduled if changes_data && !is_due => Some(Action::Skip.because("it runs on its schedule")),
         Start::Unnamed if changes_data => {

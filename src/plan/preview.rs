@@ -64,6 +64,11 @@ pub struct Planned {
     pub last_whole_millis: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<u64>,
+    /// From a dry run of its query. A slice reads less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_cost: Option<f64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
 }
@@ -142,6 +147,7 @@ impl Preview {
                 (Verdict::Hold, None, Changed::NOTHING)
             }
             Action::Skip => (Verdict::Skip, None, Changed::NOTHING),
+            Action::StillFailing(_) if record.status.is_over_budget() => (Verdict::Hold, None, Changed::NOTHING),
             Action::StillFailing(_) => (Verdict::Fail, None, Changed::NOTHING),
         };
         if blocker.is_some() || action == Verdict::Fail {
@@ -171,6 +177,8 @@ impl Preview {
                 && (scope == Some(Scope::Full) || action == Verdict::Hold),
             last_whole_millis: measured.map(|built| built.whole_millis),
             rows: measured.map(|built| built.rows),
+            estimated_bytes: None,
+            estimated_cost: None,
             reason: step.reason,
             action,
             scope,
@@ -189,7 +197,7 @@ impl Preview {
         built.inputs = inputs.clone();
         built.columns = self.likely_columns(node, old.map_or(&[], |old| &old.columns));
         built.ancestry = node.accumulates().then(|| ancestry::of(&node.definition, &self.ledger));
-        let debts = Impact::of(&self.ledger, &node.definition, changed).debts(&self.ledger, &built);
+        let debts = Impact::of(&self.ledger, &node.definition, changed).debts(&self.ledger, old, &built);
         for mut debt in debts {
             debt.narrow(
                 debt.keys.iter().map(|key| (key.column.name.clone(), Values::default())).collect::<BTreeMap<_, _>>(),
@@ -206,7 +214,7 @@ impl Preview {
 
     /// The columns that the SQL names, with the types that they had. Otherwise those that it had.
     fn likely_columns(&self, node: &Node, old: &[Column]) -> Vec<Column> {
-        let lineage = Lineage::of(&node.definition.queries[0], &self.ledger).ok();
+        let lineage = Lineage::of(&node.definition.queries[0], node.dialect(), &self.ledger).ok();
         let named = lineage.filter(|lineage| lineage.rest.is_none() && node.definition.reshaped_by.is_none()).and_then(
             |lineage| {
                 let column = |name: String| {

@@ -72,7 +72,7 @@ pub fn checked<'a>(graph: &'a Graph, ledger: &Ledger, warehouse: &dyn Warehouse)
         if let Some(removed) = node.definition.reads().find(is_removed) {
             let names_it = |line: &str| {
                 line.split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-                    .any(|word| word.eq_ignore_ascii_case(removed.as_str()))
+                    .any(|word| word.eq_ignore_ascii_case(removed.short()))
             };
             let line =
                 node.source.lines().position(|line| !line.trim_start().starts_with(['-', '#']) && names_it(line));
@@ -104,9 +104,12 @@ fn syntax_errors(graph: &Graph, ledger: &Ledger, warehouse: &dyn Warehouse) -> R
         let as_number = query.contains(PLACEHOLDER).then(|| ANY_PLACEHOLDER.replace_all(query, "1").into_owned());
         std::iter::once(query.clone()).chain(as_number).collect::<Vec<_>>()
     };
-    let subjects: Vec<(&Node, Vec<String>)> = (graph.nodes.values().filter(|node| is_new(node)))
-        .flat_map(|node| node.definition.queries.iter().map(move |query| (&**node, forms(query))))
-        .collect();
+    let subjects: Vec<(&Node, Vec<String>)> = (graph
+        .nodes
+        .values()
+        .filter(|node| is_new(node) && node.table().project.is_some() == warehouse.cloud().is_some()))
+    .flat_map(|node| node.definition.queries.iter().map(move |query| (&**node, forms(query))))
+    .collect();
     if subjects.is_empty() {
         return Ok(Vec::new());
     }

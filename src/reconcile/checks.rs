@@ -10,9 +10,11 @@ use crate::cancel::{Cancel, Stop};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::graph::{Graph, Node, Test};
+use crate::inputs::Pins;
 use crate::ledger::{Ledger, Status, TestResults};
 use crate::plan::Ask;
 use crate::sql::TableId;
+use crate::warehouse::Fault;
 use crate::wording::{count, some_of};
 
 fn reads(node: &Node) -> BTreeSet<TableId> {
@@ -31,7 +33,7 @@ pub fn run_late(graph: &Graph, node: &Node) -> bool {
 
 fn subject(node: &Node, ledger: &Ledger) -> Digest {
     let versions: Vec<_> =
-        ledger.behind_views(reads(node)).iter().map(|id| ledger.built(id).map(|built| built.version)).collect();
+        ledger.behind_views(reads(node)).iter().map(|id| ledger.table(id).map(|built| built.version)).collect();
     let tests: Vec<_> = node.tests.iter().map(|test| (&test.name, test.logic)).collect();
     Digest::of_json(&(tests, versions))
 }
@@ -46,15 +48,24 @@ pub fn run(pass: &Pass<'_>, node: &Node, cancel: &Cancel) -> Result<TestResults>
     let mut results =
         TestResults { subject: subject(node, &pass.store.ledger()), passed: Vec::new(), failed: Default::default() };
     let mut session = pass.warehouse.session(cancel)?;
+    session.act_for(node, &node.layout);
+    let pins = Pins::default();
     for test in &node.tests {
-        let problem = match pass.files.prepare(&test.query, false).and_then(|query| session.count(&query)) {
+        let problem = match pass
+            .files
+            .prepare(&test.query, node.dialect(), false, &pins, cancel)
+            .and_then(|query| session.count(&query))
+        {
             Ok(0) => {
                 results.passed.push(test.name.clone());
                 continue;
             }
             Ok(rows) => failure(node, test, format!("failed on {}", count(rows, "row"))),
             Err(error) if error.is::<Stop>() => return Err(error),
-            Err(error) => failure(node, test, format!("could not run: {error:#}")),
+            Err(error) => {
+                let cause = error.downcast_ref::<Fault>().map_or_else(|| format!("{error:#}"), ToString::to_string);
+                failure(node, test, format!("could not run: {cause}"))
+            }
         };
         results.failed.insert(test.name.clone(), problem);
     }

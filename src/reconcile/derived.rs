@@ -7,20 +7,15 @@ use anyhow::{Context, Result};
 use super::Scope;
 use super::job::{Job, ShortcutFailed};
 use super::publish::Publication;
+use super::slices::{Slice, within};
 use super::store::object_of;
 use crate::graph::{Bindings, SchemaChange, Script};
 use crate::ledger::{Built, Entry, Values};
-use crate::plan::{self, backfill};
-use crate::sql::identifier;
-use crate::sql::lineage::{Changed, Lineage};
+use crate::plan::backfill;
+use crate::plan::reach::Window;
+use crate::sql::lineage::Changed;
 use crate::warehouse::{Change, Fit, Load, Object, Replaces, Session, Write};
 use crate::wording::{count, some_of};
-
-/// A slice costs more per row than a whole build: it also deletes and compares.
-const LARGEST_SHARE_OF_A_SLOW_TABLE: f64 = 0.3;
-const SLOW_MILLIS: u64 = 250;
-/// Rows are mostly stored in date order, so a filter on any other key must read all of a column.
-const SHARE_FOR_AN_UNSORTED_KEY: f64 = 0.03;
 
 pub fn with_hooks<'a>(write: Write<'a>, script: &'a Script) -> Write<'a> {
     Write { before: &script.before, after: &script.after, ..write }
@@ -47,7 +42,7 @@ impl Job<'_> {
         let publication =
             Publication { write, changed, size: old.map_or(0, |old| old.rows), built: self.fresh_record(), entries };
         self.publish(&mut *session, publication, |job, session, _, built| {
-            built.whole_millis = job.started.elapsed().as_millis().max(1) as u64;
+            (built.whole_millis, built.whole_bytes) = (job.started.elapsed().as_millis().max(1) as u64, job.billed());
             built.state = job.read_state(session, None)?;
             Ok(Vec::new())
         })?;
@@ -57,70 +52,38 @@ impl Job<'_> {
 
     pub fn build_slice(&mut self, keys: &BTreeMap<String, Values>, reach: &Changed) -> Result<()> {
         let record = self.record();
-        let upstream = some_of(record.owed.keys().map(|id| self.pass.graph.name_of(id)));
+        let upstream = some_of(record.owed.keys().map(|id| {
+            let name = self.pass.store.ledger().table(id).map(|table| table.definition.name.clone());
+            name.unwrap_or_else(|| id.to_string())
+        }));
         if !self.takes_shortcuts {
             self.report.reason = format!("{upstream} changed; built whole because its slice could not be computed");
             return self.build_whole(reach.clone());
         }
-        let built = self.continued_record()?;
-        let mut session = self.session()?;
-        let (column, values, share) = cheapest_key(&mut *session, &built, keys).context(ShortcutFailed)?;
-        if share
-            > if built.whole_millis > SLOW_MILLIS { LARGEST_SHARE_OF_A_SLOW_TABLE } else { plan::LARGEST_SLICED_SHARE }
-        {
-            drop(session);
-            self.report.reason =
-                format!("{upstream} changed; built whole because the change reaches {:.0}% of its rows", share * 100.0);
-            return self.build_whole(reach.clone());
-        }
+        let (built, script) = (self.continued_record()?, self.script(Bindings::default())?);
+        let (mut session, window) = (self.session()?, Window::of(&built, &record));
+        let choice = self.choose_slice(&mut *session, &script.query, &built, keys, window.as_ref());
+        let Slice { column, values, share } = match choice.context(ShortcutFailed)? {
+            Ok(slice) => slice,
+            Err(why) => {
+                drop(session);
+                self.report.reason = format!("{upstream} changed; built whole because {why}");
+                return self.build_whole(reach.clone());
+            }
+        };
         self.report.reason = format!("{} of {column} changed in {upstream}", count(values.values.len(), "value"));
-        let script = self.script(Bindings::default())?;
-        let query = self.restricted(&mut *session, &script.query, &built, column, values).context(ShortcutFailed)?;
-        let size = (built.rows as f64 * share) as u64;
+        let query = self.restricted(&mut *session, &script.query, &built, column, values, window.as_ref());
         let replacement = Replacement {
-            script: Script { query, ..script },
-            expression: &identifier(column),
+            script: Script { query: query.context(ShortcutFailed)?, ..script },
+            expression: &self.node.dialect().identifier(column),
             values,
+            bound: window.and_then(|window| window.condition(&built, 1)),
             fit: Fit::Exact,
-            size,
+            size: (built.rows as f64 * share) as u64,
         };
         self.replace(&mut *session, replacement, reach.clone(), built, self.settled()).context(ShortcutFailed)?;
         self.mark_built(Scope::Slice);
         Ok(())
-    }
-
-    /// The query, reading only the rows behind some values of a key. It may give other rows too.
-    pub fn restricted(
-        &self,
-        session: &mut dyn Session,
-        query: &str,
-        built: &Built,
-        column: &str,
-        values: &Values,
-    ) -> Result<String> {
-        let key = column.to_ascii_lowercase();
-        let lineage = Lineage::of(query, &*self.pass.store.ledger());
-        let Ok(lineage) = lineage.map(|lineage| lineage.named_as(&built.columns)) else { return Ok(query.to_owned()) };
-        let mut conditions = BTreeMap::new();
-        for (table, expression) in lineage.filters(&key) {
-            let Some(source) = self.pass.store.node(table).built.clone() else { continue };
-            let data_type = match source.columns.iter().find(|known| identifier(&known.name) == expression) {
-                Some(known) => known.data_type.clone(),
-                None => {
-                    session
-                        .describe(&format!("SELECT {expression} FROM {}", source.definition.table))?
-                        .swap_remove(0)
-                        .data_type
-                }
-            };
-            if data_type == values.data_type {
-                conditions
-                    .insert((table.clone(), expression.to_owned()), session.rows_among(&source, expression, values));
-            }
-        }
-        let condition =
-            |table: &_, expression: &str| conditions.get(&(Clone::clone(table), expression.to_owned())).cloned();
-        Ok(lineage.restrict(query, &key, &*self.pass.store.ledger(), &condition))
     }
 
     /// Replaces some partitions of a table that has no partition list, from its full query.
@@ -153,7 +116,7 @@ impl Job<'_> {
             self.settled().into_iter().filter(|entry| !is_asked || !matches!(entry, Entry::Settled(_))).collect();
         self.replace(
             &mut *session,
-            Replacement { script, expression: &expression, values: &values, fit, size },
+            Replacement { script, expression: &expression, values: &values, bound: None, fit, size },
             Changed::Rows,
             built,
             entries,
@@ -169,7 +132,8 @@ impl Job<'_> {
         partitions: &BTreeSet<String>,
     ) -> Result<(String, Values)> {
         let subject = backfill::subject(self.node, &built.columns, partitions)?;
-        let column = session.describe(&format!("SELECT {subject} FROM {}", self.node.table()))?.swap_remove(0);
+        let rows = session.all_rows(self.node.table())?;
+        let column = session.describe(&format!("SELECT {subject} FROM {rows}"))?.swap_remove(0);
         backfill::selection(&subject, &column, partitions)
     }
 
@@ -185,7 +149,7 @@ impl Job<'_> {
             return Ok(self.selection(session, built, partitions).ok());
         };
         let record = self.record();
-        let is_own = |column: &String| own.trim_matches('"').eq_ignore_ascii_case(column);
+        let is_own = |column: &String| own.trim_matches(['"', '`']).eq_ignore_ascii_case(column);
         let known: Option<Vec<&Values>> =
             record.owed.values().map(|owed| Some(owed.keys.iter().find(|(column, _)| is_own(column))?.1)).collect();
         if let Some(known) = known.filter(|known| !known.is_empty()) {
@@ -210,9 +174,13 @@ impl Job<'_> {
         built: Built,
         entries: Vec<Entry>,
     ) -> Result<()> {
-        let Replacement { script, expression, values, fit, size } = replacement;
-        let query = format!("SELECT * FROM ({}\n) WHERE {}", script.query, session.among(expression, values));
-        let condition = session.rows_among(&built, expression, values);
+        let Replacement { script, expression, values, bound, fit, size } = replacement;
+        let query = format!(
+            "SELECT * FROM ({}\n) WHERE {}",
+            script.query,
+            within(session.among(expression, values), bound.clone())
+        );
+        let condition = within(session.rows_among(&built, expression, values), bound);
         let columns = built.columns.clone();
         let load = Load::new(vec![(None, &query)], Replaces::Where(condition), &columns, fit);
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
@@ -230,24 +198,8 @@ struct Replacement<'a> {
     /// On the query's output and on the table alike.
     expression: &'a str,
     values: &'a Values,
+    /// A further condition on both.
+    bound: Option<String>,
     fit: Fit,
     size: u64,
-}
-
-/// The key whose changed values cover the least of the table, and how much they cover.
-fn cheapest_key<'k>(
-    session: &mut dyn Session,
-    built: &Built,
-    keys: &'k BTreeMap<String, Values>,
-) -> Result<(&'k str, &'k Values, f64)> {
-    let mut costed = Vec::new();
-    for (column, values) in keys {
-        let share = session.share(built, &identifier(column), values)?;
-        let is_sorted = values.are_times() || built.whole_millis < SLOW_MILLIS;
-        costed.push((share + if is_sorted { 0.0 } else { SHARE_FOR_AN_UNSORTED_KEY }, column.as_str(), values, share));
-    }
-    let cheapest = costed
-        .into_iter()
-        .min_by(|one, other| one.0.total_cmp(&other.0).then(one.2.values.len().cmp(&other.2.values.len())));
-    cheapest.map(|(_, column, values, share)| (column, values, share)).context("a slice has no key")
 }

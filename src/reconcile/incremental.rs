@@ -15,7 +15,8 @@ use crate::ledger::{Built, Entry, Inputs, NodeRecord, Owed, Partition, State, Va
 use crate::plan::{ancestry, history};
 use crate::sql::identifier;
 use crate::sql::lineage::Changed;
-use crate::warehouse::{Cause, Change, Fault, Fit, Load, Replaces, Session, Write};
+use crate::sql::references::is_remote;
+use crate::warehouse::{Change, Fault, Fit, Load, Replaces, Session, Write};
 use crate::wording::{count, shell_word};
 
 /// Without keys, the look for rows behind the watermark runs the full query, so only a quick one.
@@ -50,7 +51,7 @@ impl Job<'_> {
         let (Some(logic), Some(query)) = (self.node.state, self.node.template.state_query(bindings)?) else {
             return Ok(None);
         };
-        let first_row = format!("SELECT * FROM ({}\n) LIMIT 1", self.pass.files.prepare(&query, false)?);
+        let first_row = format!("SELECT * FROM ({}\n) LIMIT 1", self.prepare(&query, false)?);
         let rows = session.query(&first_row).map_err(|error| match error.downcast::<Fault>() {
             Ok(fault) => Fault { message: format!("in the state query: {}", fault.message), ..fault }.into(),
             Err(other) => other,
@@ -105,7 +106,9 @@ impl Job<'_> {
         let mut built = self.continued_record()?;
         let state = self.current_state(&built)?;
         // An empty table has no watermark, and a filter on NULL would load nothing for ever.
-        let has_rows = self.session()?.count(&format!("SELECT 1 FROM {} LIMIT 1", self.node.table()))? > 0;
+        let mut session = self.session()?;
+        let rows = session.all_rows(self.node.table())?;
+        let has_rows = session.count(&format!("SELECT 1 FROM {rows} LIMIT 1"))? > 0;
         let incremental =
             has_rows || state.as_ref().is_some_and(|state| !state.row.values().any(serde_json::Value::is_null));
         let script =
@@ -132,15 +135,12 @@ impl Job<'_> {
         built.inputs = self.inputs.clone();
         let mut has_moved = false;
         let publication = Publication { write, changed: Changed::Rows, size, built, entries };
-        let result = self.publish(&mut *self.session()?, publication, |job, session, _, built| {
-            has_moved = checks_files && !job.node.files.is_empty() && job.observe_again()? != job.inputs;
+        let result = self.publish(&mut *session, publication, |job, session, _, built| {
+            has_moved = checks_files
+                && job.node.files.iter().any(|file| !is_remote(file))
+                && job.observe_again()? != job.inputs;
             if has_moved {
-                return Err(Fault {
-                    message: "a file changed while it was read".to_owned(),
-                    line: None,
-                    cause: Cause::Passing,
-                }
-                .into());
+                return Err(Fault::passing("a file changed while it was read".to_owned()).into());
             }
             built.state = job.read_state(session, state.as_ref())?;
             Ok(Vec::new())
@@ -161,13 +161,17 @@ impl Job<'_> {
             .filter(|_| before.owed.len() == 1)
             .and_then(|owed| owed.keys.iter().min_by_key(|(_, values)| values.values.len()));
         let script = self.script(Bindings::default())?;
-        if script.has_hooks() || (key.is_none() && built.whole_millis > QUICK_MILLIS) {
+        // A hint is not worth paying for.
+        if script.has_hooks()
+            || self.pass.warehouse.cloud().is_some()
+            || (key.is_none() && built.whole_millis > QUICK_MILLIS)
+        {
             return Ok(0);
         }
         let mut session = self.session()?;
         let (query, condition) = match key {
             Some((column, values)) => (
-                self.restricted(&mut *session, &script.query, &built, column, values)?,
+                self.restricted(&mut *session, &script.query, &built, column, values, None)?,
                 session.among(&identifier(column), values),
             ),
             None => (script.query, "true".to_owned()),
@@ -188,8 +192,9 @@ impl Job<'_> {
     }
 
     pub fn adopt(&mut self) -> Result<()> {
-        let (id, everything) = (self.node.id.clone(), format!("SELECT * FROM {}", self.node.table()));
         let mut session = self.session()?;
+        let (id, everything) =
+            (self.node.id.clone(), format!("SELECT * FROM {}", session.all_rows(self.node.table())?));
         let mut built = Built { inputs: Inputs::default(), whole_millis: u64::from(u32::MAX), ..self.fresh_record() };
         (built.columns, built.rows) = (session.describe(&everything)?, session.count(&everything)?);
         built.reason.clone_from(&self.report.reason);
@@ -221,7 +226,8 @@ impl Job<'_> {
         if !built.columns.iter().any(|column| column.is_named(PARTITION_COLUMN)) {
             return Ok(None);
         }
-        let rows = session.query(&format!("SELECT DISTINCT {PARTITION_COLUMN} FROM {}", self.node.table()))?.rows;
+        let all = session.all_rows(self.node.table())?;
+        let rows = session.query(&format!("SELECT DISTINCT {PARTITION_COLUMN} FROM {all}"))?.rows;
         let keys: Vec<String> = rows.into_iter().flatten().flatten().collect();
         let listed = self.pass.observer().partitions(self.node, Bindings::default(), Default::default(), session)?;
         Ok((built.rows == 0 || listed.iter().any(|partition| keys.contains(&partition.key))).then_some(keys))

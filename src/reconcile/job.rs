@@ -13,7 +13,8 @@ use super::{NodeReport, Outcome, PartitionCounts, checks};
 use crate::cancel::{Cancel, Stop};
 use crate::diagnostic::{Diagnostic, Refusal};
 use crate::digest::Digest;
-use crate::graph::{Bindings, Kind, Node, Script};
+use crate::graph::{Bindings, Kind, Layout, Node, Script, SideEffects};
+use crate::inputs::Pins;
 use crate::ledger::{Built, Entry, Failure, Hold, Inputs, NodeRecord, Status};
 use crate::plan::{self, Action, Ask, Facts, Step, ancestry, history};
 use crate::sql::TableId;
@@ -34,6 +35,7 @@ pub struct Job<'a> {
     pub node: &'a Node,
     pub ask: Ask,
     pub cancel: Cancel,
+    pub pins: Pins,
     pub inputs: Inputs,
     /// What the node's status becomes. It is committed with the node's rows.
     pub status: Status,
@@ -45,6 +47,8 @@ pub struct Job<'a> {
     pub backfill: std::collections::BTreeSet<String>,
     /// Whether, beside a backfill, it also absorbs an ordinary change.
     pub has_new_data: bool,
+    /// Whether its table has been given its layout in this turn.
+    is_described: bool,
     step: Result<Step>,
 }
 
@@ -77,6 +81,7 @@ impl<'a> Job<'a> {
             node,
             ask,
             cancel: Cancel::default(),
+            pins: Pins::default(),
             inputs: Inputs::default(),
             status,
             report: NodeReport::new(&node.id, node.name(), Outcome::Unchanged, ""),
@@ -85,6 +90,7 @@ impl<'a> Job<'a> {
             takes_shortcuts: true,
             backfill: Default::default(),
             has_new_data: false,
+            is_described: false,
             step: Ok(Action::Nothing.because("")),
         };
         job.step = job.decide();
@@ -111,7 +117,9 @@ impl<'a> Job<'a> {
 
     pub fn needs_warehouse(&self) -> bool {
         match self.step.as_ref().map(|step| &step.action) {
-            Ok(Action::Nothing) => self.has_tests_to_run() || self.outdated_aside().is_some(),
+            Ok(Action::Nothing) => {
+                self.has_tests_to_run() || self.outdated_aside().is_some() || self.lacks_description()
+            }
             Ok(Action::Skip | Action::StillFailing(_)) | Err(_) => false,
             Ok(_) => true,
         }
@@ -122,12 +130,32 @@ impl<'a> Job<'a> {
     }
 
     pub fn session(&self) -> Result<Box<dyn Session + 'a>> {
-        self.pass.warehouse.session(&self.cancel)
+        let mut session = self.pass.warehouse.session(&self.cancel)?;
+        session.act_for(self.node, &self.applied_layout());
+        Ok(session)
+    }
+
+    pub fn applied_layout(&self) -> Arc<Layout> {
+        self.record().built.as_ref().map(|built| built.layout.clone()).unwrap_or_default()
+    }
+
+    fn lacks_description(&self) -> bool {
+        let is_lacking =
+            |built: &Built| built.layout != self.node.layout && built.definition.logic == self.node.definition.logic;
+        self.record().built.as_ref().is_some_and(is_lacking) && self.pass.store.has_table(&self.node.id)
+    }
+
+    pub fn billed(&self) -> u64 {
+        self.pass.warehouse.cloud().map_or(0, |cloud| cloud.billed(Some(&self.node.id)))
     }
 
     pub fn script(&self, bindings: Bindings<'_>) -> Result<Script> {
-        let is_stored = self.node.kind() == Kind::View;
-        self.node.template.script(bindings)?.try_map(|sql| self.pass.files.prepare(sql, is_stored))
+        self.node.template.script(bindings)?.try_map(|sql| self.prepare(sql, self.node.kind() == Kind::View))
+    }
+
+    /// SQL with its files ready to be read. They stay so until the job ends, or its batch does.
+    pub fn prepare(&self, sql: &str, is_stored: bool) -> Result<String> {
+        self.pass.files.prepare(sql, self.node.dialect(), is_stored, &self.pins, &self.cancel)
     }
 
     pub fn show(&self, detail: String) {
@@ -156,7 +184,7 @@ impl<'a> Job<'a> {
         if self.status != record.status {
             finished.entries.push(Entry::Status(finished.id.clone(), Box::new(self.status.clone())));
         }
-        finished.entries.extend(is_idle.then(|| self.restamped(&record)).flatten());
+        finished.entries.extend((is_idle || self.is_described).then(|| self.restamped(&record)).flatten());
         if !record.owed.is_empty() && plan::without_stray_debts(&finished.id, &self.pass.store.ledger()).owed.is_empty()
         {
             finished.entries.push(Entry::Settled(finished.id.clone()));
@@ -172,6 +200,7 @@ impl<'a> Job<'a> {
         let is_lacking = record.built.is_none() && (self.report.outcome != Outcome::Skipped || is_read);
         finished.blocker = (blocks || is_lacking).then(|| finished.id.clone());
         self.report_partitions(&record);
+        self.report.bytes_billed = self.pass.warehouse.cloud().map(|_| self.billed());
         self.report.elapsed_ms = self.started.elapsed().as_millis() as u64;
         self.report.reason = crate::secrets::redact(&self.report.reason);
         let is_worth_telling =
@@ -185,6 +214,7 @@ impl<'a> Job<'a> {
         self.report.is_standing = true;
         if let Action::StillFailing(error) = step.action {
             (self.report.outcome, self.report.reason, self.report.error) = (Outcome::Failed, step.reason, Some(error));
+            self.report_budget();
             return Ok(true);
         }
         self.status.failure = None;
@@ -194,13 +224,43 @@ impl<'a> Job<'a> {
         if let Some(aside) = self.outdated_aside() {
             self.discard_aside(&aside)?;
         }
-        self.perform(step)?;
+        let is_skipped = step.action == Action::Skip;
+        self.guarded(step)?;
+        if !is_skipped && self.lacks_description() {
+            self.session()?.describe_table()?;
+            self.is_described = true;
+        }
         if self.has_tests_to_run() {
             self.status.tests = Some(checks::run(self.pass, self.node, &self.cancel)?);
             self.report.is_standing = false;
         }
         let is_late = checks::run_late(self.pass.graph, self.node);
         Ok(!is_late && checks::report(self.node, &self.status, &mut self.report) || self.status.failure.is_some())
+    }
+
+    /// Where a crash or a failure would leave writes that cannot be undone, says so in the ledger first.
+    fn guarded(&mut self, step: Step) -> Result<()> {
+        let has_work = !matches!(step.action, Action::Nothing | Action::Skip | Action::Hold | Action::Pinned);
+        let is_operation = self.node.kind() == Kind::Operation;
+        if has_work
+            && self.node.side_effects == SideEffects::Outside
+            && (is_operation || self.pass.warehouse.cloud().is_some())
+        {
+            let started = Status { is_cut_off: true, ..self.record().status.clone() };
+            self.pass
+                .store
+                .commit(&mut *self.session()?, vec![Entry::Status(self.node.id.clone(), Box::new(started))])?;
+        }
+        self.status.is_cut_off &= !has_work;
+        self.perform(step)
+    }
+
+    /// Work that only the budget stops is held, and has not failed.
+    fn report_budget(&mut self) {
+        if let Some(error) = self.report.error.take_if(|_| self.status.is_over_budget()) {
+            (self.report.outcome, self.report.reason) = (Outcome::Held, error.message);
+            self.report.notes.push(history::OVER_BUDGET.to_owned());
+        }
     }
 
     pub fn perform(&mut self, step: Step) -> Result<()> {
@@ -298,7 +358,13 @@ impl<'a> Job<'a> {
                 Err(error) if !error.is::<Stop>() => error,
                 other => return other,
             };
-            if error.is::<ShortcutFailed>() && std::mem::take(&mut self.takes_shortcuts) {
+            if self.pass.store.is_in_doubt() || self.record().status.is_cut_off {
+                return Err(error);
+            }
+            // A whole build is no cure for a rate limit, and may cost far more.
+            let is_passing = self.pass.warehouse.cloud().is_some()
+                && error.downcast_ref::<Fault>().is_some_and(|fault| fault.cause == Cause::Passing);
+            if error.is::<ShortcutFailed>() && !is_passing && std::mem::take(&mut self.takes_shortcuts) {
                 tracing::debug!("{}: {error:#}", self.node.name());
                 continue;
             }
@@ -306,7 +372,7 @@ impl<'a> Job<'a> {
                 Some(patterns) => patterns.iter().any(|pattern| pattern.is_match(&fault.message)),
                 None => fault.cause == Cause::Passing,
             });
-            if !may_pass || attempts >= retry.attempts || self.pass.store.is_in_doubt() {
+            if !may_pass || attempts >= retry.attempts {
                 return Err(error);
             }
             tracing::warn!(
@@ -321,7 +387,7 @@ impl<'a> Job<'a> {
 
     fn fail(&mut self, error: &anyhow::Error) {
         let known = self.record().status.clone();
-        if let Some(stop @ (Stop::Shutdown | Stop::Superseded)) = error.downcast_ref::<Stop>() {
+        if let Some(stop @ (Stop::Shutdown | Stop::Superseded | Stop::Overtaken)) = error.downcast_ref::<Stop>() {
             (self.status, self.report.outcome, self.report.reason) = (known, Outcome::Skipped, stop.to_string());
             return;
         }
@@ -333,14 +399,24 @@ impl<'a> Job<'a> {
         let count = earlier.as_ref().map_or(0, |failure| failure.count) + u32::from(!is_unchanged);
         let may_pass =
             error.downcast_ref::<Fault>().is_some_and(|fault| matches!(fault.cause, Cause::Passing | Cause::Resources));
-        let retry_at = may_pass.then(|| Utc::now() + TimeDelta::seconds((5_i64 << count.min(10)).min(3600)));
+        let is_over_budget = matches!(error.downcast_ref(), Some(Stop::OverBudget { .. }));
+        let retry_at = is_over_budget
+            .then(|| Utc::now() + TimeDelta::hours(1))
+            .or(may_pass.then(|| Utc::now() + TimeDelta::seconds((5_i64 << count.min(10)).min(3600))));
         // A failed rebuild must not end a hold or a pin, or the upstream change behind it would be forgotten.
         (self.status.hold, self.status.pinned_against) = (self.status.hold.take().or(known.hold), known.pinned_against);
         self.status.is_cut_off = known.is_cut_off;
-        self.status.failure =
-            Some(Failure { attempt, logic: self.node.definition.logic, error: diagnostic.clone(), count, retry_at });
+        self.status.failure = Some(Failure {
+            attempt,
+            logic: self.node.definition.logic,
+            error: diagnostic.clone(),
+            count,
+            retry_at,
+            is_over_budget,
+        });
         (self.report.outcome, self.report.error, self.report.is_standing) =
             (Outcome::Failed, Some(diagnostic), is_unchanged);
+        self.report_budget();
     }
 
     pub fn diagnose(&self, error: &anyhow::Error) -> Diagnostic {
@@ -360,10 +436,13 @@ impl<'a> Job<'a> {
                 let message = message.strip_prefix(IN_HOOK).filter(|_| has_only_hooks).unwrap_or(message);
                 self.node.error_in_sql(message, number, &text).maybe_hint(hint)
             }
-            _ if error.is::<Stop>() => {
-                self.node.error(error).hint("raise the model's `timeout`, or make the query cheaper")
-            }
-            _ => self.node.error(format!("{error:#}")),
+            _ => match error.downcast_ref::<Stop>() {
+                Some(stop @ Stop::TimedOut(_)) => {
+                    self.node.error(stop).hint("raise the model's `timeout`, or make the query cheaper")
+                }
+                Some(stop) => self.node.error(stop),
+                None => self.node.error(format!("{error:#}")),
+            },
         }
     }
 
@@ -385,10 +464,16 @@ impl<'a> Job<'a> {
     fn restamped(&self, record: &NodeRecord) -> Option<Entry> {
         let (built, definition, ledger) = (record.built.as_ref()?, &self.node.definition, self.pass.store.ledger());
         let has_new_ancestors = record.owed.is_empty()
+            && self.status.hold.is_none()
+            && self.status.pinned_against.is_none()
             && built.ancestry.is_some_and(|known| known.nodes != ancestry::of_nodes(definition, &ledger));
-        (built.definition.details != definition.details || has_new_ancestors).then(|| {
+        (built.definition.details != definition.details || has_new_ancestors || self.is_described).then(|| {
             let ancestry = if has_new_ancestors { Some(ancestry::of(definition, &ledger)) } else { built.ancestry };
-            Entry::built(self.node.id.clone(), Built { definition: definition.clone(), ancestry, ..built.clone() })
+            let layout = if self.is_described { &self.node.layout } else { &built.layout }.clone();
+            Entry::built(
+                self.node.id.clone(),
+                Built { definition: definition.clone(), ancestry, layout, ..built.clone() },
+            )
         })
     }
 

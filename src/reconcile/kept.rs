@@ -5,13 +5,13 @@ use anyhow::{Context, Result};
 use super::derived::with_hooks;
 use super::job::Job;
 use super::publish::Publication;
-use super::rebuild::creates_index;
 use super::{NodeReport, Scope};
 use crate::graph::{Bindings, Kind, PARTITION_COLUMN};
 use crate::ledger::{Built, Entry, Generation, Kept, Owed};
 use crate::plan::{history, partitions};
 use crate::sql::TableName;
 use crate::sql::lineage::Changed;
+use crate::sql::statement::waits_for_publication;
 use crate::warehouse::{Change, Object, Session, Write};
 
 impl Job<'_> {
@@ -37,14 +37,15 @@ impl Job<'_> {
         // As in a backfill, the first date stands in for a partitioning. One that the clock gave says nothing.
         let first_date = (old.columns.iter().find(|column| column.is_temporal() && new.columns.contains(column)))
             .filter(|_| self.node.definition.unobservable.is_none())
-            .map(|column| format!("{}::DATE", crate::sql::identifier(&column.name)));
+            .map(|column| format!("CAST({} AS DATE)", self.node.dialect().identifier(&column.name)));
         let by = both_have(PARTITION_COLUMN)
             .then_some(PARTITION_COLUMN)
             .or(self.node.loading.partition_expression())
+            .or(self.node.layout.partition_by.as_deref())
             .or(first_date.as_deref());
         // An expression on a column that the old table lacks says nothing of its partitions.
         let is_in_old = |by: &&str| {
-            crate::sql::tokens::tokenize(by)
+            crate::sql::tokens::tokenize(by, self.node.dialect())
                 .is_ok_and(|words| words.iter().any(|word| word.is_name() && both_have(&word.value)))
         };
         let lost =
@@ -113,7 +114,7 @@ impl Job<'_> {
         entries.extend(self.settled());
         let ledger = self.pass.store.ledger();
         for upstream in ledger.behind_views(built.definition.reads().cloned().collect()) {
-            if let Some(newer) = ledger.built(&upstream).filter(|newer| newer.version > built.version) {
+            if let Some(newer) = ledger.table(&upstream).filter(|newer| newer.version > built.version) {
                 let owed = Owed { version: newer.version, has_new_data: true, ..Owed::default() };
                 entries.push(Entry::Owed(id.clone(), upstream, Box::new(owed)));
             }
@@ -123,7 +124,7 @@ impl Job<'_> {
         let indexes: Vec<String> = script
             .after
             .iter()
-            .filter(creates_index)
+            .filter(|sql| waits_for_publication(sql, self.node.dialect()))
             .filter(|_| built.definition.logic == self.node.definition.logic)
             .cloned()
             .collect();

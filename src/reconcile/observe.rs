@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use super::Store;
+use super::sources::Sighting;
 use crate::cancel::Cancel;
 use crate::digest::Digest;
 use crate::graph::{Bindings, GLOB_TABLE, Node, Row};
-use crate::inputs::Files;
 use crate::inputs::partitions::{glob_rows, key_of};
+use crate::inputs::{Files, Pins};
 use crate::ledger::Inputs;
 use crate::plan::partitions::Listed;
-use crate::sql::TableId;
-use crate::sql::references::{References, is_url};
+use crate::sql::google::shards::{self, Filter};
+use crate::sql::references::References;
+use crate::sql::{Dialect, TableId, TableName, google, tokens};
 use crate::warehouse::{Session, Warehouse};
 
 pub const MOST_PARTITIONS: usize = 1_000_000;
@@ -30,7 +32,7 @@ impl Observer<'_> {
     pub fn inputs(&self, node: &Node) -> Result<Inputs> {
         let definition = &node.definition;
         let mut inputs = Inputs::default();
-        for pattern in node.files.iter().filter(|pattern| !is_url(pattern)) {
+        for pattern in &node.files {
             let version = self.files.version(pattern)?;
             // A view holds absolute paths, so it is stale when the project moves.
             let place = if node.kind() == crate::graph::Kind::View {
@@ -43,12 +45,24 @@ impl Observer<'_> {
             *entry = entry.and(version.and(place));
         }
         for id in definition.query_reads.iter().chain(&definition.other_reads) {
-            inputs.versions.extend(self.outside_table(id)?.map(|version| (id.to_string(), version)));
+            // In BigQuery, a node's own change to a table could not be told from another's.
+            let is_seen_otherwise = node.dialect() == Dialect::GoogleSql
+                && (node.changes.contains(id)
+                    || node.partitioning.is_some() && !node.sources.iter().any(|table| table.id() == *id));
+            let version = if is_seen_otherwise && self.store.ledger().table(id).is_none() {
+                Some(Digest::default())
+            } else {
+                self.outside_table(id)?
+            };
+            inputs.versions.extend(version.map(|version| (id.to_string(), version)));
         }
         if let Some(partitioning) = &node.partitioning {
             let mut version = partitioning.logic;
-            for pattern in partitioning.files().filter(|pattern| !is_url(pattern)) {
+            for pattern in partitioning.files() {
                 version = version.and(self.files.version(pattern)?);
+            }
+            for table in &partitioning.tables {
+                version = version.and(self.sighted_version(table, &[])?);
             }
             for id in &definition.listing_reads {
                 version = version.and(self.outside_table(id)?.unwrap_or_default());
@@ -60,14 +74,57 @@ impl Observer<'_> {
 
     /// The version of a table that is in the warehouse and that no node builds.
     fn outside_table(&self, id: &TableId) -> Result<Option<Digest>> {
-        let is_node = self.store.ledger().built(id).is_some();
+        if let Some(Sighting { found: Err(fault), .. }) = self.store.sightings.read().get(id) {
+            return Err(fault.clone().into());
+        }
+        let is_node = self.store.ledger().table(id).is_some();
         let Some((table, _)) = (!is_node).then(|| self.store.object(id)).flatten() else { return Ok(None) };
         if let Some(known) = self.store.outside_versions.read().get(id) {
-            return Ok(Some(*known));
+            return Ok(*known);
         }
         let version = self.warehouse.session(self.cancel)?.table_version(&table)?;
         self.store.outside_versions.write().insert(id.clone(), version);
-        Ok(Some(version))
+        Ok(version)
+    }
+
+    /// The version of a table in BigQuery or, with filters, of the shards that pass any.
+    fn sighted_version(&self, table: &TableName, filters: &[Filter]) -> Result<Digest> {
+        let found = self.warehouse.cloud().map(|cloud| self.sighting(cloud, table)).transpose()?.flatten();
+        let Some(found) = found else { return Ok(Digest::default()) };
+        let passing = found.shards.iter().filter(|(suffix, _)| filters.iter().any(|filter| filter.admits(suffix)));
+        Ok(if filters.is_empty() {
+            found.version
+        } else {
+            Digest::of(passing.map(|(suffix, part)| part.version.and(suffix)))
+        })
+    }
+
+    /// The version of the shards that one partition's SQL picks.
+    fn shards_in(&self, sql: &str, wildcards: &[TableName]) -> Result<Digest> {
+        let (all, mut version) = (tokens::tokenize(sql, Dialect::GoogleSql)?, Digest::default());
+        for read in References::in_tokens(&all, Dialect::GoogleSql).tables {
+            let Some(table) =
+                google::names::named(&read.parts).filter(|_| self.store.ledger().built(&read.id).is_none())
+            else {
+                continue;
+            };
+            let covers = |wildcard: &&TableName| {
+                wildcard.dataset() == table.dataset()
+                    && table.name.starts_with(wildcard.shard_prefix().unwrap_or_default())
+            };
+            let Some(wildcard) = wildcards.iter().find(covers) else { continue };
+            version = version.and(match table.shard_prefix() {
+                Some(_) => self.sighted_version(
+                    &table,
+                    &[Filter::parse(&sql[shards::filter_place(&all, &read.range).unwrap_or_default()])],
+                )?,
+                None => {
+                    let suffix = Dialect::GoogleSql.literal(&table.name[wildcard.name.len() - 1..]);
+                    self.sighted_version(wildcard, &[Filter::parse(&format!("{} = {suffix}", shards::SUFFIX))])?
+                }
+            });
+        }
+        Ok(version)
     }
 
     /// The node's partitions, in order. `common` is the version of what they all read.
@@ -86,8 +143,9 @@ impl Observer<'_> {
                 if let Some(globbed) = globbed {
                     session.provide(GLOB_TABLE, &globbed.into_iter().map(|(row, _)| row).collect::<Vec<_>>())?;
                 }
-                let bounded =
-                    format!("SELECT * FROM ({}\n) LIMIT {}", self.files.prepare(&query, false)?, MOST_PARTITIONS + 1);
+                let pins = Pins::default();
+                let query = self.files.prepare(&query, node.dialect(), false, &pins, self.cancel)?;
+                let bounded = format!("SELECT * FROM ({query}\n) LIMIT {}", MOST_PARTITIONS + 1);
                 session.query(&bounded)?.objects().into_iter().map(|row| (row, None)).collect()
             }
             (None, globbed) => globbed.into_iter().flatten().map(|(row, version)| (row, Some(version))).collect(),
@@ -109,7 +167,7 @@ impl Observer<'_> {
             };
             // Content is a better guide than a date: a file that was only touched is not loaded again.
             let mut version = common.and(own_files.unwrap_or_else(|| Digest::of_json(&watermark)));
-            if partitioning.reads_other_files {
+            if partitioning.reads_other_files || !partitioning.tables.is_empty() {
                 version = version.and(self.files_of_partition(node, &data)?);
             }
             let key = key_of(&data);
@@ -127,8 +185,13 @@ impl Observer<'_> {
         };
         let mut version = Digest::default();
         for sql in script.before.iter().chain([&script.query]) {
-            for file in References::of(sql)?.files.iter().filter(|file| !is_url(&file.pattern)) {
+            for file in References::of(sql, node.dialect())?.files {
                 version = version.and(self.files.version(&file.pattern)?);
+            }
+            if let Some(partitioning) =
+                node.partitioning.as_ref().filter(|partitioning| !partitioning.tables.is_empty())
+            {
+                version = version.and(self.shards_in(sql, &partitioning.tables)?);
             }
         }
         Ok(version)

@@ -11,9 +11,8 @@ use super::pass::Pass;
 use super::publish::Publication;
 use super::request::Asks;
 use super::store::aside_name;
-use super::{Control, Deployment, Request, Workspace, admission};
+use super::{Control, Deployment, Request, Trigger, Workspace, admission};
 use crate::graph::{Node, PARTITION_COLUMN, Strategy};
-use crate::inputs::Files;
 use crate::ledger::{Entry, NodeRecord, Values};
 use crate::plan::{Ask, ancestry};
 use crate::refuse;
@@ -52,10 +51,10 @@ impl Workspace {
         if let Some(error) = graph.errors.first() {
             return Err(error.clone().into());
         }
-        deployment.enter()?;
-        self.warehouse.configure(&graph.setup);
         self.holding(|| {
-            let store = self.store(&control.shutdown)?;
+            let (warehouse, look) = (self.warehouse(), Trigger::Run.look(false));
+            let store = self.prepare(deployment, look, &control.shutdown)?;
+            warehouse.cloud().inspect(|cloud| cloud.allow(None));
             admission::claim(deployment, &store.ledger(), force)?;
             let request = Request::default();
             let asks = Asks::new(&request, graph, &store.ledger())?;
@@ -64,8 +63,8 @@ impl Workspace {
                 graph,
                 asks: &asks,
                 store: &store,
-                warehouse: &*self.warehouse,
-                files: &Files::new(&deployment.root, &self.digests, &control.shutdown),
+                warehouse: &*warehouse,
+                files: &self.files(deployment, look, &control.shutdown),
                 control,
                 now: Utc::now(),
                 started: Instant::now(),
@@ -110,9 +109,14 @@ fn restore(pass: &Pass<'_>, node: &Node) -> Result<Vec<String>> {
 
 fn prune(pass: &Pass<'_>, prune: &Prune) -> Result<Vec<String>> {
     let known: Vec<TableId> = pass.store.ledger().nodes().map(|(id, _)| id.clone()).collect();
-    let named = prune.models.iter().map(|name| match TableId::from_parts(&[name]) {
-        id if known.contains(&id) => Ok(id),
-        _ => pass.graph.find(name).map(|node| node.id.clone()),
+    let named = prune.models.iter().map(|name| {
+        let is_meant = |id: &&TableId| {
+            id.as_str().eq_ignore_ascii_case(name) || !pass.graph.defines(id) && id.short().eq_ignore_ascii_case(name)
+        };
+        known
+            .iter()
+            .find(is_meant)
+            .map_or_else(|| pass.graph.find(name).map(|node| node.id.clone()), |id| Ok(id.clone()))
     });
     let ids = if prune.models.is_empty() { known.clone() } else { named.collect::<Result<_>>()? };
     let mut done = Vec::new();

@@ -7,7 +7,6 @@ use super::derived::with_hooks;
 use super::job::Job;
 use super::publish::Publication;
 use crate::graph::{Bindings, SideEffects};
-use crate::ledger::{Entry, Status};
 use crate::sql::lineage::Changed;
 use crate::warehouse::{Change, Write};
 
@@ -15,12 +14,13 @@ impl Job<'_> {
     pub fn run_operation(&mut self) -> Result<()> {
         let script = self.script(Bindings::default())?;
         let mut session = self.session()?;
-        // Within the warehouse a crash undoes it all. Outside, nobody can tell how far it came.
-        if self.node.side_effects == SideEffects::Outside {
-            let started = Status { is_cut_off: true, ..self.record().status.clone() };
-            self.pass.store.commit(&mut *session, vec![Entry::Status(self.node.id.clone(), Box::new(started))])?;
+        // BigQuery cannot take back DDL, so a revert after a crash must not find all in order.
+        if self.pass.warehouse.cloud().is_some()
+            && self.node.side_effects == SideEffects::None
+            && self.record().built.is_some()
+        {
+            self.pass.store.commit(&mut *session, vec![self.unfinished()])?;
         }
-        self.status.is_cut_off = false;
         let write = with_hooks(Write::new(self.node.table(), Change::Statements), &script);
         let publication =
             Publication { write, changed: Changed::Rows, size: 0, built: self.fresh_record(), entries: self.settled() };

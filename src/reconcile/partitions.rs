@@ -17,7 +17,9 @@ use crate::cancel::Stop;
 use crate::graph::{BY_PARTITIONS, Bindings, PARTITION_COLUMN, Script, Strategy};
 use crate::ledger::{Built, Entry, Generation, Partition, State, Values};
 use crate::plan::partitions::{self, Listed};
+use crate::runtime::in_parallel;
 use crate::sql::lineage::{Changed, Lineage};
+use crate::sql::references::is_remote;
 use crate::warehouse::{Cause, Change, Fault, Load, Replaces, Write, Written};
 
 /// Each batch is one statement and one commit. This much work is the most that a crash undoes.
@@ -166,7 +168,7 @@ impl Job<'_> {
             && !self.node.reads_itself
             && definition.reshaped_by.as_deref() == Some(BY_PARTITIONS);
         if pending.len() > 1 {
-            let lineage = Lineage::of(&definition.queries[0], &*self.pass.store.ledger());
+            let lineage = Lineage::of(&definition.queries[0], definition.dialect(), &*self.pass.store.ledger());
             loader.keeps_order = definition.queries.len() > 1
                 || lineage.map_or(true, |lineage| lineage.reads_order || lineage.is_sorted);
             self.record_pending(pending, loader)?;
@@ -256,23 +258,29 @@ impl Job<'_> {
         self.pass.store.commit(&mut *self.session()?, vec![entry])
     }
 
-    fn partition_script(&self, listed: &Listed, built: &Built, loader: &Loader<'_>) -> Result<Script> {
+    fn partition_script(
+        &self,
+        listed: &Listed,
+        built: &Built,
+        is_aside: bool,
+        state: Option<&State>,
+    ) -> Result<Script> {
         let was_tried = self
             .record()
             .partitions_of(built.generation)
             .get(&listed.key)
             .is_some_and(|known| known.executed_on.is_some());
         // A partition that replaces its own rows must give all of them, not only those past the state.
-        let gives_all = loader.is_aside
+        let gives_all = is_aside
             || !self.node.accumulates()
             || !self.ask.partitions.is_empty()
             || (was_tried && self.node.loading.strategy == Strategy::OwnRows);
         let script = self.script(Bindings {
             incremental: !gives_all,
             partition: Some(&listed.data),
-            state: loader.state.map(|state| &state.row),
+            state: state.map(|state| &state.row),
         })?;
-        if loader.is_aside { redirected(self.node, &script, &aside_name(built)) } else { Ok(script) }
+        if is_aside { redirected(self.node, &script, &aside_name(built)) } else { Ok(script) }
     }
 
     fn load_batch(&mut self, batch: &[&Listed], loader: &mut Loader<'_>) -> Result<()> {
@@ -280,8 +288,15 @@ impl Job<'_> {
         let (mut built, record, node) = (self.target(loader)?, self.record(), self.node);
         let (generation, columns) = (built.generation, built.columns.clone());
         let recorded = record.partitions_of(generation);
-        let scripts =
-            batch.iter().map(|listed| self.partition_script(listed, &built, loader)).collect::<Result<Vec<_>>>()?;
+        self.pins.release();
+        let scripts = match self.node.watched_files().any(|file| is_remote(file)) {
+            true => in_parallel(batch, |listed| self.partition_script(listed, &built, loader.is_aside, loader.state)),
+            false => batch
+                .iter()
+                .map(|listed| self.partition_script(listed, &built, loader.is_aside, loader.state))
+                .collect(),
+        };
+        let scripts = scripts.into_iter().collect::<Result<Vec<_>>>()?;
         let mut session = self.session()?;
         let has_own_rows = node.loading.strategy == Strategy::OwnRows;
         let keys = batch.iter().map(|listed| &listed.key).chain(&loader.removed);
@@ -311,6 +326,7 @@ impl Job<'_> {
                 written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));
             built.columns.clone_from(&written.columns);
             built.has_mixed_partitions |= written.was_fitted;
+            built.whole_bytes = self.billed();
             built.whole_millis += started.elapsed().as_millis() as u64;
             let entries = [
                 removed,

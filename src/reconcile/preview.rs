@@ -11,12 +11,13 @@ use super::request::Asks;
 use super::{Deployment, Request, Store, Workspace, admission};
 use crate::cancel::Cancel;
 use crate::diagnostic::Diagnostic;
-use crate::graph::Node;
-use crate::inputs::Files;
+use crate::graph::{Bindings, Kind, Node};
 use crate::inputs::partitions::{glob_rows, key_of};
+use crate::inputs::{Depth, Files, Look};
 use crate::ledger::{Entry, Ledger};
 use crate::plan::partitions;
-use crate::plan::preview::{Observation, Planned, Preview};
+use crate::plan::preview::{Observation, Planned, Preview, Scope, Verdict};
+use crate::runtime::in_parallel;
 use crate::sql::TableId;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -60,11 +61,16 @@ impl Workspace {
                     preview.ledger.apply(Entry::built(id.clone(), merged));
                 }
             }
+            ledger
+                .entries()
+                .into_iter()
+                .filter(|entry| matches!(entry, Entry::Source(..)))
+                .for_each(|entry| preview.ledger.apply(entry));
             ledger = preview.ledger;
         }
         let built: BTreeSet<TableId> =
             ledger.nodes().filter(|(_, record)| record.built.is_some()).map(|(id, _)| id.clone()).collect();
-        let graph = admission::checked(&deployment.project.graph, &ledger, &*self.warehouse)?.into_owned();
+        let graph = admission::checked(&deployment.project.graph, &ledger, &*self.warehouse())?.into_owned();
         let orphans = built
             .iter()
             .filter(|id| !graph.defines(id) && !graph.declared.contains(*id))
@@ -73,9 +79,41 @@ impl Workspace {
         let mut checked = deployment.clone();
         checked.project.graph = graph;
         let exists = |id: &TableId| if from.is_some() { built.contains(id) } else { store.is_in_place(id) };
-        let nodes = self.play(store, ledger, &checked, request, &exists)?.steps;
+        if from.is_none() {
+            let (warehouse, cancel, graph) = (self.warehouse(), Cancel::default(), &checked.project.graph);
+            let files = self.files(&checked, Look::new(Depth::All, false), &cancel);
+            let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
+            let news = observer.check_sources(graph, &Asks::new(request, graph, &ledger)?, &ledger)?;
+            news.into_iter().for_each(|entry| ledger.apply(entry));
+        }
+        let mut nodes = self.play(store, ledger, &checked, request, &exists)?.steps;
+        self.estimate(&checked, store, &mut nodes);
         let graph = checked.project.graph;
         Ok(Plan { untouched: graph.nodes.len() - nodes.len(), nodes, orphans, errors: graph.errors })
+    }
+
+    /// Prices each build by a dry run. One whose query cannot run yet stays without a price.
+    fn estimate(&self, deployment: &Deployment, store: &Store, steps: &mut [Planned]) {
+        let warehouse = self.warehouse();
+        let Some(cloud) = warehouse.cloud() else { return };
+        let estimates = in_parallel(steps, |step| {
+            let node = deployment.project.graph.nodes.get(&step.id).filter(|_| step.action == Verdict::Build)?;
+            let state = store.node(&node.id).built.as_ref().and_then(|built| built.state.clone());
+            let incremental = step.scope == Some(Scope::Incremental);
+            let script = node
+                .template
+                .script(Bindings { incremental, state: state.as_ref().map(|state| &state.row), partition: None })
+                .ok()?;
+            match node.kind() {
+                Kind::View => Some(0),
+                Kind::Operation => script.before.iter().map(|sql| cloud.estimate(&Cancel::default(), sql).ok()?).sum(),
+                _ => cloud.estimate(&Cancel::default(), &script.query).ok()?,
+            }
+        });
+        for (step, bytes) in steps.iter_mut().zip(estimates) {
+            step.estimated_bytes = bytes;
+            step.estimated_cost = bytes.map(|bytes| deployment.project.settings.bigquery.cost_of(bytes));
+        }
     }
 
     fn play(
@@ -87,14 +125,14 @@ impl Workspace {
         exists: &dyn Fn(&TableId) -> bool,
     ) -> Result<Preview> {
         let (graph, cancel) = (&deployment.project.graph, Cancel::default());
-        let files = Files::new(&deployment.root, &self.digests, &cancel);
-        let observer = Observer { files: &files, store, warehouse: &*self.warehouse, cancel: &cancel };
+        let (warehouse, files) = (self.warehouse(), self.files(deployment, Look::new(Depth::Unseen, false), &cancel));
+        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
         let asks = Asks::new(request, graph, &ledger)?;
         let mut preview = Preview::new(ledger, Utc::now(), deployment.options.is_dev());
         for node in graph.in_order() {
             let Some(ask) = asks.of(&node.id) else { continue };
             let mut inputs = observer.inputs(node)?;
-            if deployment.commit.is_some() && node.kind() == crate::graph::Kind::View {
+            if deployment.commit.is_some() && node.kind() == Kind::View {
                 // Each commit is unpacked in a folder of its own, which is no change to a view.
                 inputs.versions = node
                     .files

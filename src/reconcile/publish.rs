@@ -8,7 +8,7 @@ use super::job::{Job, ShortcutFailed};
 use super::store::object_of;
 use super::{Outcome, Scope};
 use crate::graph::Kind;
-use crate::ledger::{Built, Entry, Kept, Values};
+use crate::ledger::{Built, Entry, Kept, Owed, Values};
 use crate::plan::ancestry;
 use crate::plan::impact::{Debt, Impact, MOST_KEY_VALUES};
 use crate::sql::lineage::Changed;
@@ -35,6 +35,7 @@ impl Job<'_> {
         let definition = &self.node.definition;
         Built {
             inputs: self.inputs.clone(),
+            layout: self.applied_layout(),
             ancestry: self.node.accumulates().then(|| ancestry::of(definition, &self.pass.store.ledger())),
             ..Built::new(definition.clone(), self.pass.store.next_number(), self.pass.now)
         }
@@ -48,6 +49,13 @@ impl Job<'_> {
             built.ancestry = built.ancestry.map(|_| ancestry::of(&built.definition, &self.pass.store.ledger()));
         }
         Ok(built)
+    }
+
+    /// A debt of the node to itself, which has it run again unless it is settled.
+    pub fn unfinished(&self) -> Entry {
+        let owed =
+            Owed { obstacle: Some("hooks that are still to run".to_owned()), has_new_data: true, ..Owed::default() };
+        Entry::Owed(self.node.id.clone(), self.node.id.clone(), Box::new(owed))
     }
 
     /// The entries which say that the node is up to date.
@@ -102,8 +110,10 @@ impl Job<'_> {
         };
         // What it did to its own inputs is no reason to run again.
         for (table, _) in self.node.changes.iter().filter_map(|changed| store.object(changed)) {
-            if let Some(version) = built.inputs.versions.get_mut(table.id().as_str()) {
-                *version = session.table_version(&table)?;
+            if let Some(version) =
+                built.inputs.versions.get_mut(table.id().as_str()).filter(|_| table.project.is_none())
+            {
+                *version = session.table_version(&table)?.unwrap_or_default();
             }
         }
         built.version = store.next_number();
@@ -111,10 +121,13 @@ impl Job<'_> {
             written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));
         (built.at, built.reason) = (self.pass.now, crate::secrets::redact(&self.report.reason));
         (built.columns, built.is_absent) = (written.columns.clone(), written.is_absent);
+        if written.lacks_description {
+            built.layout = Default::default();
+        }
         let watch = watch.filter(|_| !written.is_absent);
         entries.extend(complete(self, session, &written, &mut built)?);
 
-        let debts = impact.debts(&store.ledger(), &built);
+        let debts = impact.debts(&store.ledger(), self.record().built.as_ref(), &built);
         let mut comparison =
             Comparison { session, watch, all_rows: old_rows + built.rows, last: None, values: HashMap::new() };
         for mut debt in sorted_by_columns(debts) {
@@ -127,7 +140,12 @@ impl Job<'_> {
             }
         }
         entries.push(Entry::built(id.clone(), built));
+        entries.extend(written.is_unfinished.then(|| self.unfinished()));
         store.commit(session, entries)?;
+        if written.is_unfinished {
+            session.finish_writing()?;
+            store.commit(session, vec![Entry::Settled(id.clone())])?;
+        }
         if self.node.writes_elsewhere || self.node.kind() == Kind::Operation {
             store.list_again(session)?;
         }
@@ -182,6 +200,11 @@ impl Comparison<'_> {
                 all = all.zip(found).map(|(all, found)| Values { values: &all.values | &found.values, ..all });
             }
             keys.extend(all.map(|values| (candidate.column.name.clone(), values)));
+        }
+        if let Some(day) = debt.day.as_ref().filter(|_| !keys.is_empty()) {
+            let found = self.values_of(day, MOST_VALUES_OF_A_SPARE_KEY)?;
+            debt.owed.days =
+                found.and_then(|found| found.values.iter().map(|day| day.as_ref()?.parse().ok()).collect());
         }
         debt.narrow(keys, share);
         Ok(differing > 0)

@@ -12,36 +12,35 @@ use crate::graph::{Bindings, Kind, Node, SchemaChange, Script, Strategy};
 use crate::ledger::{Built, Entry};
 use crate::plan::partitions::{self, Listed};
 use crate::plan::{Ask, history};
-use crate::sql::TableName;
 use crate::sql::lineage::Changed;
 use crate::sql::references::redirect;
-use crate::sql::statement::Effect;
+use crate::sql::statement::waits_for_publication;
+use crate::sql::{Dialect, TableName};
 use crate::warehouse::{Change, Fit, Load, Object, Replaces, Session, Write};
 
-pub fn creates_index(sql: &&String) -> bool {
-    Effect::of_sql(sql).is_ok_and(|effect| effect == Effect::CreatesIndex)
+/// The statements that run only once the table has its own name. On DuckDB these are indexes: their
+/// names are taken, and an indexed table cannot be renamed.
+fn deferred<'s>(node: &Node, script: &'s Script) -> Vec<&'s String> {
+    let before = script.before.iter().filter(|_| node.dialect() == Dialect::DuckDb);
+    before.chain(&script.after).filter(|sql| waits_for_publication(sql, node.dialect())).collect()
 }
 
-/// The script with every reference to the node's table pointed at `target`. Indexes are left out:
-/// their names are taken, and an indexed table cannot be renamed.
+/// The script less its deferred statements, with every reference to the node's table pointed at `target`.
 pub fn redirected(node: &Node, script: &Script, target: &TableName) -> Result<Script> {
-    let without_indexes = |hooks: &[String]| hooks.iter().filter(|sql| !creates_index(sql)).cloned().collect();
-    let script = Script {
-        before: without_indexes(&script.before),
-        query: script.query.clone(),
-        after: without_indexes(&script.after),
-    };
+    let deferred = deferred(node, script);
+    let others = |hooks: &[String]| hooks.iter().filter(|sql| !deferred.contains(sql)).cloned().collect();
+    let script = Script { before: others(&script.before), query: script.query.clone(), after: others(&script.after) };
     if !node.reads_itself && !script.has_hooks() {
         return Ok(script);
     }
-    Ok(script.try_map(|sql| redirect(sql, |id| (*id == node.id).then(|| target.clone())))?)
+    Ok(script.try_map(|sql| redirect(sql, node.dialect(), |id| (*id == node.id).then(|| target.clone())))?)
 }
 
 /// A finished table, ready to take the node's name.
 struct Successor {
     table: TableName,
     built: Built,
-    /// For its indexes.
+    /// For its deferred statements.
     script: Script,
     entries: Vec<Entry>,
 }
@@ -73,7 +72,8 @@ impl Job<'_> {
         let mut session = self.session()?;
         let change = match &own_rows {
             Some(old) => {
-                session.write(&Write::new(&table, Change::Table(&format!("SELECT * FROM {}", self.node.table()))))?;
+                let everything = format!("SELECT * FROM {}", session.all_rows(self.node.table())?);
+                session.write(&Write::new(&table, Change::Table(&everything)))?;
                 Change::Load(Load::new(
                     vec![(None, &aside.query)],
                     Replaces::Nothing,
@@ -84,7 +84,8 @@ impl Job<'_> {
             None => Change::Table(&aside.query),
         };
         let written = session.write(&with_hooks(Write::new(&table, change), &aside))?;
-        (built.rows, built.columns) = (session.count(&format!("SELECT 1 FROM {table}"))?, written.columns);
+        let rows = session.all_rows(&table)?;
+        (built.rows, built.columns) = (session.count(&format!("SELECT 1 FROM {rows}"))?, written.columns);
         built.whole_millis = self.started.elapsed().as_millis().max(1) as u64;
         self.swap_in(&mut *session, Successor { table, built, script, entries: Vec::new() }, changed)
     }
@@ -219,9 +220,9 @@ impl Job<'_> {
         } else {
             entries.extend(old.as_ref().map(|old| Entry::ForgetPartitions(self.node.id.clone(), old.generation)));
         }
-        let indexes: Vec<String> = script.before.iter().chain(&script.after).filter(creates_index).cloned().collect();
+        let last: Vec<String> = deferred(self.node, &script).into_iter().cloned().collect();
         let write = Write {
-            after: &indexes,
+            after: &last,
             ..Write::new(self.node.table(), Change::Swap { with: &table, keep_as: kept_as.as_ref() })
         };
         let (rows, size) = (built.rows, old.map_or(0, |old| old.rows));
@@ -252,8 +253,8 @@ impl Job<'_> {
             if is_late && test.reads.iter().any(|id| *id != self.node.id) {
                 continue;
             }
-            let query = redirect(&test.query, |id| (*id == self.node.id).then(|| table.clone()))?;
-            if session.count(&self.pass.files.prepare(&query, false)?)? > 0 {
+            let query = redirect(&test.query, self.node.dialect(), |id| (*id == self.node.id).then(|| table.clone()))?;
+            if session.count(&self.prepare(&query, false)?)? > 0 {
                 return Ok(Some(format!("its test `{}` fails on the rebuilt table", test.name)));
             }
         }

@@ -1,10 +1,13 @@
 //! What a reconcile did. This is the JSON that commands print and that `history` keeps.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
 use crate::graph::is_false;
+use crate::inputs::{Depth, Look};
 pub use crate::plan::preview::Scope;
 use crate::snapshot::Commit;
 use crate::sql::TableId;
@@ -20,6 +23,12 @@ pub struct Report {
     pub untouched: usize,
     /// What building the untouched nodes whole took, the last time.
     pub avoided_ms: u64,
+    /// In BigQuery.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_billed: Option<u64>,
+    /// Those that have passed their `stale_after`, each with the time of its last change.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub stale_sources: BTreeMap<String, DateTime<Utc>>,
     pub trigger: Trigger,
     pub started_at: DateTime<Utc>,
     pub elapsed_ms: u64,
@@ -54,6 +63,23 @@ pub enum Trigger {
 }
 
 impl Trigger {
+    pub fn is_by_user(self) -> bool {
+        matches!(self, Self::Run | Self::Refresh)
+    }
+
+    /// How closely a reconcile looks at inputs that are not on this machine.
+    pub fn look(self, is_dev: bool) -> Look {
+        let depth = match self {
+            Self::Run | Self::Refresh | Self::Start | Self::Reload => Depth::All,
+            // A save or a commit runs only what it reaches.
+            _ if is_dev => Depth::Unseen,
+            Self::Save | Self::Commit => Depth::Unseen,
+            Self::Schedule => Depth::All,
+            Self::Rescan => Depth::Due,
+        };
+        Look::new(depth, !self.is_by_user())
+    }
+
     pub fn label(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -82,6 +108,8 @@ pub struct NodeReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
     pub rows_written: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bytes_billed: Option<u64>,
     pub reason: String,
     pub id: TableId,
     /// From the start of the reconcile.
@@ -115,6 +143,7 @@ impl NodeReport {
             outcome,
             scope: None,
             rows_written: 0,
+            bytes_billed: None,
             reason: reason.into(),
             started_ms: 0,
             elapsed_ms: 0,

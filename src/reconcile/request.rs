@@ -21,6 +21,8 @@ pub struct Request {
     pub refresh: Option<Refresh>,
     /// Applies the project though the warehouse belongs to another source or environment.
     pub force: bool,
+    /// Takes over the tables that something else built.
+    pub adopt: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -83,7 +85,7 @@ impl<'a> Asks<'a> {
     pub fn of(&self, id: &TableId) -> Option<Ask> {
         let trigger = self.request.trigger;
         let mut ask = Ask {
-            by_user: matches!(trigger, Trigger::Run | Trigger::Refresh),
+            by_user: trigger.is_by_user(),
             relist: matches!(trigger, Trigger::Start | Trigger::Reload),
             forced: self.restarted.contains(id),
             ..Ask::default()

@@ -1,24 +1,30 @@
 //! The ledger in memory, kept in step with the stored one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::time::Instant;
 
 use anyhow::Result;
 use parking_lot::{RwLock, RwLockReadGuard};
 
+use super::sources::Sighting;
 use crate::digest::Digest;
 use crate::graph::{Graph, Kind};
 use crate::ledger::{Built, Entry, Ledger, NodeRecord};
-use crate::sql::{TableId, TableName};
-use crate::warehouse::{Object, Objects, Session, Stored};
+use crate::sql::{Dataset, TableId, TableName};
+use crate::warehouse::{NotCommitted, Object, Objects, Session, Stored};
 
 #[derive(Default)]
 pub struct Store {
     ledger: RwLock<Ledger>,
     objects: RwLock<Objects>,
     /// Versions of tables that are no node's. They hold until another program writes to the warehouse.
-    pub outside_versions: RwLock<HashMap<TableId, Digest>>,
+    pub outside_versions: RwLock<HashMap<TableId, Option<Digest>>>,
+    /// The same for tables in BigQuery. These hold until they are due to be looked at again.
+    pub sightings: RwLock<HashMap<TableId, Sighting>>,
+    /// When the objects were listed, and in which datasets.
+    pub listed: RwLock<Option<(Instant, BTreeSet<Dataset>)>>,
     sequence: AtomicU64,
     logged_entries: AtomicUsize,
     /// Set when a commit failed in a way that leaves it unknown whether it took effect.
@@ -94,8 +100,15 @@ impl Store {
         self.sequence.fetch_add(1, Ordering::SeqCst) + 1
     }
 
-    pub fn commit(&self, session: &mut dyn Session, entries: Vec<Entry>) -> Result<()> {
-        session.commit(self.next_number(), &entries).inspect_err(|_| self.is_in_doubt.store(true, Ordering::SeqCst))?;
+    pub fn commit(&self, session: &mut dyn Session, mut entries: Vec<Entry>) -> Result<()> {
+        entries.extend(
+            Some(session.take_spending())
+                .filter(|bytes| *bytes > 0)
+                .map(|bytes| Entry::spent(chrono::Utc::now(), bytes)),
+        );
+        session.commit(self.next_number(), &entries).inspect_err(|error| {
+            self.is_in_doubt.fetch_or(!error.is::<NotCommitted>(), Ordering::SeqCst);
+        })?;
         self.logged_entries.fetch_add(entries.len(), Ordering::SeqCst);
         for entry in &entries {
             let (name, object) = match entry {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use super::derived::with_hooks;
@@ -12,14 +13,18 @@ use super::store::object_of;
 use super::{Deployment, Store, Workspace};
 use crate::cancel::Cancel;
 use crate::graph::{Bindings, Kind, Node, Script, Selection, Strategy};
-use crate::inputs::Files;
+use crate::inputs::{Depth, Look, Pins};
+use crate::plan::reach::{self, Window};
 use crate::plan::{self, Ask, Facts};
+use crate::sql::lineage::Lineage;
 use crate::sql::references::redirect;
-use crate::sql::statement::Effect;
+use crate::sql::statement::waits_for_publication;
 use crate::sql::{Column, TableId, TableName};
-use crate::warehouse::{Change, Fit, Load, Rows, Session, Write};
+use crate::warehouse::{Change, Fit, Load, Object, Rows, Session, Write};
 
 const ROWS_SHOWN: usize = 20;
+/// Each period reads its inputs and a reach to either side, so more would cost several whole builds.
+const MOST_PERIODS: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,6 +51,7 @@ struct Verifier<'a> {
     session: Box<dyn Session + 'a>,
     copies: HashMap<TableId, TableName>,
     changed_in_place: Vec<TableId>,
+    pins: Pins,
 }
 
 impl Workspace {
@@ -61,15 +67,18 @@ impl Workspace {
             return Err(error.clone().into());
         }
         deployment.enter()?;
-        self.warehouse.configure(&graph.setup);
+        let warehouse = self.warehouse();
+        warehouse.configure(&graph.setup);
+        warehouse.cloud().inspect(|cloud| cloud.allow(None));
         let selected = selection.resolve(graph)?;
         let needed = graph.with_ancestors(selected.clone());
-        let files = Files::new(&deployment.root, &self.digests, cancel);
-        let observer = Observer { files: &files, store, warehouse: &*self.warehouse, cancel };
+        let files = self.files(deployment, Look::new(Depth::All, false), cancel);
+        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel };
         let mut verifier = Verifier {
             observer,
-            session: self.warehouse.session(cancel)?,
+            session: warehouse.session(cancel)?,
             copies: HashMap::new(),
+            pins: Pins::default(),
             changed_in_place: graph.nodes.values().flat_map(|node| node.changes.clone()).collect(),
         };
         let mut results = Vec::new();
@@ -135,7 +144,11 @@ impl Verifier<'_> {
             .observer
             .store
             .object(&node.id)
-            .map(|_| self.session.describe(&format!("SELECT * FROM {}", node.table())))
+            .map(|_| {
+                self.session
+                    .all_rows(node.table())
+                    .and_then(|rows| self.session.describe(&format!("SELECT * FROM {rows}")))
+            })
             .transpose()?;
         result.detail = match actual {
             None => "it is not in the warehouse".to_owned(),
@@ -143,7 +156,16 @@ impl Verifier<'_> {
                 format!("it has the columns ({}), and from scratch ({})", describe(&actual), describe(&expected))
             }
             Some(_) => match self.session.mismatches(node.table(), &copy, ROWS_SHOWN)? {
-                (0, _) => return Ok(result),
+                (0, _) => match self.beyond_reach(node, &copy)? {
+                    (0, _) => return Ok(result),
+                    (differing, sample) => {
+                        (result.differing_rows, result.sample) = (differing, Some(sample));
+                        format!(
+                            "its `reach` is too short: within it, {} would be wrong",
+                            crate::wording::count(differing, "row")
+                        )
+                    }
+                },
                 (differing, sample) => {
                     (result.differing_rows, result.sample) = (differing, Some(sample));
                     format!("{} in one and not the other", crate::wording::count(differing, "row"))
@@ -153,14 +175,56 @@ impl Verifier<'_> {
         Ok(Verified { verdict: Verdict::Different, ..result })
     }
 
+    /// Computes the table again period by period, each from the inputs within its reach only, and
+    /// compares that with the whole.
+    fn beyond_reach(&mut self, node: &Node, copy: &TableName) -> Result<(u64, Rows)> {
+        let ledger = self.observer.store.ledger().clone();
+        let built = ledger.built(&node.id).filter(|built| built.definition.reshaped_by.is_none());
+        let Some(((built, day), reach)) = built.zip(built.and_then(reach::day_of)).zip(node.definition.reach_days)
+        else {
+            return Ok(Default::default());
+        };
+        let query = node.template.script(Bindings::default())?.query;
+        let Ok(lineage) = Lineage::of(&query, node.dialect(), &ledger).map(|lineage| lineage.named_as(&built.columns))
+        else {
+            return Ok(Default::default());
+        };
+        let names = built.columns.iter().map(|column| column.name.to_ascii_lowercase());
+        let key = names.max_by_key(|name| lineage.key_coverage(name)).unwrap_or_default();
+        let days =
+            self.session.query(&format!("SELECT DISTINCT {day} FROM {copy} ORDER BY 1"))?.rows.into_iter().flatten();
+        let days: Vec<NaiveDate> = days.flatten().map(|day| day.parse()).collect::<Result<_, _>>()?;
+        let mut periods = vec![format!("SELECT * FROM {copy} WHERE {day} IS NULL")];
+        for period in days.chunks(days.len().div_ceil(MOST_PERIODS).max(1)) {
+            let window = Window { days: period.iter().copied().collect(), reach };
+            let bounded =
+                lineage.restrict(&query, &key, &ledger, &|table, _| window.condition(ledger.table(table)?, 1));
+            let (first, last) = (period[0], period[period.len() - 1]);
+            periods.push(format!("SELECT * FROM ({bounded}\n) WHERE {day} BETWEEN DATE '{first}' AND DATE '{last}'"));
+        }
+        let query = redirect(&periods.join(" UNION ALL "), node.dialect(), |id| self.copies.get(id).cloned())?;
+        let pieced = self.session.scratch(&node.table().sibling("reach", 0), Object::Table)?;
+        self.session.write(&Write::new(&pieced, Change::Table(&query)))?;
+        self.session.mismatches(&pieced, copy, ROWS_SHOWN)
+    }
+
     fn script(&self, node: &Node, copy: &TableName, bindings: Bindings<'_>) -> Result<Script> {
+        self.pins.release();
         let mut script = node.template.script(bindings)?;
         for hooks in [&mut script.before, &mut script.after] {
-            hooks.retain(|sql| Effect::of_sql(sql).is_ok_and(|effect| effect != Effect::CreatesIndex));
+            hooks.retain(|sql| !waits_for_publication(sql, node.dialect()));
         }
         script.try_map(|sql| {
-            let sql = self.observer.files.prepare(sql, node.kind() == Kind::View)?;
-            Ok(redirect(&sql, |id| if *id == node.id { Some(copy.clone()) } else { self.copies.get(id).cloned() })?)
+            let sql = self.observer.files.prepare(
+                sql,
+                node.dialect(),
+                node.kind() == Kind::View,
+                &self.pins,
+                self.observer.cancel,
+            )?;
+            Ok(redirect(&sql, node.dialect(), |id| {
+                if *id == node.id { Some(copy.clone()) } else { self.copies.get(id).cloned() }
+            })?)
         })
     }
 

@@ -31,6 +31,13 @@ impl Folder {
         Self { path: path.to_owned(), searched: Vec::new(), known: HashMap::new() }
     }
 
+    /// Only the files that say which warehouse the project is for.
+    pub fn settings(&self) -> Snapshot {
+        let names = DATAFORM_SETTINGS.into_iter().chain([crate::compile::settings::FILE]);
+        let files = names.filter_map(|name| Some((name.to_owned(), read(&self.path.join(name), name)?)));
+        Snapshot { files: files.collect(), ..Snapshot::default() }
+    }
+
     pub fn snapshot(&mut self) -> Result<Snapshot> {
         let root = match fs::canonicalize(&self.path) {
             Ok(root) if root.is_dir() => root,

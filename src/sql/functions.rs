@@ -1,7 +1,9 @@
-//! What DuckDB's functions depend on. A name that is in no list here is assumed to do anything.
+//! What an engine's functions depend on. A name that is in no list here is assumed to do anything.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
+
+use super::Dialect;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
@@ -29,7 +31,37 @@ const FILE_READERS: &str = "read_csv read_csv_auto read_parquet parquet_scan rea
 const ROW_GENERATORS: &str = "range generate_series unnest repeat repeat_row json_each json_tree values \
     pg_timezone_names";
 
-pub fn classify(lowercase_name: &str) -> Function {
+pub fn classify(lowercase_name: &str, dialect: Dialect) -> Function {
+    match dialect {
+        Dialect::DuckDb => in_duckdb(lowercase_name),
+        Dialect::GoogleSql => in_google_sql(lowercase_name.strip_prefix("safe.").unwrap_or(lowercase_name)),
+    }
+}
+
+fn in_google_sql(lowercase_name: &str) -> Function {
+    static SCALARS: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| include_str!("google/scalar_functions.txt").split_whitespace().collect());
+    match lowercase_name {
+        _ if SCALARS.contains(lowercase_name) => Function::Scalar,
+        _ if lists(include_str!("google/aggregate_functions.txt"), lowercase_name) => Function::Aggregate,
+        "current_date" | "current_datetime" | "current_time" | "current_timestamp" => Function::Clock,
+        "rand" | "generate_uuid" | "session_user" => Function::Random,
+        _ => Function::Unknown,
+    }
+}
+
+/// The place of the argument that is a keyword, as `MONTH` is in `DATE_TRUNC(day, MONTH)`.
+pub fn keyword_argument(lowercase_name: &str, dialect: Dialect) -> Option<usize> {
+    match lowercase_name.strip_prefix("safe.").unwrap_or(lowercase_name) {
+        _ if dialect == Dialect::DuckDb => None,
+        "date_trunc" | "datetime_trunc" | "time_trunc" | "timestamp_trunc" | "last_day" => Some(1),
+        "normalize" | "normalize_and_casefold" => Some(1),
+        "date_diff" | "datetime_diff" | "time_diff" | "timestamp_diff" => Some(2),
+        _ => None,
+    }
+}
+
+fn in_duckdb(lowercase_name: &str) -> Function {
     static SCALARS: LazyLock<HashSet<&str>> =
         LazyLock::new(|| include_str!("scalar_functions.txt").split_whitespace().collect());
     static AGGREGATES: LazyLock<HashSet<&str>> =
@@ -52,7 +84,7 @@ pub fn classify(lowercase_name: &str) -> Function {
 
 /// Clock functions that are written without parentheses.
 pub fn is_clock_keyword(lowercase_name: &str) -> bool {
-    matches!(lowercase_name, "current_date" | "current_time" | "current_timestamp" | "localtime" | "localtimestamp")
+    lists("current_date current_datetime current_time current_timestamp localtime localtimestamp", lowercase_name)
 }
 
 /// A table function whose first argument names files.

@@ -1,46 +1,90 @@
-//! Names of tables and columns, and how text is quoted into SQL.
+//! Names of tables and columns.
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Dialect, Family};
+
 pub const DEFAULT_SCHEMA: &str = "main";
 
-pub fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
+/// A dataset of BigQuery. It displays as quoted SQL.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Dataset {
+    pub project: String,
+    pub name: String,
 }
 
-pub fn literal(text: &str) -> String {
-    format!("'{}'", text.replace('\'', "''"))
+impl Dataset {
+    pub fn new(project: &str, name: &str) -> Self {
+        Self { project: project.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn table(&self, name: &str) -> TableName {
+        TableName { project: Some(self.project.clone()), ..TableName::new(&self.name, name) }
+    }
+
+    #[must_use]
+    pub fn suffixed(&self, suffix: &str) -> Self {
+        Self::new(&self.project, &format!("{}_{suffix}", self.name))
+    }
+}
+
+impl fmt::Display for Dataset {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [project, name] = [&self.project, &self.name].map(|part| Dialect::GoogleSql.identifier(part));
+        if self.project.is_empty() { formatter.write_str(&name) } else { write!(formatter, "{project}.{name}") }
+    }
 }
 
 /// A table's name as its author spelled it. It displays as quoted SQL.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TableName {
+    /// Set for a table in BigQuery.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     pub schema: String,
     pub name: String,
 }
 
 impl TableName {
     pub fn new(schema: &str, name: &str) -> Self {
-        Self { schema: schema.to_owned(), name: name.to_owned() }
+        Self { project: None, schema: schema.to_owned(), name: name.to_owned() }
     }
 
     pub fn id(&self) -> TableId {
-        TableId::from_parts(&[&self.schema, &self.name])
+        let project = self.project.iter().filter(|project| !project.is_empty());
+        TableId::from_parts(&project.chain([&self.schema, &self.name]).collect::<Vec<_>>())
+    }
+
+    pub fn dialect(&self) -> Dialect {
+        if self.project.is_some() { Dialect::GoogleSql } else { Dialect::DuckDb }
+    }
+
+    pub fn dataset(&self) -> Dataset {
+        Dataset::new(self.project.as_deref().unwrap_or_default(), &self.schema)
+    }
+
+    /// For a wildcard table, what the names of its shards start with.
+    pub fn shard_prefix(&self) -> Option<&str> {
+        self.project.as_ref().and(self.name.strip_suffix('*'))
     }
 
     /// A table of downriver's own beside this one. Tables can be renamed only within a schema.
     #[must_use]
     pub fn sibling(&self, role: &str, generation: u64) -> Self {
-        Self::new(&self.schema, &format!("_downriver_{role}_{generation}_{}", self.name))
+        Self { name: format!("_downriver_{role}_{generation}_{}", self.name), ..self.clone() }
     }
 }
 
 impl fmt::Display for TableName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}.{}", identifier(&self.schema), identifier(&self.name))
+        let name = self.dialect().identifier(&self.name);
+        match self.dialect() {
+            Dialect::DuckDb => write!(formatter, "{}.{name}", Dialect::DuckDb.identifier(&self.schema)),
+            Dialect::GoogleSql => write!(formatter, "{}.{name}", self.dataset()),
+        }
     }
 }
 
@@ -60,6 +104,11 @@ impl TableId {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// Without its schema.
+    pub fn short(&self) -> &str {
+        self.0.rsplit('.').next().unwrap_or_default()
+    }
 }
 
 impl fmt::Display for TableId {
@@ -77,8 +126,12 @@ pub struct Column {
 }
 
 impl Column {
+    pub fn family(&self) -> Family {
+        Family::of(&self.data_type)
+    }
+
     pub fn is_temporal(&self) -> bool {
-        self.data_type == "DATE" || (self.data_type.starts_with("TIMESTAMP") && !self.data_type.ends_with(']'))
+        self.family().is_temporal()
     }
 
     pub fn is_named(&self, name: &str) -> bool {

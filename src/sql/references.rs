@@ -4,12 +4,17 @@ use std::ops::Range;
 
 use super::functions::{self, Function};
 use super::tokens::{self, Kind, SyntaxError, Token};
-use super::{TableId, TableName, identifier, literal};
+use super::{Dialect, TableId, TableName, google};
 
 #[derive(Clone, Debug, Default)]
 pub struct References {
     pub tables: Vec<TableReference>,
+    /// BigQuery's views of its own metadata.
+    pub catalogs: Vec<TableReference>,
     pub files: Vec<FileReference>,
+    dialect: Dialect,
+    /// The names by which `FROM` clauses know their items, each with where it is given.
+    aliases: Vec<(String, usize)>,
     /// The first construct that reads the clock or randomness.
     pub volatile: Option<String>,
     /// The first source of rows that cannot be watched.
@@ -19,6 +24,8 @@ pub struct References {
 #[derive(Clone, Debug)]
 pub struct TableReference {
     pub id: TableId,
+    /// Those in quotes keep their case.
+    pub parts: Vec<String>,
     pub range: Range<usize>,
     /// Whether the name stands in a `FROM` clause with no alias, so columns may be qualified by it.
     pub names_its_columns: bool,
@@ -29,9 +36,12 @@ pub struct FileReference {
     /// A path, glob or URL.
     pub pattern: String,
     pub range: Range<usize>,
+    /// The place of the call to `glob`, where only the files' names are wanted.
+    pub listing: Option<Range<usize>>,
 }
 
 const FILE_EXTENSIONS: &str = "csv tsv parquet json jsonl ndjson xlsx gz zst";
+const CATALOGS: &str = "information_schema __tables__ __tables_summary__";
 /// Functions in whose arguments `FROM` starts no table list.
 const FROM_IN_ARGUMENTS: &[&str] = &["extract", "trim", "substring", "substr", "overlay"];
 const ENDS_TABLE_LIST: &[&str] = &[
@@ -49,6 +59,7 @@ const ENDS_TABLE_LIST: &[&str] = &[
     "intersect",
     "set",
     "returning",
+    "|>",
     ";",
 ];
 const FOLLOWS_TABLE: &[&str] = &[
@@ -85,12 +96,13 @@ struct Frame {
 }
 
 impl References {
-    pub fn of(sql: &str) -> Result<Self, SyntaxError> {
-        Ok(Self::in_tokens(&tokens::tokenize(sql)?))
+    pub fn of(sql: &str, dialect: Dialect) -> Result<Self, SyntaxError> {
+        Ok(Self::in_tokens(&tokens::tokenize(sql, dialect)?, dialect))
     }
 
-    pub fn in_tokens(tokens: &[Token]) -> Self {
-        let mut found = Self::default();
+    pub fn in_tokens(tokens: &[Token], dialect: Dialect) -> Self {
+        let mut found = Self { dialect, ..Self::default() };
+        let is_google = dialect == Dialect::GoogleSql;
         let mut frames = vec![Frame::default()];
         let mut expects_table = false;
         let mut in_from = false;
@@ -112,6 +124,16 @@ impl References {
             if let Some((name, _)) = frame.pending_cte.take_if(|(_, end)| *end == index) {
                 frame.ctes.push(name);
                 frame.in_with = next_is(&[","]);
+            }
+            let follows_item = previous.is_some_and(|previous| previous.is_name() || previous.closes());
+            if is_google && frame.in_table_list && !at_table && follows_item && token.is_name() && !next_is(&[".", "("])
+            {
+                let owner = found.tables.last().filter(|table| {
+                    tokens[index.saturating_sub(2)..index].iter().any(|earlier| earlier.range.end == table.range.end)
+                });
+                found
+                    .aliases
+                    .push((token.value.to_ascii_lowercase(), owner.map_or(usize::MAX, |table| table.range.start)));
             }
             if token.is(";") {
                 frames = vec![Frame::default()];
@@ -144,12 +166,14 @@ impl References {
             } else if token.is("using") {
                 if next_is(&["sample"]) {
                     found.volatile.get_or_insert_with(|| "USING SAMPLE".to_owned());
-                } else if !frame.is_pivot && !next_is(&["("]) {
+                } else if !frame.is_pivot && !next_is(&["("]) && (!is_google || is_in_merge(&tokens[..index])) {
                     (expects_table, in_from) = (true, true);
                 }
-            } else if starts_target(tokens, index) && !frame.is_pivot {
+            } else if starts_target(tokens, index, dialect) && !frame.is_pivot {
                 (expects_table, in_from) = (true, token.is("update"));
-            } else if at_table && token.is_any(&["if", "not", "exists", "only"]) {
+            } else if at_table && token.is_any(&["if", "not", "exists", "only"])
+                || at_table && is_google && token.is("function")
+            {
                 expects_table = true;
             } else if token.is_any(ENDS_TABLE_LIST) || token.is("values") {
                 frame.in_table_list &= token.is("values") && !at_table;
@@ -162,13 +186,24 @@ impl References {
                 found.note_call(tokens, index);
             }
         }
+        // `FROM e.items` reads an array of the row that is known as `e`.
+        let aliases = std::mem::take(&mut found.aliases);
+        found.tables.retain(|table| {
+            let starts_it = |(alias, place): &(String, usize)| {
+                *place != table.range.start && table.parts.len() > 1 && alias.eq_ignore_ascii_case(&table.parts[0])
+            };
+            table.parts.len() > 2
+                && !tokens.iter().any(|token| token.range.start == table.range.start && token.kind == Kind::Word)
+                || !aliases.iter().any(starts_it)
+        });
         found
     }
 
     /// Notes the table, file or table function that starts at `start`.
     fn note_source(&mut self, tokens: &[Token], start: usize, frames: &[Frame], in_from: bool) {
         let first = &tokens[start];
-        if first.kind == Kind::Text {
+        let is_google = self.dialect == Dialect::GoogleSql;
+        if first.kind == Kind::Text && !is_google {
             if first.value.contains(['.', '/']) {
                 self.files.push(FileReference::new(&first.value, first.range.clone()));
             } else {
@@ -182,18 +217,25 @@ impl References {
         let next = tokens.get(start + name.len());
         let path = parts.join(".");
         if in_from && next.is_some_and(|next| next.is("(")) {
+            let known = self.files.len();
             self.note_table_function(&last.value, &tokens[start + name.len()..]);
-        } else if names_file(&path) {
-            self.files.push(FileReference { pattern: path, range: tokens::extent(name) });
+            if let ([only], true) = (&mut self.files[known..], last.is("glob")) {
+                only.listing = Some(tokens::extent(&tokens[start..=tokens::closing(tokens, start + name.len())]));
+            }
+        } else if is_google && parts.iter().any(|part| functions::lists(CATALOGS, &part.to_ascii_lowercase())) {
+            self.catalogs.push(TableReference::new(&parts, tokens::extent(name), false));
+        } else if !is_google && names_file(&path) {
+            self.files.push(FileReference { pattern: path, range: tokens::extent(name), listing: None });
         } else if !frames.iter().any(|frame| frame.ctes.contains(&path.to_ascii_lowercase())) {
             let has_alias =
                 next.is_some_and(|next| next.is_name() && !next.is_any(ENDS_TABLE_LIST) && !next.is_any(FOLLOWS_TABLE));
             self.note_table(&parts, tokens::extent(name), in_from && !has_alias);
         }
+        self.aliases.extend(is_google.then(|| (last.value.to_ascii_lowercase(), first.range.start)));
     }
 
     fn note_table(&mut self, parts: &[&str], range: Range<usize>, names_its_columns: bool) {
-        self.tables.push(TableReference { id: TableId::from_parts(parts), range, names_its_columns });
+        self.tables.push(TableReference::new(parts, range, names_its_columns));
     }
 
     /// `call` starts at the opening parenthesis.
@@ -201,7 +243,7 @@ impl References {
         if functions::generates_rows(name) {
             return;
         }
-        match literal_arguments(call) {
+        match literal_arguments(call).filter(|_| self.dialect == Dialect::DuckDb) {
             Some(paths) if functions::reads_files(name) => self.files.extend(paths),
             Some(names) if name == "query_table" => {
                 for source in names {
@@ -212,7 +254,7 @@ impl References {
                 }
             }
             Some(queries) if name == "query" => {
-                for inner in queries.iter().filter_map(|query| Self::of(&query.pattern).ok()) {
+                for inner in queries.iter().filter_map(|query| Self::of(&query.pattern, Dialect::DuckDb).ok()) {
                     self.tables.extend(inner.tables.into_iter().map(|table| TableReference { range: 0..0, ..table }));
                     self.files.extend(inner.files.into_iter().map(|file| FileReference { range: 0..0, ..file }));
                     self.volatile = self.volatile.take().or(inner.volatile);
@@ -233,8 +275,10 @@ impl References {
         if tokens.get(index + 1).is_some_and(|next| next.is("(")) {
             let arguments = || &tokens[index + 2..tokens::closing(tokens, index + 1).max(index + 2)];
             // With one argument, `age` measures from today.
-            let is_age_today = token.is("age") && !arguments().iter().any(|argument| argument.is(","));
-            match functions::classify(&token.value) {
+            let is_age_today = token.is("age")
+                && self.dialect == Dialect::DuckDb
+                && !arguments().iter().any(|argument| argument.is(","));
+            match functions::classify(&token.value, self.dialect) {
                 Function::Clock | Function::Random => self.volatile.get_or_insert_with(|| format!("{}()", token.value)),
                 _ if is_age_today => self.volatile.get_or_insert_with(|| "age()".to_owned()),
                 _ if token.is("getenv") => self.unversioned.get_or_insert_with(|| "getenv()".to_owned()),
@@ -249,12 +293,33 @@ impl References {
 }
 
 /// Whether the word at `index` is followed by the name of a table that a statement acts on.
-fn starts_target(tokens: &[Token], index: usize) -> bool {
+fn starts_target(tokens: &[Token], index: usize, dialect: Dialect) -> bool {
+    if dialect == Dialect::GoogleSql {
+        let is_at = |at: Option<usize>, words: &[&str]| {
+            at.and_then(|at| tokens.get(at)).is_some_and(|token| token.is_any(words))
+        };
+        let (word, previous) = (&tokens[index], index.checked_sub(1));
+        let is_ddl =
+            tokens[0].is_any(&["create", "alter", "drop"]) && !tokens[..index].iter().any(|earlier| earlier.is("as"));
+        return word.is("table")
+            && tokens.get(index + 1).is_some_and(Token::is_name)
+            && (index < 5 || is_at(previous, &["(", ",", "on"]))
+            || word.is("into") && is_at(previous, &["insert", "merge", "data"])
+            || index == 0 && word.is_any(&["insert", "update", "delete", "merge"])
+            || is_ddl && index < 5 && word.is_any(&["view", "function", "procedure", "model"])
+            || is_ddl
+                && word.is_any(&["clone", "copy", "like", "on", "references"])
+                && !is_at(Some(index + 1), &["table"]);
+    }
     let starts_statement = index == 0 || tokens[index - 1].is_any(&[";", ")"]);
     let creates_index = || tokens[..index].iter().rev().take(6).any(|earlier| earlier.is("index"));
     tokens[index].is_any(&["into", "table"])
         || (starts_statement && tokens[index].is_any(&["update", "truncate", "copy"]))
         || (tokens[index].is("on") && creates_index() && tokens.first().is_some_and(|first| first.is("create")))
+}
+
+fn is_in_merge(earlier: &[Token]) -> bool {
+    earlier.iter().rev().take_while(|token| !token.is(";")).any(|token| token.is("merge"))
 }
 
 /// The tokens of `a.b.c` at the start of `tokens`.
@@ -304,11 +369,19 @@ fn literal_arguments(call: &[Token]) -> Option<Vec<FileReference>> {
     call.get(end)?.is_any(&[",", ")"]).then(|| items.map(joined).collect()).flatten()
 }
 
+impl TableReference {
+    fn new(parts: &[&str], range: Range<usize>, names_its_columns: bool) -> Self {
+        let (id, parts) = (TableId::from_parts(parts), parts.iter().map(|part| (*part).to_owned()).collect());
+        Self { id, parts, range, names_its_columns }
+    }
+}
+
 impl FileReference {
     fn new(path: &str, range: Range<usize>) -> Self {
         Self {
             pattern: path.strip_prefix("file://").filter(|path| path.starts_with('/')).unwrap_or(path).to_owned(),
             range,
+            listing: None,
         }
     }
 }
@@ -318,26 +391,36 @@ fn names_file(path: &str) -> bool {
 }
 
 /// Points every reference to a table that `target` knows at the table that it gives.
-pub fn redirect(sql: &str, target: impl Fn(&TableId) -> Option<TableName>) -> Result<String, SyntaxError> {
-    let edits = References::of(sql)?.tables.into_iter().filter(|table| !table.range.is_empty()).filter_map(|table| {
-        let mut replacement = target(&table.id)?.to_string();
-        if table.names_its_columns {
-            let own_name = table.id.as_str().rsplit('.').next().unwrap_or_default();
-            replacement = format!("{replacement} AS {}", identifier(own_name));
-        }
-        Some((table.range, replacement))
-    });
+pub fn redirect(
+    sql: &str,
+    dialect: Dialect,
+    target: impl Fn(&TableId) -> Option<TableName>,
+) -> Result<String, SyntaxError> {
+    let all = tokens::tokenize(sql, dialect)?;
+    let tables = References::in_tokens(&all, dialect).tables.into_iter().filter(|table| !table.range.is_empty());
+    let mut edits: Vec<_> = tables
+        .filter_map(|table| {
+            let other = target(&table.id)?;
+            let needs_alias = table.names_its_columns && !other.name.eq_ignore_ascii_case(table.id.short());
+            let alias = needs_alias.then(|| format!(" AS {}", dialect.identifier(table.id.short())));
+            Some((table.range, format!("{other}{}", alias.unwrap_or_default())))
+        })
+        .collect();
+    if dialect == Dialect::GoogleSql {
+        let mut others = google::names::other_mentions(sql, &all, &target);
+        others.retain(|(range, _)| !edits.iter().any(|(known, _)| known == range));
+        edits.extend(others);
+    }
     Ok(tokens::splice(sql, edits))
-}
-
-/// Replaces each file path for which `replacement` gives another.
-pub fn relocate(sql: &str, replacement: impl Fn(&str) -> Option<String>) -> Result<String, SyntaxError> {
-    let files = References::of(sql)?.files.into_iter().filter(|file| !file.range.is_empty());
-    Ok(tokens::splice(sql, files.filter_map(|file| Some((file.range, literal(&replacement(&file.pattern)?))))))
 }
 
 pub fn is_url(pattern: &str) -> bool {
     pattern.contains("://")
+}
+
+/// Whether it is a URL whose files downriver lists and fetches itself.
+pub fn is_remote(pattern: &str) -> bool {
+    pattern.split_once("://").is_some_and(|(scheme, _)| functions::lists("s3 s3a gs gcs http https", scheme))
 }
 
 /// A glob that matches exactly `path`.
@@ -350,7 +433,7 @@ mod tests {
     use super::*;
 
     fn check(sql: &str, tables: &str, files: &str) {
-        let found = References::of(sql).unwrap();
+        let found = References::of(sql, Dialect::DuckDb).unwrap();
         assert_eq!(found.tables.iter().map(|table| table.id.as_str()).collect::<Vec<_>>().join(" "), tables, "{sql}");
         assert_eq!(found.files.iter().map(|file| file.pattern.as_str()).collect::<Vec<_>>().join(" "), files, "{sql}");
     }
@@ -397,7 +480,7 @@ mod tests {
             "a.csv b/c.csv d.csv /e.csv",
         );
         assert_eq!(
-            References::of("from read_csv('a' || upper('b'))").unwrap().unversioned.as_deref(),
+            References::of("from read_csv('a' || upper('b'))", Dialect::DuckDb).unwrap().unversioned.as_deref(),
             Some("read_csv()")
         );
     }

@@ -1,5 +1,7 @@
 //! What a statement in a hook or in `init_sql` does.
 
+use super::Dialect;
+use super::google::script;
 use super::references::dotted_name;
 use super::tokens::{self, SyntaxError, Token};
 
@@ -20,15 +22,63 @@ pub enum Effect {
     Unknown,
 }
 
-const CREATE_MODIFIERS: &[&str] = &["or", "replace", "unique", "persistent", "recursive", "materialized"];
-const NAME_PREFIXES: &[&str] = &["if", "not", "exists", "or", "replace", "ignore", "into", "from", "table", "on"];
+const CREATE_MODIFIERS: &[&str] = &[
+    "or",
+    "replace",
+    "unique",
+    "persistent",
+    "recursive",
+    "materialized",
+    "external",
+    "snapshot",
+    "search",
+    "vector",
+    "aggregate",
+];
+const NAME_PREFIXES: &[&str] =
+    &["if", "not", "exists", "or", "replace", "ignore", "into", "from", "table", "on", "view", "function"];
+
+const DML: &[&str] = &["insert", "update", "delete", "merge", "truncate"];
+const SCRIPTING: &str = "declare if elseif else end while for loop repeat until case when exception raise assert \
+    return leave break continue iterate";
 
 impl Effect {
-    pub fn of_sql(sql: &str) -> Result<Self, SyntaxError> {
-        Ok(Self::of(&tokens::tokenize(sql)?))
+    pub fn of_sql(sql: &str, dialect: Dialect) -> Result<Self, SyntaxError> {
+        Ok(Self::of(&tokens::tokenize(sql, dialect)?, dialect))
     }
 
-    pub fn of(statement: &[Token]) -> Self {
+    pub fn of(statement: &[Token], dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::DuckDb => Self::in_duckdb(statement),
+            Dialect::GoogleSql => Self::in_google_sql(statement),
+        }
+    }
+
+    /// Where it is spelled as in DuckDB, it does what it does there.
+    fn in_google_sql(statement: &[Token]) -> Self {
+        let Some((first, rest)) = statement.split_first() else { return Self::Prepares };
+        let subject = || name_in(rest.splitn(2, |word| word.is("on")).nth(1).unwrap_or_default());
+        match first.value.as_str() {
+            "begin" if rest.is_empty() => Self::Prepares,
+            "begin" | "commit" | "rollback" => Self::ControlsTransaction,
+            "load" => Self::Unknown,
+            "set" if rest.first().is_some_and(|name| name.value.starts_with("@@dataset")) => Self::Unknown,
+            "grant" | "revoke" => Self::Changes(subject()),
+            "create" if script::only_describes(statement) => Self::Creates(subject()),
+            "drop" if script::only_describes(statement) => Self::Changes(subject()),
+            word if super::functions::lists(SCRIPTING, word) || rest.first().is_some_and(|next| next.is(":")) => {
+                Self::Prepares
+            }
+            _ if script::is_temporary(statement) => Self::Prepares,
+            _ => match Self::in_duckdb(statement) {
+                // Any other table has been given its project and dataset.
+                Self::Changes(name) if first.is_any(DML) && name.len() < 3 => Self::Prepares,
+                effect => effect,
+            },
+        }
+    }
+
+    fn in_duckdb(statement: &[Token]) -> Self {
         let Some((first, rest)) = statement.split_first() else { return Self::Prepares };
         match first.value.as_str() {
             "select" | "from" | "values" | "(" | "describe" | "show" | "summarize" | "load" | "install" | "force"
@@ -39,8 +89,8 @@ impl Effect {
             "begin" | "start" | "commit" | "end" | "checkpoint" => Self::ControlsTransaction,
             "attach" => Self::Attaches,
             "detach" => Self::Detaches,
-            "with" => Self::of(after_ctes(rest)),
-            "insert" | "update" | "delete" | "merge" | "truncate" => Self::Changes(name_in(rest)),
+            "with" => Self::in_duckdb(after_ctes(rest)),
+            _ if first.is_any(DML) => Self::Changes(name_in(rest)),
             "alter" | "drop" => Self::Changes(name_in(rest.get(1..).unwrap_or_default())),
             "comment" => Self::Changes(name_in(rest.get(2..).unwrap_or_default()).into_iter().take(1).collect()),
             "copy" if rest.get(dotted_name(rest).len()).is_some_and(|next| next.is("from")) => {
@@ -103,7 +153,38 @@ pub fn defined_name(statement: &[Token]) -> Option<String> {
 }
 
 /// The statements of `sql`, each with its own text.
-pub fn split(sql: &str) -> Result<Vec<String>, SyntaxError> {
-    let all = tokens::tokenize(sql)?;
-    Ok(tokens::statements(&all).map(|statement| sql[tokens::extent(statement)].to_owned()).collect())
+pub fn split(sql: &str, dialect: Dialect) -> Result<Vec<String>, SyntaxError> {
+    let all = tokens::tokenize(sql, dialect)?;
+    let statements = match dialect {
+        Dialect::DuckDb => tokens::statements(&all).collect(),
+        Dialect::GoogleSql => script::outermost(&all),
+    };
+    Ok(statements.into_iter().map(|statement| sql[tokens::extent(statement)].to_owned()).collect())
+}
+
+/// Whether a hook's statement must find the node's table under its own name, and changes no rows:
+/// an index, a grant, a view of it.
+pub fn waits_for_publication(sql: &str, dialect: Dialect) -> bool {
+    let all = tokens::tokenize(sql, dialect).unwrap_or_default();
+    let defines = |statement: &[Token]| {
+        statement[0].is("create")
+            && statement.iter().take(5).any(|word| word.is_any(&["view", "function", "procedure"]))
+    };
+    match dialect {
+        Dialect::DuckDb => Effect::of(&all, dialect) == Effect::CreatesIndex,
+        Dialect::GoogleSql => {
+            let acting =
+                script::executed(&all).into_iter().filter(|inner| Effect::of(inner, dialect) != Effect::Prepares);
+            let waits: Vec<bool> = acting.map(|inner| script::only_describes(inner) || defines(inner)).collect();
+            !waits.is_empty() && !waits.contains(&false)
+        }
+    }
+}
+
+/// The statements that may run, with those in blocks.
+pub fn executed(all: &[Token], dialect: Dialect) -> Vec<&[Token]> {
+    match dialect {
+        Dialect::DuckDb => tokens::statements(all).collect(),
+        Dialect::GoogleSql => script::executed(all),
+    }
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer};
 
-use super::DuckDb;
+use super::Dialect;
 use crate::digest::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,8 +94,8 @@ impl<'a> Offsets<'a> {
 }
 
 /// The tokens of `sql`, without comments and spacing.
-pub fn tokenize(sql: &str) -> Result<Vec<Token>, SyntaxError> {
-    let lexemes = Tokenizer::new(&DuckDb::new(), sql)
+pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token>, SyntaxError> {
+    let lexemes = Tokenizer::new(&*dialect.grammar(), sql)
         .tokenize_with_location()
         .map_err(|error| SyntaxError { line: error.location.line as usize, message: error.message })?;
     let mut offsets = Offsets::new(sql);
@@ -104,15 +104,42 @@ pub fn tokenize(sql: &str) -> Result<Vec<Token>, SyntaxError> {
         let range = offsets.of(lexeme.span.start)..offsets.of(lexeme.span.end);
         let (kind, value) = match lexeme.token {
             Lexeme::Whitespace(_) | Lexeme::EOF => continue,
+            Lexeme::Word(word) if dialect == Dialect::GoogleSql && word.quote_style.is_some() => {
+                split_path(sql, range, &mut tokens);
+                continue;
+            }
             Lexeme::Word(word) if word.quote_style.is_some() => (Kind::QuotedName, word.value),
             Lexeme::Word(word) => (Kind::Word, word.value.to_ascii_lowercase()),
-            Lexeme::SingleQuotedString(text) | Lexeme::EscapedStringLiteral(text) => (Kind::Text, text),
+            Lexeme::SingleQuotedString(text)
+            | Lexeme::EscapedStringLiteral(text)
+            | Lexeme::DoubleQuotedString(text)
+            | Lexeme::TripleSingleQuotedString(text)
+            | Lexeme::TripleDoubleQuotedString(text)
+            | Lexeme::SingleQuotedRawStringLiteral(text)
+            | Lexeme::DoubleQuotedRawStringLiteral(text)
+            | Lexeme::TripleSingleQuotedRawStringLiteral(text)
+            | Lexeme::TripleDoubleQuotedRawStringLiteral(text) => (Kind::Text, text),
             Lexeme::DollarQuotedString(text) => (Kind::Text, text.value),
             _ => (Kind::Other, sql[range.clone()].to_owned()),
         };
         tokens.push(Token { kind, value, range });
     }
     Ok(tokens)
+}
+
+/// In GoogleSQL, one pair of backticks can hold a whole path.
+fn split_path(sql: &str, range: Range<usize>, tokens: &mut Vec<Token>) {
+    let mut start = range.start;
+    for part in sql[range.clone()].split('.') {
+        let end = start + part.len();
+        tokens.push(Token { kind: Kind::QuotedName, value: part.trim_matches('`').to_owned(), range: start..end });
+        tokens.extend((end < range.end).then(|| Token {
+            kind: Kind::Other,
+            value: ".".to_owned(),
+            range: end..end + 1,
+        }));
+        start = end + 1;
+    }
 }
 
 /// Words whose case a formatter may change. Any other word could be naming a column.
@@ -123,7 +150,8 @@ const KEYWORDS: &str = "all and anti any array as asc asof at between bigint blo
     materialized minute month name natural not null nulls numeric offset on or order outer over partition pivot \
     preceding qualify range real recursive rename replace right rollup row rows second select semi sets similar \
     smallint table text then time timestamp timestamptz tinyint to true unbounded union unpivot using uuid values \
-    varchar week when where window with within year zone delete insert update set create drop";
+    varchar week when where window with within year zone delete insert update set create drop \
+    declare default elseif if begin merge matched int64 float64 string bytes datetime struct temp";
 
 static FOLDED: LazyLock<HashSet<&str>> = LazyLock::new(|| KEYWORDS.split_whitespace().collect());
 
@@ -144,11 +172,11 @@ pub fn fingerprint(sql: &str, tokens: &[Token]) -> Digest {
 
 /// Whether `new` spells a name of `old` in another case. Names bind alike in any case, and yet a
 /// row that becomes a struct or JSON shows theirs.
-pub fn respells_a_name(old: &str, new: &str) -> bool {
+pub fn respells_a_name(old: &str, new: &str, dialect: Dialect) -> bool {
     let names = |sql: &str| -> HashSet<String> {
-        let all = tokenize(sql).unwrap_or_default();
+        let all = tokenize(sql, dialect).unwrap_or_default();
         let spelled =
-            all.iter().filter(|token| token.is_name()).map(|token| sql[token.range.clone()].trim_matches('"'));
+            all.iter().filter(|token| token.is_name()).map(|token| sql[token.range.clone()].trim_matches(['"', '`']));
         spelled.filter(|name| !FOLDED.contains(name.to_ascii_lowercase().as_str())).map(str::to_owned).collect()
     };
     let (old, new) = (names(old), names(new));
@@ -204,7 +232,7 @@ mod tests {
     use super::*;
 
     fn of(sql: &str) -> Digest {
-        fingerprint(sql, &tokenize(sql).unwrap())
+        fingerprint(sql, &tokenize(sql, Dialect::DuckDb).unwrap())
     }
 
     #[test]

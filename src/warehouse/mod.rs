@@ -1,18 +1,29 @@
 //! What a reconcile asks of an engine. Engines hold only their SQL spelling and transport.
 
+pub mod bigquery;
+mod columns;
 pub mod duckdb;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::Result;
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::cancel::Cancel;
 use crate::digest::Digest;
-use crate::graph::{Row, SchemaChange, Setup};
-use crate::ledger::{Built, Entry, Values};
-use crate::sql::{Column, TableId, TableName};
+use crate::graph::{Layout, NEW_ROW, Node, Partitioned, Row, SchemaChange, Setup};
+use crate::ledger::{Built, Entry, FORMAT, Values};
+use crate::refuse;
+use crate::sql::{Column, Family, TableId, TableName};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+}
 
 pub trait Warehouse: Send + Sync {
     /// Applies from the next session on.
@@ -43,14 +54,81 @@ pub trait Warehouse: Send + Sync {
 
     /// How many nodes should build at once.
     fn concurrency(&self) -> usize;
+
+    fn cloud(&self) -> Option<&dyn Cloud> {
+        None
+    }
+}
+
+/// What an engine adds that others write to as well, and that bills by the byte.
+pub trait Cloud: Sync {
+    /// `None` for a table that is absent, or whose metadata does not show its changes.
+    fn inspect(&self, cancel: &Cancel, table: &TableName) -> Result<Option<Inspected>>;
+
+    /// By partition id. This takes a query.
+    fn partitions(&self, cancel: &Cancel, table: &TableName, whole: Part) -> Result<BTreeMap<String, Part>>;
+
+    /// Each of `values`, with what `expression` gives when `column` has it.
+    fn evaluate(
+        &self,
+        cancel: &Cancel,
+        expression: &str,
+        column: &str,
+        values: &Values,
+    ) -> Result<Vec<(Option<String>, Values)>>;
+
+    /// The bytes that a query would read. `None` if a table that it reads is not there yet.
+    fn estimate(&self, cancel: &Cancel, query: &str) -> Result<Option<u64>>;
+
+    /// Starts counting bytes afresh. With an allowance, work that would pass it is stopped.
+    fn allow(&self, allowance: Option<u64>);
+
+    /// Since then, for one node or for all.
+    fn billed(&self, node: Option<&TableId>) -> u64;
+}
+
+pub struct Inspected {
+    pub columns: Vec<Column>,
+    pub version: Digest,
+    pub modified: DateTime<Utc>,
+    pub is_streaming: bool,
+    pub partitioned: Option<Partitioned>,
+    /// Of a wildcard table, by suffix.
+    pub shards: BTreeMap<String, Part>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub version: Digest,
+    pub modified: DateTime<Utc>,
+}
+
+pub fn check_format(format: u64) -> Result<()> {
+    if format > FORMAT.into() {
+        refuse!("this warehouse has ledger format {format}, and this release reads up to {FORMAT}; upgrade downriver");
+    }
+    Ok(())
 }
 
 /// One connection. Writes take effect at [`Session::commit`], and not at all if it is dropped first.
 pub trait Session {
+    /// Says whose work follows. `earlier_layout` is the one that its table was last given.
+    fn act_for(&mut self, _node: &Node, _earlier_layout: &Arc<Layout>) {}
+
     fn read_ledger(&mut self) -> Result<Stored>;
     fn objects(&mut self) -> Result<Objects>;
     /// Commits the writes so far together with `entries`. `sequence` orders the commits.
     fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()>;
+    /// Runs what had to wait for the commit. See [`Written::is_unfinished`].
+    fn finish_writing(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The bytes billed for automatic work since this was last asked.
+    fn take_spending(&mut self) -> u64 {
+        0
+    }
+
     /// Undoes the writes so far.
     fn roll_back(&mut self) -> Result<()>;
     /// Replaces the whole log.
@@ -68,8 +146,18 @@ pub trait Session {
     fn provide(&mut self, name: &str, rows: &[Row]) -> Result<()>;
     fn describe(&mut self, query: &str) -> Result<Vec<Column>>;
     fn count(&mut self, query: &str) -> Result<u64>;
-    /// Changes when the table's rows or columns do.
-    fn table_version(&mut self, table: &TableName) -> Result<Digest>;
+    /// A table as a `FROM` clause can read all of it.
+    fn all_rows(&mut self, table: &TableName) -> Result<String> {
+        Ok(table.to_string())
+    }
+
+    /// Changes when the table's rows or columns do. `None` if that cannot be told.
+    fn table_version(&mut self, table: &TableName) -> Result<Option<Digest>>;
+
+    /// Gives the node's table its layout's descriptions, labels and options.
+    fn describe_table(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     fn write(&mut self, write: &Write<'_>) -> Result<Written>;
     fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()>;
@@ -176,6 +264,13 @@ impl<'a> Load<'a> {
             keeps_order: true,
         }
     }
+
+    /// `replaces_only` as two runs of `AND …`: those that name the new row, and those that do not.
+    /// The latter can stay outside a subquery, where a bare column is the table's.
+    fn conditions(&self) -> (String, String) {
+        let each = self.replaces_only.iter().map(|condition| format!(" AND ({condition}\n)"));
+        each.partition(|condition| condition.to_uppercase().contains(NEW_ROW))
+    }
 }
 
 pub enum Replaces<'a> {
@@ -207,6 +302,10 @@ pub struct Written {
     pub is_absent: bool,
     /// Whether new rows had other columns than the table.
     pub was_fitted: bool,
+    /// Whether some hooks can run only after the commit.
+    pub is_unfinished: bool,
+    /// Whether the object was made anew, without its layout's descriptions.
+    pub lacks_description: bool,
     /// For [`Replaces::ValuesOf`], the values in the new rows, if they are few.
     pub values: Option<Values>,
 }
@@ -235,15 +334,14 @@ impl Rows {
 
 fn typed(text: &str, data_type: &str) -> serde_json::Value {
     let parsed = || serde_json::from_str::<serde_json::Value>(text).ok();
-    let value = match data_type {
-        _ if is_nested(data_type) => parsed(),
-        "BOOLEAN" | "DOUBLE" | "FLOAT" => parsed(),
-        _ if is_integer(data_type) => parsed().filter(|number| !number.is_f64()),
-        _ if data_type.starts_with("DECIMAL") && text.trim_end_matches('0').len() <= 15 => parsed(),
-        "TIMESTAMP WITH TIME ZONE" => {
+    let value = match Family::of(data_type) {
+        Family::Nested | Family::Boolean | Family::Float => parsed(),
+        Family::Integer => parsed().filter(|number| !number.is_f64()),
+        Family::Decimal if text.trim_end_matches('0').len() <= 15 => parsed(),
+        Family::Timestamp if data_type.ends_with("ZONE") => {
             chrono::DateTime::parse_from_str(text, "%F %T%.f%#z").ok().map(|time| serde_json::json!(time.to_utc()))
         }
-        _ if data_type.starts_with("TIMESTAMP") => {
+        Family::Timestamp => {
             chrono::NaiveDateTime::parse_from_str(text, "%F %T%.f").ok().map(|time| serde_json::json!(time.and_utc()))
         }
         _ => None,
@@ -251,12 +349,14 @@ fn typed(text: &str, data_type: &str) -> serde_json::Value {
     value.unwrap_or_else(|| text.into())
 }
 
-pub fn is_nested(data_type: &str) -> bool {
-    data_type.ends_with(']') || data_type.starts_with("STRUCT(") || data_type.starts_with("MAP(")
-}
+/// Marks an error of a commit that is known not to have taken effect.
+#[derive(Debug)]
+pub struct NotCommitted;
 
-pub fn is_integer(data_type: &str) -> bool {
-    data_type.ends_with("INT") || data_type.ends_with("INTEGER")
+impl fmt::Display for NotCommitted {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("nothing was changed")
+    }
 }
 
 /// Marks an error in keeping a table's old rows for a comparison.
@@ -290,6 +390,10 @@ pub enum Cause {
 }
 
 impl Fault {
+    pub fn passing(message: String) -> Self {
+        Self { message, line: None, cause: Cause::Passing }
+    }
+
     pub fn in_data(message: String) -> Self {
         Self { message, line: None, cause: Cause::Data }
     }

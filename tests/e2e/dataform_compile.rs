@@ -74,9 +74,10 @@ fn the_older_settings_file_and_windows_line_ends_give_the_same_actions() {
 }
 
 #[test]
-fn googlesql_is_compiled_and_not_run() {
+fn a_run_with_a_key_file_that_is_missing_says_so() {
     let project = fixture();
-    project.cli("run").exits(2).says("dialect: duckdb");
+    project.write("downriver.yaml", "bigquery: {endpoint: 'http://127.0.0.1:1', credentials: key.json}");
+    project.cli("run").exits(1).says("key.json");
 }
 
 #[test]

@@ -1,6 +1,10 @@
 //! Tests that drive the binary, one file for each behaviour.
 
 mod backfill;
+mod bigquery_care;
+mod bigquery_faults;
+mod bigquery_sources;
+mod cloud;
 mod columns;
 mod commands;
 mod crash;
@@ -8,6 +12,7 @@ mod dataform_clock;
 mod dataform_compile;
 mod dataform_operations;
 mod dataform_run;
+mod engines;
 mod errors;
 mod ga4;
 mod git;

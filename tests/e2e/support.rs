@@ -103,7 +103,10 @@ impl Project {
     /// The binary with a home of its own, so that it finds no credentials but a test's.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(BINARY);
-        command.env_clear().env("HOME", self.scratch.path()).envs(self.variables.clone()).current_dir(&self.root);
+        command.env_clear().env("HOME", self.scratch.path()).current_dir(&self.root);
+        // Without these, a cloud client would ask the machine's metadata server.
+        command.env("GOOGLE_APPLICATION_CREDENTIALS", self.scratch.path().join("no-key.json"));
+        command.env("AWS_EC2_METADATA_DISABLED", "true").envs(self.variables.clone());
         command.args(arguments).stdin(Stdio::null());
         command
     }

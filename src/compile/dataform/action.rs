@@ -1,10 +1,12 @@
 //! An action as the JavaScript leaves it, in the shape of Dataform's compiled graph.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::diagnostic::Diagnostic;
-use crate::graph::Row;
+use crate::graph::{ColumnNote, Layout, Row};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Target {
@@ -98,6 +100,8 @@ pub struct Fields {
     pub on_schema_change: OnSchemaChange,
     pub incremental_strategy: Option<IncrementalStrategy>,
     pub bigquery: BigQuery,
+    materialized: bool,
+    action_descriptor: Descriptor,
     pub queries: Vec<String>,
     pub has_output: bool,
     pub jit_code: Option<String>,
@@ -109,8 +113,24 @@ pub struct Fields {
 #[serde(default, rename_all = "camelCase")]
 pub struct BigQuery {
     pub partition_by: Option<String>,
+    cluster_by: Vec<String>,
+    partition_expiration_days: Option<f64>,
+    require_partition_filter: bool,
+    labels: BTreeMap<String, String>,
+    additional_options: BTreeMap<String, Value>,
+    pub iceberg: Option<Value>,
     pub update_partition_filter: Option<String>,
     pub incremental_predicates: Vec<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Descriptor {
+    description: Option<String>,
+    /// Of a column, the names that lead to it.
+    path: Vec<String>,
+    columns: Vec<Descriptor>,
+    bigquery_policy_tags: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
@@ -169,6 +189,29 @@ impl Action {
     }
 
     pub fn description(&self) -> Option<&str> {
-        self.proto.get("actionDescriptor")?.get("description")?.as_str()
+        self.fields.action_descriptor.description.as_deref()
+    }
+
+    pub fn layout(&self) -> Layout {
+        let (options, descriptor) = (&self.fields.bigquery, &self.fields.action_descriptor);
+        let note = |column: &Descriptor| {
+            let note = ColumnNote {
+                description: column.description.clone(),
+                policy_tags: column.bigquery_policy_tags.clone(),
+            };
+            (column.path.join(".").to_lowercase(), note)
+        };
+        let as_sql = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        Layout {
+            partition_by: options.partition_by.clone().filter(|by| !by.is_empty()),
+            cluster_by: options.cluster_by.clone(),
+            partition_expiration_days: options.partition_expiration_days.filter(|days| *days > 0.0),
+            require_partition_filter: options.require_partition_filter,
+            options: options.additional_options.iter().map(|(name, value)| (name.clone(), as_sql(value))).collect(),
+            labels: options.labels.clone(),
+            description: descriptor.description.clone(),
+            columns: descriptor.columns.iter().map(note).collect(),
+            is_materialized_view: self.fields.materialized,
+        }
     }
 }

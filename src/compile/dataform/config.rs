@@ -9,6 +9,7 @@ use crate::compile::yaml::File;
 use crate::diagnostic::Diagnostic;
 use crate::graph::Row;
 use crate::snapshot::{DATAFORM_SETTINGS, Snapshot};
+use crate::sql::{DEFAULT_SCHEMA, Dataset, TableName};
 use crate::wording::did_you_mean;
 
 /// The keys of `workflow_settings.yaml`, and what project JavaScript knows them as.
@@ -31,6 +32,8 @@ pub struct Config {
     /// `dataform.projectConfig`.
     pub values: Value,
     pub core_version: Option<String>,
+    /// Set when the project is for BigQuery.
+    pub home: Option<Dataset>,
 }
 
 impl Config {
@@ -95,7 +98,32 @@ impl Config {
                 .filter_map(|(key, asked, own)| Some((key.to_owned(), json!(asked.as_ref().or(own.as_ref())?)))),
         );
         let core_version = given["dataformCoreVersion"].as_str().map(str::to_owned);
-        Ok(Some(Self { file: file.path, values: values.into(), core_version }))
+        Ok(Some(Self { file: file.path, values: values.into(), core_version, home: None }))
+    }
+
+    /// Where a table goes unless it says otherwise. The name is only the prefix, if there is one.
+    pub fn default_target(&self) -> Target {
+        let text = |key: &str| self.values[key].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        self.finalized(&Target {
+            database: text("defaultDatabase"),
+            schema: text("defaultSchema"),
+            name: String::new(),
+        })
+    }
+
+    pub fn location(&self) -> Option<String> {
+        self.values["defaultLocation"].as_str().map(str::to_owned)
+    }
+
+    /// On DuckDB a dataset is a schema, and the project is left out.
+    pub fn table(&self, target: &Target) -> TableName {
+        let (project, dataset) = (target.database.as_deref().filter(|name| !name.is_empty()), target.schema.as_deref());
+        match &self.home {
+            Some(home) => {
+                Dataset::new(project.unwrap_or(&home.project), dataset.unwrap_or(&home.name)).table(&target.name)
+            }
+            None => TableName::new(dataset.unwrap_or(DEFAULT_SCHEMA), &target.name),
+        }
     }
 
     /// The target with the project's suffixes and prefix.

@@ -78,7 +78,8 @@ impl Cache {
         let job = job_for(input, &files, graph);
         let evaluation = self.evaluations.get(&files, &job, &input.config.file)?;
         let compiled = link::link(input.config, &evaluation, &job.foreign);
-        let maker = Maker { prelude: input.prelude, is_dev: input.is_dev, can_run: input.can_run };
+        let maker =
+            Maker { prelude: input.prelude, config: input.config, is_dev: input.is_dev, can_run: input.can_run };
         let made_with = Some((input.prelude.clone(), input.is_dev, input.can_run));
         let mut earlier = std::mem::take(&mut self.nodes);
         if std::mem::replace(&mut self.made_with, made_with.clone()) != made_with {
@@ -137,11 +138,15 @@ fn job_for(input: &Input<'_>, files: &Files, graph: &Graph) -> Job {
         files.keys().filter(move |path| path.starts_with(folder) && test(path)).cloned().collect()
     };
     let model = |table: &TableName| Known {
-        target: Target { database: None, schema: Some(table.schema.clone()), name: table.name.clone() },
+        target: Target {
+            database: table.project.clone(),
+            schema: Some(table.schema.clone()),
+            name: table.name.clone(),
+        },
         kind: List::Declarations,
         has_output: false,
     };
-    let broken = graph.broken.keys().map(|id| TableName::new(crate::sql::DEFAULT_SCHEMA, id.as_str()));
+    let broken = graph.broken.keys().map(|id| input.prelude.table(id.short()));
     Job {
         project_config: input.config.values.clone(),
         now: input.now.timestamp_millis(),
@@ -239,7 +244,7 @@ impl Compiled {
     pub fn unit_tests(&self) -> Vec<UnitTest> {
         let tests =
             self.actions.iter().filter(|linked| linked.action.list == List::Tests).map(|linked| &linked.action.fields);
-        let runnable = |sql: &String| nodes::for_duckdb(sql).map_err(|error| error.message);
+        let runnable = |sql: &String| nodes::for_engine(sql, &self.config).map_err(|error| error.message);
         let queries = |test: &action::Fields| Ok([runnable(&test.test_query)?, runnable(&test.expected_output_query)?]);
         tests
             .map(|test| UnitTest {
@@ -258,7 +263,7 @@ impl Compiled {
             named
                 .entry(name)
                 .and_modify(|table| *table = None)
-                .or_insert_with(|| Some(nodes::table_of(&linked.target)));
+                .or_insert_with(|| Some(self.config.table(&linked.target)));
         }
         named.into_iter().filter_map(|(name, table)| Some((name, table?))).collect()
     }

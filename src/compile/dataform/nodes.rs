@@ -1,4 +1,4 @@
-//! Makes a node of a Dataform action whose SQL is written for DuckDB.
+//! Makes a node of a Dataform action.
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::action::{IncrementalStrategy, List, OnSchemaChange, Target};
+use super::config::Config;
 use super::link::Linked;
 use super::sqlx;
 use crate::compile::analysis::{self, Draft, Pass, Prelude};
@@ -14,31 +15,27 @@ use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::graph::{Kind, Loading, Node, SchemaChange, Script, Strategy, Test};
 use crate::sql::tokens::{self, SyntaxError};
-use crate::sql::{DEFAULT_SCHEMA, TableId, TableName, identifier};
+use crate::sql::{Dialect, TableId, TableName, google, identifier};
 
-/// A dataset is a schema. DuckDB has one database, so the project is left out.
-pub fn table_of(target: &Target) -> TableName {
-    TableName::new(target.schema.as_deref().unwrap_or(DEFAULT_SCHEMA), &target.name)
+/// An action's SQL, with its tables named as the engine knows them.
+pub fn for_engine(sql: &str, config: &Config) -> Result<String, SyntaxError> {
+    match &config.home {
+        Some(home) => google::names::qualify(sql, home, |_| false),
+        None => for_duckdb(sql),
+    }
 }
 
 /// Respells the names in backticks, which is how `ref` writes them.
-pub fn for_duckdb(sql: &str) -> Result<String, SyntaxError> {
+fn for_duckdb(sql: &str) -> Result<String, SyntaxError> {
     if !sql.contains('`') {
         return Ok(sql.to_owned());
     }
-    let all = tokens::tokenize(sql)?;
+    let all = tokens::tokenize(sql, Dialect::DuckDb)?;
     let edits = all.iter().filter(|token| sql[token.range.clone()].starts_with('`')).map(|name| {
         let parts: Vec<String> = name.value.split('.').map(identifier).collect();
         (name.range.clone(), parts[parts.len().saturating_sub(2)..].join("."))
     });
     Ok(tokens::splice(sql, edits))
-}
-
-/// The statements of some pieces, less those that set a BigQuery system variable such as a label.
-fn statements<'a>(pieces: impl IntoIterator<Item = &'a String>) -> Result<Vec<String>, SyntaxError> {
-    static SYSTEM_VARIABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)^set\s+@@").expect("valid pattern"));
-    let each = pieces.into_iter().map(|piece| analysis::hook_statements(&for_duckdb(piece)?));
-    Ok(each.collect::<Result<Vec<_>, _>>()?.concat().into_iter().filter(|sql| !SYSTEM_VARIABLE.is_match(sql)).collect())
 }
 
 /// `partitionBy` as a DuckDB expression. Range buckets have none.
@@ -53,6 +50,7 @@ fn partition_expression(partition_by: &str) -> Option<String> {
 
 pub struct Maker<'a> {
     pub prelude: &'a Prelude,
+    pub config: &'a Config,
     pub is_dev: bool,
     /// Without it, a node has its place in the graph and no SQL.
     pub can_run: bool,
@@ -60,9 +58,9 @@ pub struct Maker<'a> {
 
 impl Maker<'_> {
     pub fn table(&self, target: &Target) -> TableName {
-        let mut table = table_of(target);
+        let mut table = self.config.table(target);
         // Where nothing runs, two projects may hold the same dataset.
-        if let Some(database) = target.database.as_ref().filter(|_| !self.can_run) {
+        if let Some(database) = target.database.as_ref().filter(|_| !self.can_run && table.project.is_none()) {
             table.schema = format!("{database}.{}", table.schema);
         }
         table
@@ -84,6 +82,7 @@ impl Maker<'_> {
         let hosted = match action.list {
             List::Notebooks => Some("a notebook"),
             List::DataPreparations => Some("a data preparation"),
+            _ if fields.bigquery.iceberg.is_some() && self.config.home.is_some() => Some("an Iceberg table"),
             _ => fields.jit_code.as_ref().map(|_| "compiled just in time"),
         };
         let (table, mut draft) = (self.table(&linked.target), Draft::new(self.prelude));
@@ -103,8 +102,11 @@ impl Maker<'_> {
         let edges = linked.dependencies.iter().filter(|(_, list)| {
             self.can_run && *list != List::Assertions && (kind == Kind::Operation || *list == List::Operations)
         });
-        draft.read_on_the_side(edges.map(|(target, _)| table_of(target).id()));
+        draft.read_on_the_side(edges.map(|(target, _)| self.table(target).id()));
+        let layout = self.config.home.as_ref().map(|_| action.layout()).unwrap_or_default();
+        draft.lay_out(&layout);
         let mut node = rendered.into_node(draft, &linked.target.name, table, &fields.file_name, kind);
+        node.layout = Arc::new(layout);
         node.after =
             linked.dependencies.iter().map(|(target, _)| self.table(target).id()).collect::<BTreeSet<TableId>>();
         (node.source, node.line) = (source.clone(), line);
@@ -127,39 +129,61 @@ impl Maker<'_> {
         Ok(node)
     }
 
+    /// The statements of some pieces. DuckDB does without those that set a system variable, such as a label.
+    fn statements<'p>(&self, pieces: impl IntoIterator<Item = &'p String>) -> Result<Vec<String>, SyntaxError> {
+        static SYSTEM_VARIABLE: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"(?i)^set\s+@@").expect("valid pattern"));
+        let dialect = self.prelude.dialect();
+        // A block can span several pieces.
+        let script =
+            pieces.into_iter().map(|piece| piece.trim_end().trim_end_matches(';')).collect::<Vec<_>>().join("\n;\n");
+        let mut statements = analysis::hook_statements(&for_engine(&script, self.config)?, dialect)?;
+        statements.retain(|sql| dialect == Dialect::GoogleSql || !SYSTEM_VARIABLE.is_match(sql));
+        Ok(statements)
+    }
+
     fn rendered(&self, linked: &Linked, kind: Kind) -> Result<Rendered, SyntaxError> {
-        let fields = &linked.action.fields;
+        let (fields, dialect) = (&linked.action.fields, self.prelude.dialect());
         if kind == Kind::Operation {
             return Ok(Rendered {
-                full: Script { before: statements(&fields.queries)?, ..Script::default() },
+                full: Script { before: self.statements(&fields.queries)?, ..Script::default() },
                 ..Rendered::default()
             });
         }
         let query = |sql: &Option<String>| {
             let sql = sql.as_deref().unwrap_or_default();
             // An inline assertion quotes its conditions in BigQuery's way.
-            let sql = if fields.parent_action.is_some() { sql.replace("\\'", "''") } else { sql.to_owned() };
-            analysis::single_query(for_duckdb(&sql)?.trim_start())
+            let sql = if fields.parent_action.is_some() && dialect == Dialect::DuckDb {
+                sql.replace("\\'", "''")
+            } else {
+                sql.to_owned()
+            };
+            analysis::single_query(for_engine(&sql, self.config)?.trim_start(), dialect)
         };
         let full = Script {
-            before: statements(&fields.pre_ops)?,
+            before: self.statements(&fields.pre_ops)?,
             query: query(&fields.query)?,
-            after: statements(&fields.post_ops)?,
+            after: self.statements(&fields.post_ops)?,
         };
         if kind != Kind::Incremental {
             return Ok(Rendered { full, ..Rendered::default() });
         }
         let mut new_rows = query(&fields.incremental_query)?;
         if let Some(condition) = fields.incremental_where.as_ref().filter(|condition| !condition.trim().is_empty()) {
-            new_rows =
-                format!("SELECT * FROM ({new_rows}\n) AS subquery WHERE true AND ({}\n)", for_duckdb(condition)?);
+            new_rows = format!(
+                "SELECT * FROM ({new_rows}\n) AS subquery WHERE true AND ({}\n)",
+                for_engine(condition, self.config)?
+            );
         }
         let (before, after) = (
-            statements(fields.incremental_pre_ops.iter().flatten())?,
-            statements(fields.incremental_post_ops.iter().flatten())?,
+            self.statements(fields.incremental_pre_ops.iter().flatten())?,
+            self.statements(fields.incremental_post_ops.iter().flatten())?,
         );
         let options = &fields.bigquery;
-        let partition_by = options.partition_by.as_deref().and_then(partition_expression);
+        let partition_by = match dialect {
+            Dialect::DuckDb => options.partition_by.as_deref().and_then(partition_expression),
+            Dialect::GoogleSql => options.partition_by.clone(),
+        };
         let strategy = match (fields.incremental_strategy, &partition_by) {
             (Some(IncrementalStrategy::InsertOverwrite), Some(expression)) => Strategy::Overwrite(expression.clone()),
             (Some(IncrementalStrategy::InsertOverwrite), None) => {
@@ -176,7 +200,7 @@ impl Maker<'_> {
             strategy,
             partition_by,
             refuses_rival_rows: true,
-            replaces_only: conditions.map(|condition| for_duckdb(condition)).collect::<Result<_, _>>()?,
+            replaces_only: conditions.map(|condition| for_engine(condition, self.config)).collect::<Result<_, _>>()?,
             on_schema_change: match fields.on_schema_change {
                 OnSchemaChange::Ignore => SchemaChange::Ignore,
                 OnSchemaChange::Fail => SchemaChange::Refuse,

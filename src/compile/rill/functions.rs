@@ -4,7 +4,7 @@
 use gotmpl::{Result, Template, TemplateError, Value};
 
 use crate::snapshot::file_name;
-use crate::sql::{identifier, literal};
+use crate::sql::{Dialect, identifier};
 
 pub fn text(value: impl AsRef<str>) -> Value {
     Value::String(value.as_ref().into())
@@ -31,10 +31,10 @@ fn joined(list: &Value, separator: &str, spell: impl Fn(&Value) -> String) -> St
     items(list).iter().map(spell).collect::<Vec<_>>().join(separator)
 }
 
-fn sql_value(value: &Value) -> String {
+fn sql_value(value: &Value, dialect: Dialect) -> String {
     match value {
         Value::Nil => "NULL".to_owned(),
-        Value::String(text) => literal(text),
+        Value::String(text) => dialect.literal(text),
         other => other.to_string(),
     }
 }
@@ -43,13 +43,13 @@ const NAMES: &str = "as_sql_list default empty coalesce ternary list first last 
     upper lower trim trimPrefix trimSuffix replace contains hasPrefix hasSuffix quote squote toString base dir int \
     int64 atoi add add1 sub mul div mod";
 
-pub fn install(template: Template) -> Template {
+pub fn install(template: Template, dialect: Dialect) -> Template {
     NAMES
         .split_whitespace()
-        .fold(template, |template, name| template.func(name, move |arguments| call(name, arguments)))
+        .fold(template, |template, name| template.func(name, move |arguments| call(name, arguments, dialect)))
 }
 
-fn call(name: &str, arguments: &[Value]) -> Result<Value> {
+fn call(name: &str, arguments: &[Value], dialect: Dialect) -> Result<Value> {
     let strings: Vec<String> = arguments.iter().map(ToString::to_string).collect();
     let arithmetic = |operation: fn(i64, i64) -> Option<i64>| {
         let rest = arguments[1..].iter().try_fold(Some(integer(&arguments[0])?), |result, next| {
@@ -59,7 +59,7 @@ fn call(name: &str, arguments: &[Value]) -> Result<Value> {
     };
     Ok(match (name, arguments, strings.as_slice()) {
         ("as_sql_list", [list], _) if items(list).is_empty() => text("(NULL)"),
-        ("as_sql_list", [list], _) => text(format!("({})", joined(list, ", ", sql_value))),
+        ("as_sql_list", [list], _) => text(format!("({})", joined(list, ", ", |value| sql_value(value, dialect)))),
         ("default", [fallback, given @ ..], _) => {
             given.iter().find(|value| value.is_truthy()).unwrap_or(fallback).clone()
         }
@@ -84,8 +84,9 @@ fn call(name: &str, arguments: &[Value]) -> Result<Value> {
         ("contains", _, [part, whole]) => Value::Bool(whole.contains(part.as_str())),
         ("hasPrefix", _, [prefix, whole]) => Value::Bool(whole.starts_with(prefix.as_str())),
         ("hasSuffix", _, [suffix, whole]) => Value::Bool(whole.ends_with(suffix.as_str())),
+        ("quote", _, [whole]) if dialect == Dialect::GoogleSql => text(dialect.literal(whole)),
         ("quote", _, [whole]) => text(identifier(whole)),
-        ("squote", _, [whole]) => text(literal(whole)),
+        ("squote", _, [whole]) => text(dialect.literal(whole)),
         ("toString", _, [whole]) => text(whole),
         ("base", _, [path]) => text(file_name(path)),
         ("dir", _, [path]) => text(path.rsplit_once('/').map_or(".", |(folder, _)| folder)),

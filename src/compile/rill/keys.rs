@@ -1,5 +1,6 @@
 //! The keys of a Rill model, and what is said of the others.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use regex::Regex;
@@ -10,12 +11,12 @@ use super::project::{Context, text_at};
 use super::resource::Resource;
 use crate::compile::yaml::{self, List, Scalar};
 use crate::diagnostic::Diagnostic;
-use crate::graph::{self, ChangeMode, Grouping, Policy, Schedule, SchemaChange};
+use crate::graph::{self, ChangeMode, ColumnNote, Grouping, Layout, Policy, Schedule, SchemaChange};
 use crate::wording::did_you_mean;
 
 const READ: &str = "type name namespace connector sql materialize incremental state partitions partitions_watermark \
     change_mode output refresh timeout retry pre_exec post_exec init_queries tests refs tags description parser path \
-    format duckdb";
+    format duckdb bigquery reach";
 const OLD_NAMES: &[(&str, &str)] =
     &[("kind", "type"), ("uri", "path"), ("splits", "partitions"), ("splits_watermark", "partitions_watermark")];
 /// Keys that change no result here.
@@ -65,6 +66,20 @@ pub struct Model {
     pub path: Option<String>,
     pub format: Option<String>,
     pub duckdb: Mapping,
+    bigquery: BigQuery,
+    pub reach: Option<Scalar>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct BigQuery {
+    partition_by: Option<String>,
+    cluster_by: List,
+    partition_expiration_days: Option<f64>,
+    require_partition_filter: bool,
+    labels: BTreeMap<String, Scalar>,
+    /// A description for each.
+    columns: BTreeMap<String, Scalar>,
 }
 
 #[derive(Deserialize)]
@@ -187,8 +202,7 @@ pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model
         let hint = unsupported.or(misplaced).or_else(|| did_you_mean(key, READ.split_ascii_whitespace()));
         match hint {
             Some(hint) => errors.push(resource.error(key, format!("`{key}` is not a supported key")).hint(hint)),
-            None => warnings
-                .push(resource.error(key, format!("`{key}` is not a key of a DuckDB model, and is passed over"))),
+            None => warnings.push(resource.error(key, format!("`{key}` is not a key of a model, and is passed over"))),
         }
     }
     let model =
@@ -204,6 +218,23 @@ fn expand_shorthand(value: Option<&mut Value>, key: &str) {
 }
 
 impl Model {
+    /// `partition_by` is the expression by which the model replaces rows, if that can partition a table.
+    pub fn layout(&self, context: &Context, partition_by: Option<&String>) -> Layout {
+        let given = &self.bigquery;
+        let note = |text: &Scalar| ColumnNote { description: Some(text.0.clone()), ..ColumnNote::default() };
+        let layout = context.prelude.home.as_ref().map(|_| Layout {
+            partition_by: given.partition_by.as_ref().or(partition_by).cloned(),
+            cluster_by: given.cluster_by.0.clone(),
+            partition_expiration_days: given.partition_expiration_days,
+            require_partition_filter: given.require_partition_filter,
+            labels: given.labels.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect(),
+            description: self.description.as_ref().map(|text| text.0.clone()),
+            columns: given.columns.iter().map(|(name, text)| (name.to_lowercase(), note(text))).collect(),
+            ..Layout::default()
+        });
+        layout.unwrap_or_default()
+    }
+
     pub fn policy(&self, resource: &Resource, context: &Context) -> Result<Policy, Diagnostic> {
         let at = |key: &'static str| move |message: String| resource.error(key, format!("{key}: {message}"));
         let duration = |key: &'static str, text: &Option<Scalar>| -> Result<Option<Duration>, Diagnostic> {

@@ -21,7 +21,7 @@ use super::{MOST_NODES, Options};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, Node};
 use crate::snapshot::{DATAFORM_SETTINGS, Snapshot};
-use crate::sql::{PLACEHOLDER, TableId, TableName};
+use crate::sql::{Dataset, PLACEHOLDER, TableId, TableName};
 use model::Recipe;
 use resource::{Files, Type};
 
@@ -46,10 +46,11 @@ impl Cache {
         snapshot: &Snapshot,
         options: &Options,
         settings: &Settings,
+        home: Option<&Dataset>,
         tables_by_name: &Arc<BTreeMap<TableId, TableName>>,
         graph: &mut Graph,
     ) -> Result<Arc<Context>, Diagnostic> {
-        let mut context = Context::read(snapshot, options, settings)?;
+        let mut context = Context::read(snapshot, options, settings, home)?;
         context.tables_by_name = tables_by_name.clone();
         let is_dataform = DATAFORM_SETTINGS.iter().any(|name| snapshot.files.contains_key(*name));
         let mut models = Vec::new();
@@ -65,6 +66,7 @@ impl Cache {
             return Err(Diagnostic::new(stem, 1, format!("the project has more than {MOST_NODES} models")));
         }
         graph.setup.statements.clone_from(&context.init_statements);
+        graph.setup.buckets = context.bucket_settings();
         let mut earlier = std::mem::take(&mut self.models);
         let context = match self.context.take().filter(|known| **known == context) {
             Some(known) => known,

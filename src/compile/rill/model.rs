@@ -18,9 +18,9 @@ use crate::digest::Digest;
 use crate::graph::{
     Bindings, ChangeMode, GLOB_TABLE, Glob, Kind, Loading, Node, Partitioning, Script, Strategy, Template, Test,
 };
-use crate::sql::references::is_url;
+use crate::sql::references::{is_remote, is_url};
 use crate::sql::tokens::SyntaxError;
-use crate::sql::{DEFAULT_SCHEMA, PLACEHOLDER, TableId, TableName, identifier};
+use crate::sql::{Dialect, PLACEHOLDER, TableId, TableName, google};
 
 pub fn compile(context: &Context, files: &Files) -> Compiled {
     let is_source = files.resource_type() == Type::Source;
@@ -39,9 +39,9 @@ pub fn compile(context: &Context, files: &Files) -> Compiled {
         .map_err(|errors| {
             let table = resource.properties.get("output").and_then(|output| text_at(output.as_mapping()?, "table"));
             let name = table.or_else(|| text_at(&resource.properties, "name"));
-            (TableId::from_parts(&[name.as_deref().unwrap_or(files.stem())]), errors)
+            (context.prelude.table(name.as_deref().unwrap_or(files.stem())).id(), errors)
         }),
-        Err(error) => Err((TableId::from_parts(&[files.stem()]), vec![error])),
+        Err(error) => Err((context.prelude.table(files.stem()).id(), vec![error])),
     };
     Compiled { node, warnings }
 }
@@ -93,9 +93,12 @@ impl Piece {
         &self,
         scope: &Scope,
         bindings: Bindings<'_>,
-        finish: fn(&str) -> Result<T, SyntaxError>,
+        finish: fn(&str, Dialect) -> Result<T, SyntaxError>,
     ) -> Result<T, Diagnostic> {
-        self.text.render_sql(scope, bindings).and_then(|sql| finish(&sql)).map_err(|error| self.error(error))
+        self.text
+            .render_sql(scope, bindings)
+            .and_then(|sql| finish(&sql, scope.dialect))
+            .map_err(|error| self.error(error))
     }
 
     /// Hands `each` every form that the SQL can take. Returns their combined fingerprint.
@@ -153,7 +156,8 @@ fn node(
     let mut scope = Scope::new(context, &name);
     scope.names_files =
         model.partitions.iter().flat_map(|partitions| &partitions.glob).any(|glob| glob.transform_sql.is_none());
-    let table = TableName::new(DEFAULT_SCHEMA, model.output.table.as_ref().unwrap_or(&name));
+    scope.temporary = resource.files.iter().flat_map(|file| google::names::temporary_names(&file.text)).collect();
+    let table = context.prelude.table(model.output.table.as_ref().unwrap_or(&name));
     let builder = Builder { context, resource, model: &model, scope, name, table, is_source, names_file };
     builder.build().map_err(|error| vec![error])
 }
@@ -177,14 +181,24 @@ fn check_connectors(context: &Context, resource: &Resource) -> Result<bool, Diag
     .into_iter()
     .chain(nested.map(|(key, inner)| (key, inner.and_then(|inner| inner.get("connector")?.as_str()))));
     for (key, connector) in engines {
-        if let Some(driver) = connector.map(|connector| context.driver(connector)).filter(|driver| *driver != "duckdb")
+        if let Some(driver) =
+            connector.map(|connector| context.driver(connector)).filter(|driver| *driver != context.engine())
         {
-            let known = source::FILE_DRIVERS.iter().copied().chain(["duckdb"]);
+            let known = source::FILE_DRIVERS.iter().copied().chain([context.engine()]);
             let hint = crate::wording::did_you_mean(driver, known).unwrap_or_else(|| {
-                "reach the data through DuckDB, or list this file under `ignore_paths` in rill.yaml".to_owned()
+                format!(
+                    "reach the data through {}, or list this file under `ignore_paths` in rill.yaml",
+                    context.engine()
+                )
             });
             return Err(resource.error(key, format!("the connector `{driver}` is not supported")).hint(hint));
         }
+    }
+    let lists_files = properties.get("partitions").is_some_and(|partitions| partitions.get("glob").is_some());
+    if context.prelude.home.is_some() && (names_file || lists_files) {
+        let error = resource
+            .error(if lists_files { "partitions" } else { "connector" }, "a model in BigQuery cannot read files");
+        return Err(error.hint("read an external table, or list partitions with `sql`"));
     }
     Ok(names_file)
 }
@@ -203,7 +217,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn build(&self) -> Result<Node, Diagnostic> {
         let (model, resource) = (self.model, self.resource);
-        let (kind, template, id) = (self.kind()?, self.template()?, self.table.id());
+        let (mut kind, template, id) = (self.kind()?, self.template()?, self.table.id());
         let mut draft = Draft::new(&self.context.prelude);
         self.analyse(&template, Pass::Full, &mut draft)?;
         if draft.reads(&id) && model.partitions.is_none() {
@@ -214,6 +228,12 @@ impl Builder<'_> {
         if model.incremental {
             self.analyse(&template, Pass::Incremental, &mut draft)?;
         }
+        // Remote files are read from a cache, which a view could outlive.
+        if kind == Kind::View && draft.files().any(|file| is_remote(file)) {
+            kind = Kind::Table;
+        }
+        let layout = model.layout(self.context, None);
+        draft.lay_out(&layout);
         let state = template
             .state
             .as_ref()
@@ -245,12 +265,15 @@ impl Builder<'_> {
         let files = draft.files().filter(|file| !file.contains(PLACEHOLDER)).cloned().collect();
         let recipe = model.incremental.then(|| Recipe::of(self.context, resource, self.is_source)).flatten();
         let (file, line) = resource.start_of(if self.names_file { "path" } else { "sql" });
-        Ok(Node {
+        let mut node = Node {
+            sources: draft.sources().into_iter().filter(|table| !draft.is_read_by_partition(table)).collect(),
+            hooks: draft.hooks(),
+            layout: Arc::new(layout),
             reads_itself: draft.reads(&id),
             changes: draft.changed(&id),
             appends_by_position: draft.branches(),
             creates: BTreeSet::new(),
-            side_effects: draft.side_effects(),
+            side_effects: draft.side_effects(kind, &[id.clone()].into()),
             writes_elsewhere: draft.writes_elsewhere(&id),
             definition: draft.finish(&self.name, self.table.clone(), &file.path, kind, recipe),
             source: file.text.clone(),
@@ -266,7 +289,14 @@ impl Builder<'_> {
             loading,
             partitioning,
             tests,
-        })
+        };
+        if let Some(reach) = &model.reach {
+            let piece = self.piece("reach", &reach.0)?;
+            let text = piece.text.render_plain(&self.scope).map_err(|error| piece.error(error))?;
+            let claimed = crate::graph::parse_duration(&text).and_then(|reach| node.claim_reach(reach));
+            claimed.map_err(|message| resource.error("reach", message))?;
+        }
+        Ok(node)
     }
 
     fn kind(&self) -> Result<Kind, Diagnostic> {
@@ -398,13 +428,14 @@ impl Builder<'_> {
             template.partitions.iter().flat_map(|piece| [(piece, Pass::Full), (piece, Pass::Incremental)])
         {
             logic = logic.and(piece.forms(&self.scope, pass, |sql| {
-                let (own, found) = self.context.prelude.analyse(&analysis::single_query(sql)?)?;
+                let (own, found) = self.context.prelude.analyse(&analysis::single_query(sql, self.scope.dialect)?)?;
                 reads.extend(found);
                 Ok(own)
             })?);
         }
         reads.tables.remove(&TableId::from_parts(&[GLOB_TABLE]));
         draft.listing_reads = reads.all_tables();
+        draft.listing_sources = reads.sources.values().cloned().collect();
         draft.reshaped_by.get_or_insert_with(|| crate::graph::BY_PARTITIONS.to_owned());
         let own_files = ["partition_uri", "partition_path"].map(symbolic::placeholder);
         let is_own = |file: &&String| {
@@ -417,15 +448,22 @@ impl Builder<'_> {
             .filter(|file| file.contains(PLACEHOLDER) && !is_own(file))
             .map(|file| symbolic::as_glob(file))
             .collect();
-        let is_remote = glob.as_ref().is_some_and(|glob| is_url(&glob.pattern));
+        let by_partition = draft.sources().into_iter().filter(|table| draft.is_read_by_partition(table));
+        let wildcards = by_partition.map(|table| {
+            let prefix = table.name.split(PLACEHOLDER).next().unwrap_or_default().trim_end_matches('*');
+            table.dataset().table(&format!("{prefix}*"))
+        });
+        let listed = reads.catalogs.iter().flatten().map(|dataset| dataset.table("*"));
+        let tables = wildcards.chain(listed);
         let names_unlisted_files = others.contains(&None) && glob.is_none() && reads.files.is_empty();
         Ok(Some(Partitioning {
             is_unobservable: reads.volatile.is_some()
                 || reads.unversioned.is_some()
-                || is_remote
+                || reads.catalogs.contains(&None)
                 || names_unlisted_files
                 || template.state.is_some() && template.partitions.is_some(),
             reads_other_files: !others.is_empty(),
+            tables: tables.filter(|table| !table.schema.contains(PLACEHOLDER)).collect(),
             listing_files: reads.files.iter().filter_map(|file| symbolic::as_glob(file)).collect(),
             partition_files: others.into_iter().flatten().collect(),
             glob,
@@ -443,6 +481,17 @@ impl Builder<'_> {
         }
         let piece = self.piece("partitions.glob", &glob.path)?;
         let pattern = piece.text.render_plain(&self.scope).map_err(|error| piece.error(error))?;
+        let scheme = driver
+            .filter(|_| !is_url(&pattern))
+            .and_then(|driver| [("s3", "s3"), ("gcs", "gs")].into_iter().find(|(name, _)| *name == driver));
+        if let Some((_, scheme)) = scheme {
+            return Err(self
+                .resource
+                .error("partitions.glob", format!("with this connector, the glob must start with {scheme}://")));
+        }
+        if is_url(&pattern) && !is_remote(&pattern) {
+            return Err(self.resource.error("partitions.glob", "only local files, s3:// and gs:// can be listed"));
+        }
         Ok(Glob { pattern, grouping: glob.partition, rollup_files: glob.rollup_files, last: glob.last })
     }
 
@@ -466,11 +515,11 @@ pub fn test(context: &Context, resource: &Resource, table: &TableName, test: &ke
     let line = offset.map_or(first, |offset| first + offset + 1);
     let error = |message: String| Diagnostic::new(&file.path, line, format!("test `{}`: {message}", test.name));
     let source = match (&test.assert, &test.sql) {
-        _ if test.connector.as_ref().is_some_and(|connector| context.driver(connector) != "duckdb") => {
-            return Err(error("tests run on DuckDB only".to_owned()));
+        _ if test.connector.as_ref().is_some_and(|connector| context.driver(connector) != context.engine()) => {
+            return Err(error("tests run in the warehouse only".to_owned()));
         }
         (Some(condition), None) => {
-            format!("SELECT * FROM {} WHERE NOT ({}\n)", identifier(&table.name), condition.0)
+            format!("SELECT * FROM {} WHERE NOT ({}\n)", table.dialect().identifier(&table.name), condition.0)
         }
         (None, Some(sql)) => sql.clone(),
         _ => return Err(error("give either `assert` or `sql`".to_owned())),
@@ -478,7 +527,8 @@ pub fn test(context: &Context, resource: &Resource, table: &TableName, test: &ke
     // A test may name a reader of this model, so its `ref`s must not become dependencies.
     let scope = Scope::new(context, &table.name);
     let rendered = Text::parse(&source).and_then(|text| text.lenient().render_sql(&scope, Bindings::default()));
-    let query = rendered.and_then(|sql| analysis::single_query(&sql)).map_err(|fault| error(fault.message))?;
+    let query =
+        rendered.and_then(|sql| analysis::single_query(&sql, scope.dialect)).map_err(|fault| error(fault.message))?;
     let (logic, reads) = context.prelude.analyse(&query).map_err(|fault| error(fault.message))?;
     Ok(Test { name: test.name.clone(), query, file: file.path.clone(), line, logic, reads: reads.all_tables() })
 }

@@ -15,9 +15,10 @@ use crate::compile::yaml::{self, File, scalar_text};
 use crate::diagnostic::Diagnostic;
 use crate::graph::Bindings;
 use crate::snapshot::Snapshot;
-use crate::sql::{TableId, TableName, statement};
+use crate::sql::{Dataset, Dialect, TableId, TableName, statement};
 
 pub const FILE: &str = "rill.yaml";
+const BUCKET_DRIVERS: &[&str] = &["s3", "gcs"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Context {
@@ -28,6 +29,8 @@ pub struct Context {
     pub default_connector: String,
     /// The driver of each connector that has a name of its own.
     drivers: BTreeMap<String, String>,
+    /// The properties of the connectors for each kind of bucket.
+    buckets: BTreeMap<String, BTreeMap<String, String>>,
     pub ignored_paths: Vec<String>,
     /// Each with its file.
     pub init_statements: Vec<(String, String)>,
@@ -37,7 +40,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn read(snapshot: &Snapshot, options: &Options, settings: &Settings) -> Result<Self, Diagnostic> {
+    pub fn read(
+        snapshot: &Snapshot,
+        options: &Options,
+        settings: &Settings,
+        home: Option<&Dataset>,
+    ) -> Result<Self, Diagnostic> {
         let file = File::new(FILE, snapshot.text(FILE)?.unwrap_or(&"".into()));
         let mut project = file.parse()?;
         // `env` holds variables, and once held overrides: those are the maps among its values.
@@ -68,14 +76,14 @@ impl Context {
         let mut context = Self {
             environment: options.environment.clone(),
             variables,
-            default_connector: text_at(&project, "olap_connector").unwrap_or_else(|| "duckdb".to_owned()),
+            default_connector: text_at(&project, "olap_connector").unwrap_or_else(|| engine_driver(home).to_owned()),
             model_defaults: yaml::take_mapping(&mut project, "models"),
             source_defaults: yaml::take_mapping(&mut project, "sources"),
             ignored_paths: ignored_paths
                 .iter()
                 .map(|path| path.trim_start_matches("./").trim_start_matches('/').to_owned())
                 .collect(),
-            prelude: Prelude::new(settings.time_zone.as_deref()),
+            prelude: Prelude::new(settings.time_zone.as_deref(), home),
             ..Self::default()
         };
         for connector in connectors.iter().filter_map(Value::as_mapping) {
@@ -105,18 +113,52 @@ impl Context {
         let is_elsewhere = ["path", "attach"].iter().any(|key| properties.contains_key(key));
         let driver =
             if driver == "duckdb" && is_elsewhere { "duckdb with a database of its own".to_owned() } else { driver };
-        for key in ["boot_queries", "init_sql", "conn_init_sql"].into_iter().filter(|_| driver == "duckdb") {
+        let is_warehouse = driver == "duckdb" && self.engine() == "duckdb";
+        for key in ["boot_queries", "init_sql", "conn_init_sql"].into_iter().filter(|_| is_warehouse) {
             let Some(source) = text_at(properties, key) else { continue };
             let error = |message: String| file.error(key, format!("{key}: {message}"));
             let text = Text::parse(&source).map_err(|fault| error(fault.message))?;
             let sql =
                 text.render_sql(&Scope::new(self, &name), Bindings::default()).map_err(|fault| error(fault.message))?;
             self.prelude.add(&sql).map_err(|fault| error(fault.message))?;
-            let statements = statement::split(&sql).map_err(|fault| error(fault.message))?;
+            let statements = statement::split(&sql, Dialect::DuckDb).map_err(|fault| error(fault.message))?;
             self.init_statements.extend(statements.into_iter().map(|statement| (file.path.clone(), statement)));
+        }
+        for (key, value) in properties.iter().filter(|_| BUCKET_DRIVERS.contains(&driver.as_str())) {
+            let Some((key, source)) = key.as_str().zip(scalar_text(value)) else { continue };
+            let value = Text::parse(&source).and_then(|text| text.lenient().render_plain(&Scope::new(self, &name)));
+            let value = value.map_err(|fault| file.error(key, format!("{key}: {}", fault.message)))?;
+            self.buckets.entry(driver.clone()).or_default().insert(key.to_owned(), value);
         }
         self.drivers.insert(name, driver);
         Ok(())
+    }
+
+    /// A connector's properties, which `.env` can also give, as `connector.s3.region` or `AWS_REGION`.
+    pub fn bucket_settings(&self) -> BTreeMap<String, BTreeMap<String, String>> {
+        let mut buckets = self.buckets.clone();
+        for (name, value) in &self.variables.values {
+            let name = name.to_ascii_lowercase();
+            let (driver, key) = match name.splitn(3, '.').collect::<Vec<_>>()[..] {
+                ["connector", connector, key] => (self.driver(connector), key),
+                [key] if key.starts_with("aws_") => ("s3", key),
+                [key] if key.starts_with("google_") => ("gcs", key),
+                _ => continue,
+            };
+            let known = buckets.entry(driver.to_owned()).or_default().entry(key.to_owned()).or_default();
+            if known.is_empty() {
+                known.clone_from(value);
+            }
+        }
+        buckets.retain(|driver, _| BUCKET_DRIVERS.contains(&driver.as_str()));
+        let secrets = buckets.values().flatten().filter(|(key, _)| crate::secrets::is_secret_name(key));
+        secrets.for_each(|(_, value)| crate::secrets::register(value));
+        buckets
+    }
+
+    /// The driver of the connector that stands for the warehouse.
+    pub fn engine(&self) -> &'static str {
+        engine_driver(self.prelude.home.as_ref())
     }
 
     pub fn driver<'a>(&'a self, connector: &'a str) -> &'a str {
@@ -127,6 +169,10 @@ impl Context {
     pub fn is_set(&self, variable: &str) -> bool {
         self.variables.values.get(variable).is_some_and(|value| value.eq_ignore_ascii_case("true") || value == "1")
     }
+}
+
+fn engine_driver(home: Option<&Dataset>) -> &'static str {
+    if home.is_some() { "bigquery" } else { "duckdb" }
 }
 
 pub fn text_at(mapping: &Mapping, key: &str) -> Option<String> {

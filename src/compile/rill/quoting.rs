@@ -8,6 +8,7 @@ use gotmpl::parse::{CommandNode, Expr, ListNode, Node, PipeNode};
 
 use super::functions::text;
 use crate::sql::tokens::{self, Kind, SyntaxError};
+use crate::sql::{Dialect, backslashed};
 
 pub const MARK_FUNCTION: &str = "downriverMark";
 /// Private-use characters, which no SQL holds.
@@ -58,7 +59,7 @@ pub fn unmarked(rendered: &str) -> String {
 }
 
 /// `names_files` says that partition values come from file names, and so are never meant as SQL.
-pub fn escape(rendered: &str, names_files: bool) -> Result<String, SyntaxError> {
+pub fn escape(rendered: &str, names_files: bool, dialect: Dialect) -> Result<String, SyntaxError> {
     let is_plain = |value: &str| {
         value
             .chars()
@@ -75,7 +76,7 @@ pub fn escape(rendered: &str, names_files: bool) -> Result<String, SyntaxError> 
         }
         outline.push_str(if index % 2 == 1 { "_" } else { piece });
     }
-    let all = tokens::tokenize(&outline)?;
+    let all = tokens::tokenize(&outline, dialect)?;
     let mut edits = Vec::new();
     for (offset, marked) in values {
         let value = unmarked(marked);
@@ -95,6 +96,11 @@ pub fn escape(rendered: &str, names_files: bool) -> Result<String, SyntaxError> 
                 edits.push((token.range.clone(), "NULL".to_owned()));
                 continue;
             }
+            (Kind::Text, b'r') if value.contains(['\'', '"', '\n']) || value.ends_with('\\') => {
+                return Err(refuse("could end a raw string"));
+            }
+            (Kind::Text, b'r') => value,
+            (Kind::Text | Kind::QuotedName, _) if dialect == Dialect::GoogleSql => backslashed(&value),
             (Kind::Text, b'$') if value.contains('$') => return Err(refuse("could end a dollar-quoted string")),
             (Kind::Text, b'$') => value,
             (Kind::Text, b'e') => value.replace('\\', "\\\\").replace('\'', "''"),

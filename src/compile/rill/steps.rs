@@ -17,8 +17,9 @@ use crate::compile::rendered::Rendered;
 use crate::compile::yaml::{self, Scalar};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Bindings, Kind, LINE_MARK, Loading, Node, Script};
+use crate::sql::references::References;
 use crate::sql::statement::Effect;
-use crate::sql::{DEFAULT_SCHEMA, TableName, identifier};
+use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableName, google, identifier};
 use crate::wording::did_you_mean;
 
 const OWN_KEYS: [&str; 4] = ["table", "partition_by", "variables", "steps"];
@@ -72,9 +73,13 @@ struct Ready {
     line: usize,
 }
 
-fn table_named(name: &str) -> TableName {
-    name.split_once('.')
-        .map_or_else(|| TableName::new(DEFAULT_SCHEMA, name), |(schema, name)| TableName::new(schema, name))
+fn table_named(name: &str, context: &Context) -> TableName {
+    match (name.split_once('.'), &context.prelude.home) {
+        (None, _) => context.prelude.table(name),
+        (Some((schema, name)), None) => TableName::new(schema, name),
+        (Some((dataset, rest)), Some(home)) => google::names::named(&name.split('.').collect::<Vec<_>>())
+            .unwrap_or_else(|| Dataset::new(&home.project, dataset).table(rest)),
+    }
 }
 
 /// Fills in `{{name}}`, as a Go template would `{{.env.name}}`. The rest of that syntax works too.
@@ -119,7 +124,7 @@ fn build(
     let (scope, variables) = (Scope::new(&context, name), &context.variables.values);
     let main_name = render(operations.table.as_deref().unwrap_or(name), &scope, variables)
         .map_err(|message| file.error("table", message))?;
-    let main = table_named(&main_name);
+    let main = table_named(&main_name, &context);
     let first_line = file.line_of("steps").unwrap_or(1);
     let indent =
         |line: &str| line.find('-').filter(|dash| line[..*dash].trim().is_empty() && line[*dash..].starts_with("- "));
@@ -134,13 +139,14 @@ fn build(
     let mut steps = Vec::new();
     for (step, number) in operations.steps.iter().zip(1..) {
         let line = lines.next().unwrap_or(first_line);
-        let ready = prepare(step, line, &main, &scope, variables);
+        let ready = prepare(step, line, &main, &scope, &context);
         steps.push(ready.map_err(|message| Diagnostic::new(&file.path, line, format!("step {number}: {message}")))?);
     }
     let no_rows = || {
         file.error("steps", format!("no step of the first run appends to or overwrites {main_name}"))
             .hint("name the main table with `table:`")
     };
+    let layout = model.layout(&context, operations.partition_by.as_ref());
     let rendered = Rendered {
         full: script(&steps, &main, Run::First).ok_or_else(no_rows)?,
         incremental: script(&steps, &main, Run::Later),
@@ -160,7 +166,10 @@ fn build(
     let adds_rows =
         |step: &&Ready| step.table.id() == main.id() && matches!(step.kind, StepKind::Append | StepKind::Overwrite);
     let query_line = steps.iter().find(adds_rows).map_or(first_line, |step| step.line);
+    draft.lay_out(&layout);
+    let side_effects = draft.side_effects(Kind::Incremental, &steps.iter().map(|step| step.table.id()).collect());
     let mut node = rendered.into_node(draft, name, main, &file.path, Kind::Incremental);
+    (node.layout, node.side_effects) = (layout.into(), side_effects);
     (node.source, node.line, node.reads_itself) = (file.text.clone(), query_line, true);
     node.creates = steps.iter().map(|step| step.table.id()).filter(|id| *id != node.id).collect();
     node.tests = model
@@ -174,15 +183,14 @@ fn build(
     Ok(node)
 }
 
-fn prepare(
-    step: &Step,
-    line: usize,
-    main: &TableName,
-    scope: &Scope,
-    variables: &BTreeMap<String, String>,
-) -> Result<Ready, String> {
-    let named =
-        step.table.as_ref().map(|name| render(name, scope, variables)).transpose()?.map(|name| table_named(&name));
+fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &Context) -> Result<Ready, String> {
+    let (variables, dialect) = (&context.variables.values, scope.dialect);
+    let named = step
+        .table
+        .as_ref()
+        .map(|name| render(name, scope, variables))
+        .transpose()?
+        .map(|name| table_named(&name, context));
     let sql = render(&step.sql, scope, variables)?;
     let (kind, run) = (step.kind, step.run);
     if matches!(kind, StepKind::Overwrite | StepKind::Append) {
@@ -191,17 +199,20 @@ fn prepare(
             kind,
             run,
             table: named.unwrap_or_else(|| main.clone()),
-            sql: analysis::single_query(&sql).map_err(|error| error.message)?,
+            sql: analysis::single_query(&sql, dialect).map_err(|error| error.message)?,
         });
     }
     let verb = if kind == StepKind::Update { "UPDATE" } else { "DELETE" };
-    let statements = analysis::hook_statements(&sql).map_err(|error| error.message)?;
+    let statements = analysis::hook_statements(&sql, dialect).map_err(|error| error.message)?;
     let ([sql], Ok(Effect::Changes(target))) =
-        (statements.as_slice(), Effect::of_sql(statements.first().map_or("", String::as_str)))
+        (statements.as_slice(), Effect::of_sql(statements.first().map_or("", String::as_str), dialect))
     else {
         return Err(format!("its `sql` must be one {verb} statement"));
     };
-    let table = table_named(&target.join("."));
+    let spelled =
+        References::of(sql, dialect).ok().and_then(|found| google::names::named(&found.tables.first()?.parts));
+    let table =
+        spelled.filter(|_| dialect == Dialect::GoogleSql).unwrap_or_else(|| table_named(&target.join("."), context));
     match named {
         Some(named) if named.id() != table.id() => {
             Err(format!("its `table` is {}, but its SQL changes {}", named.name, table.name))
@@ -218,7 +229,8 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
         let hooks = if has_query { &mut script.after } else { &mut script.before };
         let mut add = |sql: String| hooks.push(format!("{LINE_MARK}{}\n{sql}", step.line));
         let is_empty = run == Run::First && !has_query;
-        if ![DEFAULT_SCHEMA, &main.schema].contains(&table.schema.as_str()) {
+        let is_duckdb = main.dialect() == Dialect::DuckDb;
+        if is_duckdb && ![DEFAULT_SCHEMA, &main.schema].contains(&table.schema.as_str()) {
             add(format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(&table.schema)));
         }
         let rows = match step.kind {
@@ -236,7 +248,7 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
             // The query may read the rows that it replaces.
             StepKind::Overwrite if !is_empty => {
                 add(format!("CREATE OR REPLACE TEMP TABLE _downriver_step_{number} AS ({sql}\n)"));
-                add(format!("DELETE FROM {table}"));
+                add(format!("DELETE FROM {table} WHERE true"));
                 format!("SELECT * FROM _downriver_step_{number}")
             }
             _ => sql.clone(),
@@ -245,9 +257,14 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
             (script.query, has_query) = (rows, true);
         } else {
             if !is_main {
-                add(format!("CREATE TABLE IF NOT EXISTS {table} AS FROM ({rows}\n) LIMIT 0"));
+                add(format!("CREATE TABLE IF NOT EXISTS {table} AS SELECT * FROM ({rows}\n) LIMIT 0"));
             }
-            add(format!("INSERT INTO {table} BY NAME ({rows}\n)"));
+            add(match is_duckdb {
+                true => format!("INSERT INTO {table} BY NAME ({rows}\n)"),
+                false => format!(
+                    "INSERT INTO {table} SELECT * FROM ((SELECT * FROM {table} LIMIT 0) UNION ALL BY NAME ({rows}\n))"
+                ),
+            });
         }
     }
     if !has_query {

@@ -15,7 +15,7 @@ use crate::diagnostic::line_at;
 use crate::digest::Digest;
 use crate::graph::{Bindings, GLOB_TABLE, Row};
 use crate::sql::tokens::SyntaxError;
-use crate::sql::{TableId, TableName, identifier};
+use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableId, TableName, google};
 use crate::wording::did_you_mean;
 
 const MOST_LOOP_PASSES: u64 = 100_000;
@@ -27,6 +27,10 @@ pub struct Scope {
     environment: String,
     variables: Arc<BTreeMap<String, String>>,
     tables: Arc<BTreeMap<TableId, TableName>>,
+    home: Option<Dataset>,
+    pub dialect: Dialect,
+    /// The temporary tables that its hooks create.
+    pub temporary: BTreeSet<String>,
     /// Whether partition values are taken from file names.
     pub names_files: bool,
     /// The names given to `ref` and `dependency` so far.
@@ -40,6 +44,9 @@ impl Scope {
             environment: context.environment.clone(),
             variables: Arc::new(context.variables.values.clone()),
             tables: context.tables_by_name.clone(),
+            home: context.prelude.home.clone(),
+            dialect: context.prelude.dialect(),
+            temporary: BTreeSet::new(),
             names_files: false,
             references: Arc::default(),
         }
@@ -47,12 +54,23 @@ impl Scope {
 
     /// The tables of the nodes that have been referred to.
     pub fn referenced(&self) -> BTreeSet<TableId> {
-        let names = self.references.lock();
-        names
-            .iter()
-            .map(|name| TableId::from_parts(&[name]))
-            .map(|name| self.tables.get(&name).map_or(name.clone(), TableName::id))
-            .collect()
+        let table = |name: &String| match (self.tables.get(&TableId::from_parts(&[name])), &self.home) {
+            (Some(table), _) => table.clone(),
+            (None, Some(home)) => home.table(name),
+            (None, None) => TableName::new(DEFAULT_SCHEMA, name),
+        };
+        self.references.lock().iter().map(|name| table(name).id()).collect()
+    }
+
+    /// Rendered text as the engine should get it.
+    fn finish(&self, rendered: &str, names_files: bool) -> Result<String, SyntaxError> {
+        let sql = quoting::escape(rendered, names_files, self.dialect)?;
+        match &self.home {
+            Some(home) => {
+                google::names::qualify(&sql, home, |name| name != GLOB_TABLE && !self.temporary.contains(name))
+            }
+            None => Ok(sql),
+        }
     }
 
     fn data(&self, bindings: Bindings<'_>) -> Result<Value, TemplateError> {
@@ -80,19 +98,20 @@ impl Scope {
     fn template(&self, incremental: bool) -> Template {
         let constant = |flag: bool| move |_: &[Value]| Ok(Value::Bool(flag));
         let note_reference = |prints: bool| {
-            let (references, tables) = (self.references.clone(), self.tables.clone());
+            let (references, tables, dialect) = (self.references.clone(), self.tables.clone(), self.dialect);
             move |arguments: &[Value]| {
                 let Some(name) = arguments.last().map(ToString::to_string) else {
                     return fail("ref needs a model's name");
                 };
                 references.lock().insert(name.clone());
-                let table =
-                    tables.get(&TableId::from_parts(&[&name])).map_or_else(|| identifier(&name), ToString::to_string);
+                let table = tables
+                    .get(&TableId::from_parts(&[&name]))
+                    .map_or_else(|| dialect.identifier(&name), ToString::to_string);
                 Ok(text(if prints { &table } else { "" }))
             }
         };
         let variables = self.variables.clone();
-        functions::install(Template::new("model"))
+        functions::install(Template::new("model"), self.dialect)
             .max_range_iters(MOST_LOOP_PASSES)
             .func("dev", constant(self.environment == "dev"))
             .func("prod", constant(self.environment == "prod"))
@@ -150,15 +169,15 @@ impl Text {
 
     pub fn render_sql(&self, scope: &Scope, bindings: Bindings<'_>) -> Result<String, SyntaxError> {
         if self.tree.is_none() {
-            return Ok(self.source.clone());
+            return scope.finish(&self.source, false);
         }
         let rendered = self.execute(scope, bindings, scope.template(bindings.incremental), self.tree.clone())?;
-        quoting::escape(&rendered, scope.names_files)
+        scope.finish(&rendered, scope.names_files)
     }
 
     pub fn forms(&self, scope: &Scope, incremental: bool) -> Result<Forms, SyntaxError> {
         let Some((mut list, mut defines)) = self.tree.clone() else {
-            return Ok(Forms { variants: vec![self.source.clone()], conditions: Digest::default() });
+            return Ok(Forms { variants: vec![scope.finish(&self.source, false)?], conditions: Digest::default() });
         };
         let mut rewrite = symbolic::Rewrite::default();
         rewrite.apply(&mut list);
@@ -186,10 +205,10 @@ impl Text {
                     Ok(Value::Bool(arguments[0].as_int().is_some_and(|number| forced.contains(&number))))
                 });
             let bindings = Bindings { incremental, ..Bindings::default() };
-            variants.push(quoting::escape(
-                &self.execute(scope, bindings, template, Some((list.clone(), defines.clone())))?,
-                false,
-            )?);
+            variants.push(
+                scope
+                    .finish(&self.execute(scope, bindings, template, Some((list.clone(), defines.clone())))?, false)?,
+            );
         }
         let conditions = *conditions.lock();
         Ok(Forms { variants, conditions })

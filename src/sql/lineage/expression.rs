@@ -10,8 +10,8 @@ use sqlparser::ast::{
 
 use super::scope::{Resolver, Value};
 use super::{Trace, Unproved, unproved};
+use crate::sql::Dialect;
 use crate::sql::functions::{self, Function as FunctionKind};
-use crate::sql::identifier;
 
 /// Aggregates whose result depends on the order of their input, unless the call sorts it.
 const ORDER_DEPENDENT: &str =
@@ -123,8 +123,9 @@ impl Walk<'_, '_> {
             None => return unproved(format!("the name {}", parts.join("."))),
         };
         // A lambda's parameter may or may not hide the column, so its name stays in the shape.
-        let fields =
-            parts[if is_parameter { 0 } else { length }..].iter().map(|field| format!(".{}", identifier(field)));
+        let fields = parts[if is_parameter { 0 } else { length }..]
+            .iter()
+            .map(|field| format!(".{}", self.resolver.dialect.identifier(field)));
         Ok(verbatim(start + &fields.collect::<String>()))
     }
 
@@ -140,7 +141,7 @@ impl Walk<'_, '_> {
         }
         for access in chain {
             if let Some(name) = field(access) {
-                *access = AccessExpr::Dot(verbatim(identifier(&name)));
+                *access = AccessExpr::Dot(verbatim(self.resolver.dialect.identifier(&name)));
             }
         }
         Ok(())
@@ -148,13 +149,21 @@ impl Walk<'_, '_> {
 
     fn call(&mut self, function: &mut Function) -> Result<(), Unproved> {
         let mut parts = parts_of(&function.name);
-        let name = parts.pop().unwrap_or_default();
+        let dialect = self.resolver.dialect;
+        let name = match dialect {
+            Dialect::DuckDb => parts.pop().unwrap_or_default(),
+            Dialect::GoogleSql => std::mem::take(&mut parts).join("."),
+        };
         // `column.lower()` passes the column as the first argument.
         let receiver = if parts.is_empty() { String::new() } else { format!("{}.", self.name(&parts)?) };
         function.name = ObjectName::from(vec![Ident::new(receiver + &name)]);
         let mut sorts_input = !function.within_group.is_empty();
         if let FunctionArguments::List(list) = &mut function.args {
             sorts_input |= list.clauses.iter().any(|clause| matches!(clause, FunctionArgumentClause::OrderBy(_)));
+            let keyword = functions::keyword_argument(&name, dialect).and_then(|place| list.args.get_mut(place));
+            if let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(keyword))) = keyword {
+                *keyword = Expr::value(Literal::Number(keyword.to_string().to_ascii_uppercase(), false));
+            }
             for argument in &mut list.args {
                 match argument {
                     FunctionArg::Unnamed(FunctionArgExpr::Wildcard) if name == "count" => {}
@@ -171,7 +180,7 @@ impl Walk<'_, '_> {
         }
         self.resolver.reads_order |=
             matches!(&function.args, FunctionArguments::Subquery(query) if query.order_by.is_none());
-        let kind = functions::classify(&name);
+        let kind = functions::classify(&name, dialect);
         self.value.is_opaque |= kind != FunctionKind::Scalar || function.over.is_some();
         match kind {
             _ if name == "columns" => return unproved("COLUMNS()"),
@@ -189,7 +198,7 @@ impl Walk<'_, '_> {
                 self.resolver.blocker.get_or_insert_with(|| format!("the function {name}(), which is not known"));
             }
         }
-        self.aggregate_depth += usize::from(is_plain_aggregate(function));
+        self.aggregate_depth += usize::from(is_plain_aggregate(function, dialect));
         if let Some(window) = function.over.take() {
             let window = self.window(window)?;
             let partitioning =
@@ -246,9 +255,16 @@ impl Walk<'_, '_> {
             Expr::JsonAccess { .. } | Expr::Prefixed { .. } | Expr::In { target: InTarget::Table { .. }, .. } => {
                 return unproved(format!("the expression {expression}"));
             }
-            Expr::Value(literal) if matches!(&literal.value, Literal::Placeholder(text) if !text.starts_with([HOLE_MARK, '.', '"'])) =>
+            Expr::Value(literal) if matches!(&literal.value, Literal::Placeholder(text) if !text.starts_with([HOLE_MARK, '.', '"', '`'])) =>
             {
                 return unproved(format!("the parameter {literal}"));
+            }
+            // The parser would not print such a string as GoogleSQL reads it.
+            Expr::Value(literal) if self.resolver.is_google() => {
+                let text = literal.value.clone().into_string().unwrap_or_default();
+                let is_raw = literal.to_string().starts_with('R');
+                self.value.is_opaque |=
+                    text.contains(['\'', '"']) || text.contains(char::is_control) || !is_raw && text.contains('\\');
             }
             Expr::Collate { .. } => self.value.is_opaque = true,
             _ => {}
@@ -268,8 +284,8 @@ impl Walk<'_, '_> {
     }
 }
 
-fn is_plain_aggregate(function: &Function) -> bool {
-    function.over.is_none() && functions::classify(&function.name.to_string()) == FunctionKind::Aggregate
+fn is_plain_aggregate(function: &Function, dialect: Dialect) -> bool {
+    function.over.is_none() && functions::classify(&function.name.to_string(), dialect) == FunctionKind::Aggregate
 }
 
 /// A leaf that prints as `text`, and that the walk does not take for a name.
@@ -289,7 +305,7 @@ impl VisitorMut for Walk<'_, '_> {
     }
 
     fn post_visit_expr(&mut self, expression: &mut Expr) -> ControlFlow<Unproved> {
-        if matches!(expression, Expr::Function(function) if is_plain_aggregate(function)) {
+        if matches!(expression, Expr::Function(function) if is_plain_aggregate(function, self.resolver.dialect)) {
             self.aggregate_depth -= 1;
         }
         ControlFlow::Continue(())

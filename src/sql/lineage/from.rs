@@ -10,7 +10,7 @@ use super::keys::{Condition, coerced};
 use super::scope::{ColumnId, Relation, Resolver, Value, one_of};
 use super::{ANY_COLUMN, Key, Keys, Scan, Site, Trace, Unproved, parse, unproved};
 use crate::sql::tokens::Offsets;
-use crate::sql::{TableId, functions, identifier};
+use crate::sql::{TableId, functions};
 
 const DEEPEST_VIEW: usize = 64;
 /// CTEs are expanded at each use, so a chain of them can grow exponentially.
@@ -40,6 +40,17 @@ impl Resolver<'_> {
         let (relation, alias, own_name) = match factor {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {
                 return unproved("TABLESAMPLE");
+            }
+            TableFactor::Table { version: Some(_), .. } => return unproved("FOR SYSTEM_TIME AS OF"),
+            TableFactor::Table { name, alias, args: None, .. } if self.is_array_path(name) => {
+                let path = Expr::CompoundIdentifier(parts_of(name).into_iter().map(Ident::new).collect());
+                let own_name = alias.as_ref().map(|alias| lower(&alias.name)).or(parts_of(name).pop());
+                (self.elements(&path, own_name.clone(), None)?, alias, own_name)
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias, .. } if self.is_google() => {
+                let [array] = array_exprs.as_slice() else { return unproved("UNNEST of several arrays") };
+                let offset = with_offset.then(|| with_offset_alias.as_ref().map_or_else(|| "offset".to_owned(), lower));
+                (self.elements(array, alias.as_ref().map(|alias| lower(&alias.name)), offset)?, alias, None)
             }
             TableFactor::Table { name, alias, args: None, .. } => {
                 (self.table(name, alias.is_some())?, alias, parts_of(name).pop())
@@ -74,6 +85,25 @@ impl Resolver<'_> {
         self.scope().items.push((name, relation.clone()));
         self.scope().visible.push(relation);
         Ok(())
+    }
+
+    fn is_array_path(&self, name: &ObjectName) -> bool {
+        let parts = parts_of(name);
+        let mut items = self.scopes.iter().flat_map(|scope| &scope.items);
+        self.is_google()
+            && parts.len() > 1
+            && self.catalog.find(&TableId::from_parts(&parts)).is_none()
+            && items.any(|(alias, _)| alias.as_ref() == parts.first())
+    }
+
+    /// GoogleSQL's `UNNEST`: the alias names an element, and a struct's fields are columns too.
+    fn elements(&mut self, array: &Expr, alias: Option<String>, offset: Option<String>) -> Result<Relation, Unproved> {
+        let mut rows = Trace::labelled("unnest");
+        rows.absorb("argument", &self.value(array)?.trace);
+        let part = |role: &str| Trace { digest: rows.digest.and(role), ..Trace::default() };
+        let named = [(alias, "element"), (offset, "offset")].into_iter().filter(|(name, _)| name.is_some());
+        let columns = named.map(|(name, role)| self.add_column(name, part(role), None, Keys::new())).collect();
+        Ok(Relation { columns, rest: Some(part("fields")), rows })
     }
 
     /// Applies the column names of `alias(a, b)`.
@@ -130,7 +160,7 @@ impl Resolver<'_> {
             ..Trace::labelled(&format!("{id} {column} {data_type}"))
         };
         let columns = known.columns.iter().map(|column| {
-            let keys = Keys::from([(scan, Key { expression: identifier(&column.name), same_type: true })]);
+            let keys = Keys::from([(scan, Key { expression: self.dialect.identifier(&column.name), same_type: true })]);
             let (name, trace) = (column.name.to_ascii_lowercase(), source(&column.name, &column.data_type));
             self.add_column(Some(name), trace, Some(column.data_type.clone()), keys)
         });
@@ -158,7 +188,8 @@ impl Resolver<'_> {
         if self.path.len() >= DEEPEST_VIEW {
             return unproved(format!("views nested more than {DEEPEST_VIEW} deep"));
         }
-        let query = parse::query(sql).map_err(|Unproved(why)| Unproved(format!("{why} in the view {}", site.table)))?;
+        let query = parse::query(sql, self.dialect)
+            .map_err(|Unproved(why)| Unproved(format!("{why} in the view {}", site.table)))?;
         self.path.push(site);
         let text = std::mem::replace(&mut self.text, sql.into());
         let (scopes, ctes) = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes));

@@ -19,7 +19,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, TableId, TableName};
+use super::{Column, Dialect, TableId, TableName};
 use crate::digest::Digest;
 
 /// Stands for every column of a table whose columns are not known.
@@ -157,8 +157,8 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    pub fn of(sql: &str, catalog: &dyn Catalog) -> Result<Self, Unproved> {
-        scope::Resolver::new(catalog).lineage(sql)
+    pub fn of(sql: &str, dialect: Dialect, catalog: &dyn Catalog) -> Result<Self, Unproved> {
+        scope::Resolver::new(dialect, catalog).lineage(sql)
     }
 
     /// Takes the names that the engine gave the columns.

@@ -6,18 +6,21 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::{Unproved, unproved};
-use crate::sql::DuckDb;
+use crate::sql::Dialect;
 
-pub fn query(sql: &str) -> Result<Box<Query>, Unproved> {
-    let dialect = DuckDb::new();
+pub fn query(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
+    let grammar = dialect.grammar();
     let unparsed = |error: &dyn std::fmt::Display| {
         let error = error.to_string();
         let found = error.split_once("found: ").map_or(error.as_str(), |(_, found)| found);
         Unproved(format!("syntax that is not analysed ({found})"))
     };
-    let mut tokens = Tokenizer::new(&dialect, sql).tokenize_with_location().map_err(|error| unparsed(&error))?;
+    let mut tokens = Tokenizer::new(&*grammar, sql)
+        .with_unescape(dialect == Dialect::DuckDb)
+        .tokenize_with_location()
+        .map_err(|error| unparsed(&error))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    let mut parser = Parser::new(&dialect).with_tokens_with_locations(respell(&tokens)?);
+    let mut parser = Parser::new(&*grammar).with_tokens_with_locations(respell(&tokens)?);
     match parser.parse_statements().map_err(|error| unparsed(&error))?.pop() {
         Some(Statement::Query(query)) => Ok(query),
         _ => unproved("a statement that is not a SELECT"),

@@ -13,6 +13,7 @@ use super::expression::{implied_name, lower, parts_of, unwrapped};
 use super::keys::{coerced, is_fixed_by};
 use super::scope::{ColumnId, CteDefinition, Relation, Resolver, Scope, Value};
 use super::{Keys, Trace, Unproved, unproved};
+use crate::sql::google::shards::SUFFIX;
 
 /// The select list, with its stars expanded.
 #[derive(Default)]
@@ -33,6 +34,9 @@ impl Resolver<'_> {
     }
 
     pub fn sorted_query(&mut self, query: &Query) -> Result<(Relation, Option<Trace>), Unproved> {
+        if !query.pipe_operators.is_empty() {
+            return unproved("pipe syntax");
+        }
         let outer_ctes = self.ctes.len();
         for with in query.with.iter() {
             let (recursive, depth) = (with.recursive, self.scopes.len());
@@ -177,7 +181,7 @@ impl Resolver<'_> {
         for relation in &self.scope().visible {
             rows.absorb("from", &relation.rows);
         }
-        let projection = self.projection(select)?;
+        let mut projection = self.projection(select)?;
         if let Some(selection) = &select.selection {
             let condition = self.condition(selection, true)?;
             rows.absorb("where", &condition.trace);
@@ -213,6 +217,17 @@ impl Resolver<'_> {
         }
         if self.scope().partitionings.iter().any(Vec::is_empty) {
             total = total.or(Some("a window with no PARTITION BY"));
+        }
+        if let Some(mode) = &select.value_table_mode {
+            // The result is one value, whose fields a reader sees as columns.
+            let mut value = Trace::labelled(&mode.to_string());
+            projection
+                .items
+                .iter()
+                .for_each(|(name, item)| value.absorb(name.as_deref().unwrap_or_default(), &item.trace));
+            rows.absorb("as", &value);
+            projection.open.add_rest(Some(&value));
+            total = Some("SELECT AS STRUCT or VALUE");
         }
         let columns = self.output_columns(&projection, total, select);
         self.scopes.pop();
@@ -284,7 +299,7 @@ impl Resolver<'_> {
                         );
                         total = Some("ROLLUP, CUBE or GROUPING SETS");
                     }
-                    groups.push(self.output_or_value(expression, projection, false)?.trace);
+                    groups.push(self.output_or_value(expression, projection, self.is_google())?.trace);
                 }
             }
         }
@@ -396,7 +411,7 @@ impl Resolver<'_> {
         options: &WildcardAdditionalOptions,
         projection: &mut Projection,
     ) -> Result<(), Unproved> {
-        if options.opt_ilike.is_some() || options.opt_except.is_some() {
+        if options.opt_ilike.is_some() || options.opt_except.is_some() && !self.is_google() {
             return unproved("a star with a pattern");
         }
         let depth = self.scopes.len() - 1;
@@ -408,7 +423,12 @@ impl Resolver<'_> {
             None => &[],
         };
         let mut rest = relation.rest.clone();
-        for parts in excluded.iter().map(parts_of) {
+        items.retain(|(name, _)| {
+            !name.as_ref().is_some_and(|name| self.is_google() && name.eq_ignore_ascii_case(SUFFIX))
+        });
+        let excepted =
+            options.opt_except.iter().flat_map(|list| list.additional_elements.iter().chain([&list.first_element]));
+        for parts in excluded.iter().map(parts_of).chain(excepted.map(|name| vec![lower(name)])) {
             let (column, _) = self.require(&parts)?;
             items.retain(
                 |(name, value)| {

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Catalog, Lineage, Scan, Site};
-use crate::sql::tokens::splice;
-use crate::sql::{TableId, identifier};
+use crate::sql::google::shards;
+use crate::sql::tokens::{self, splice};
+use crate::sql::{Dialect, TableId};
 
 /// A scan, and the expression on which it can be filtered.
 type KeyedScan<'a> = (&'a Scan, Option<&'a str>);
@@ -52,23 +53,39 @@ impl Restriction<'_> {
             let Some(known) = self.catalog.find(&site.table) else { continue };
             let here: Vec<KeyedScan<'_>> =
                 scans.iter().copied().filter(|(scan, _)| scan.path[depth] == *site).collect();
+            // A CTE that is used twice has one text, so both uses must want the same filter.
+            let condition = || {
+                let expression =
+                    here[0].1.filter(|expression| here.iter().all(|(_, other)| *other == Some(expression)));
+                (self.condition)(&site.table, expression?)
+            };
+            // A subquery would hide the suffix from the rest of the query.
+            if known.name.shard_prefix().is_some() {
+                let all = tokens::tokenize(sql, Dialect::GoogleSql).unwrap_or_default();
+                if let Some((place, condition)) = shards::filter_place(&all, &site.range).zip(condition()) {
+                    let (start, end) = if place.is_empty() {
+                        (format!(" WHERE {condition}"), "")
+                    } else {
+                        (format!("{condition} AND ("), ")")
+                    };
+                    edits.extend([(place.start..place.start, start), (place.end..place.end, end.to_owned())]);
+                    is_filtered = true;
+                }
+                continue;
+            }
             let filtered = match known.view {
                 Some(view) => view
                     .ok()
                     .map(|view| self.within(view, &here, depth + 1))
                     .filter(|(_, any)| *any)
                     .map(|(view, _)| view),
-                // A CTE that is used twice has one text, so both uses must want the same filter.
-                None => here[0]
-                    .1
-                    .filter(|expression| here.iter().all(|(_, other)| *other == Some(expression)))
-                    .and_then(|expression| (self.condition)(&site.table, expression))
-                    .map(|condition| format!("SELECT * FROM {} WHERE {condition}", known.name)),
+                None => condition().map(|condition| format!("SELECT * FROM {} WHERE {condition}", known.name)),
             };
             is_filtered |= filtered.is_some();
             // The full name keeps a CTE of the outer query from capturing a table in a view's text.
             let source = filtered.map_or_else(|| known.name.to_string(), |query| format!("({query})"));
-            let alias = site.implied_alias.as_ref().map(|alias| format!(" AS {}", identifier(alias)));
+            let alias =
+                site.implied_alias.as_ref().map(|alias| format!(" AS {}", known.name.dialect().identifier(alias)));
             edits.push((site.range.clone(), source + &alias.unwrap_or_default()));
         }
         (splice(sql, edits), is_filtered)

@@ -7,7 +7,7 @@ use sqlparser::ast::{Cte, NamedWindowDefinition};
 
 use super::{ANY_COLUMN, Catalog, Keys, Lineage, OutputColumn, Scan, Site, Trace, Unproved, parse, unproved};
 use crate::digest::Digest;
-use crate::sql::PLACEHOLDER;
+use crate::sql::{Dialect, PLACEHOLDER};
 
 /// Brackets a column's number in a value's text. SQL has no use for this character.
 pub const COLUMN_MARK: char = '\u{1}';
@@ -92,6 +92,7 @@ pub struct CteDefinition {
 }
 
 pub struct Resolver<'a> {
+    pub dialect: Dialect,
     pub catalog: &'a dyn Catalog,
     pub columns: Vec<ResolvedColumn>,
     pub scopes: Vec<Scope>,
@@ -112,8 +113,9 @@ pub struct Resolver<'a> {
 }
 
 impl<'a> Resolver<'a> {
-    pub fn new(catalog: &'a dyn Catalog) -> Self {
+    pub fn new(dialect: Dialect, catalog: &'a dyn Catalog) -> Self {
         Self {
+            dialect,
             catalog,
             columns: Vec::new(),
             scopes: Vec::new(),
@@ -133,7 +135,7 @@ impl<'a> Resolver<'a> {
 
     pub fn lineage(mut self, sql: &str) -> Result<Lineage, Unproved> {
         self.text = sql.into();
-        let (relation, order) = self.sorted_query(&*parse::query(sql)?)?;
+        let (relation, order) = self.sorted_query(&*parse::query(sql, self.dialect)?)?;
         let columns = relation.columns.iter().map(|id| &self.columns[*id]).map(|column| OutputColumn {
             name: column.name.clone(),
             trace: column.trace.clone(),
@@ -144,13 +146,18 @@ impl<'a> Resolver<'a> {
             rest: relation.rest,
             rows: relation.rows,
             order,
-            reads_order: self.reads_order,
-            is_sorted: self.is_sorted,
+            // BigQuery keeps no order of rows.
+            reads_order: self.reads_order && self.dialect == Dialect::DuckDb,
+            is_sorted: self.is_sorted && self.dialect == Dialect::DuckDb,
             named: self.named,
             scans: self.scans,
             obstacles: self.obstacles,
             blocker: self.blocker,
         })
+    }
+
+    pub fn is_google(&self) -> bool {
+        self.dialect == Dialect::GoogleSql
     }
 
     pub fn scope(&mut self) -> &mut Scope {
@@ -256,11 +263,12 @@ impl<'a> Resolver<'a> {
             is_sure |= is_there;
         }
         let alias = scope.aliases.iter().rev().find(|(alias, _)| *alias == parts[0]);
-        if let Some((_, value)) = alias.filter(|_| !is_sure || scope.aliases_compete) {
+        if let Some((_, value)) = alias.filter(|_| !is_sure && !self.is_google() || scope.aliases_compete) {
             found.push(value.clone());
             is_sure = true;
         }
-        if let Some((_, relation)) = item(&parts[0]).filter(|_| !is_sure) {
+        // In GoogleSQL a table's alias hides a column.
+        if let Some((_, relation)) = item(&parts[0]).filter(|_| !is_sure || self.is_google()) {
             found.push(self.whole_row(relation));
             is_sure = true;
         }

@@ -26,7 +26,7 @@ fn id(name: &str) -> TableId {
 }
 
 fn lineage(sql: &str) -> Lineage {
-    Lineage::of(sql, &tables()).unwrap_or_else(|why| panic!("{sql}: {why:?}"))
+    Lineage::of(sql, Dialect::DuckDb, &tables()).unwrap_or_else(|why| panic!("{sql}: {why:?}"))
 }
 
 #[track_caller]

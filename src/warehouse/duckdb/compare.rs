@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::connection::{Link, comma_list};
+use super::connection::Link;
 use crate::ledger::{Built, Values};
-use crate::sql::{Column, TableName, identifier, literal};
-use crate::warehouse::{Rows, Written, is_nested};
+use crate::sql::{Column, Family, TableName, comma_list, identifier, literal};
+use crate::warehouse::{Rows, Written};
 
 /// How many more times a row occurs among the new rows than among the old.
 const WEIGHT: &str = "_downriver_weight";
@@ -82,7 +82,7 @@ pub fn can_patch(columns: &[Column], watched: &[String]) -> bool {
     columns.iter().all(|column| {
         let is_cheap = watched.iter().any(|name| column.is_named(name))
             && !["DOUBLE", "FLOAT"].iter().any(|name| column.data_type.contains(name));
-        !column.is_named("rowid") && (is_cheap || !is_nested(&column.data_type))
+        !column.is_named("rowid") && (is_cheap || column.family() != Family::Nested)
     })
 }
 

@@ -9,8 +9,8 @@ use regex::Regex;
 use crate::cancel::Cancel;
 use crate::graph::Setup;
 use crate::secrets::redact;
-use crate::sql::{Column, identifier, literal, tokens};
-use crate::warehouse::{Cause, Fault, Rows, is_nested};
+use crate::sql::{Column, Dialect, Family, comma_list, identifier, literal, tokens};
+use crate::warehouse::{Cause, Fault, Rows};
 
 pub struct Link {
     connection: Option<Connection>,
@@ -94,7 +94,11 @@ impl Link {
         let columns = self.describe("temp._downriver_result")?;
         let as_text = columns.iter().map(|column| {
             let name = identifier(&column.name);
-            if is_nested(&column.data_type) { format!("to_json({name})::VARCHAR") } else { format!("{name}::VARCHAR") }
+            if column.family() == Family::Nested {
+                format!("to_json({name})::VARCHAR")
+            } else {
+                format!("{name}::VARCHAR")
+            }
         });
         let rows = self.texts(&format!("SELECT {} FROM temp._downriver_result", comma_list(as_text)))?;
         self.execute("DROP TABLE temp._downriver_result")?;
@@ -127,10 +131,6 @@ impl Link {
         self.in_transaction = false;
         Ok(())
     }
-}
-
-pub fn comma_list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
 }
 
 fn fault(message: &str, sql: &str) -> Fault {
@@ -180,7 +180,7 @@ pub fn apply_setup(connection: &Connection, setup: &Setup, is_first: bool) -> Re
         }
     }
     for (file, sql) in &setup.statements {
-        let words = tokens::tokenize(sql)?;
+        let words = tokens::tokenize(sql, Dialect::DuckDb)?;
         let lasts_one_connection = words[0].is_any(&["set", "pragma", "use"])
             || words.iter().take(4).any(|word| word.is_any(&["temp", "temporary"]));
         if !is_first && !lasts_one_connection {

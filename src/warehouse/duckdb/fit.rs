@@ -2,63 +2,28 @@
 
 use anyhow::Result;
 
-use super::connection::{Link, comma_list};
+use super::connection::Link;
 use super::write::NEW_ROWS;
-use crate::graph::SchemaChange;
-use crate::sql::{Column, TableName, identifier};
-use crate::warehouse::{Fault, Fit, is_integer};
-use crate::wording::some_of;
+use crate::sql::{Column, Family, TableName, comma_list, identifier};
+use crate::warehouse::columns::Matching;
+use crate::warehouse::{Fault, Fit};
 
 /// Gives the staged rows the table's columns, widening the table where that loses nothing.
 /// Returns the table's columns afterwards.
 pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column], fit: Fit) -> Result<Vec<Column>> {
-    let (Fit::ByName(policy) | Fit::ByNameOrPosition(policy)) = fit else {
-        return Err(Fault::in_data("the rows have other columns than the table".to_owned()).into());
-    };
-    let in_found = |column: &Column| found.iter().find(|other| other.is_named(&column.name));
-    let mut sources: Vec<Option<&Column>> = existing.iter().map(in_found).collect();
-    let is_out_of_place =
-        sources.iter().zip(found).any(|(source, at_place)| source.is_some_and(|source| source != at_place));
-    if matches!(fit, Fit::ByNameOrPosition(_)) && existing.len() == found.len() && !is_out_of_place {
-        sources = found.iter().map(Some).collect();
-    }
-    let added: Vec<&Column> = found.iter().filter(|column| !sources.contains(&Some(column))).collect();
-    let lacking: Vec<&Column> =
-        existing.iter().zip(&sources).filter(|(_, source)| source.is_none()).map(|(column, _)| column).collect();
-    let is_refused = match policy {
-        SchemaChange::Fail | SchemaChange::Refuse => !added.is_empty() || !lacking.is_empty(),
-        SchemaChange::Extend => !lacking.is_empty(),
-        _ => false,
-    };
-    if is_refused {
-        let list = |verb: &str, columns: &[&Column]| {
-            (!columns.is_empty()).then(|| format!("{verb} {}", some_of(columns.iter().map(|column| &column.name))))
-        };
-        let differences: Vec<String> = [list("add", &added), list("lack", &lacking)].into_iter().flatten().collect();
-        let message = format!(
-            "the new rows have other columns than the table: they {}{}",
-            differences.join(" and "),
-            if policy == SchemaChange::Fail {
-                "; to allow it, set `output.on_schema_change: append_new_columns`"
-            } else {
-                ""
-            }
-        );
-        return Err(Fault::in_data(message).into());
-    }
+    let Matching { mut sources, added, dropped } = Matching::of(existing, found, fit)?;
     let mut columns = existing.to_vec();
     for (column, source) in columns.iter_mut().zip(&sources) {
         if let Some(source) = source.filter(|source| source.data_type != column.data_type) {
             reconcile_types(link, table, column, source)?;
         }
     }
-    for column in added.into_iter().filter(|_| policy != SchemaChange::Ignore) {
+    for column in added {
         link.execute(&format!("ALTER TABLE {table} ADD COLUMN {} {}", identifier(&column.name), column.data_type))?;
         columns.push(column.clone());
         sources.push(Some(column));
     }
-    while let Some(position) = sources.iter().position(Option::is_none).filter(|_| policy == SchemaChange::Synchronize)
-    {
+    while let Some(position) = sources.iter().position(Option::is_none).filter(|_| !dropped.is_empty()) {
         sources.remove(position);
         link.execute(&format!("ALTER TABLE {table} DROP COLUMN {}", identifier(&columns.remove(position).name)))?;
     }
@@ -78,8 +43,8 @@ fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: 
         return change_type(link, table, column, &source.data_type);
     }
     let Some(value) = first_changed_by_cast(link, NEW_ROWS, source, &column.data_type)? else { return Ok(()) };
-    let is_number = |name: &str| is_integer(name) || matches!(name, "FLOAT" | "DOUBLE") || name.starts_with("DECIMAL");
-    let is_time = |name: &str| name == "DATE" || name.starts_with("TIMESTAMP");
+    let is_number = |name: &str| matches!(Family::of(name), Family::Integer | Family::Float | Family::Decimal);
+    let is_time = |name: &str| Family::of(name).is_temporal();
     let (old, new) = (column.data_type.as_str(), source.data_type.as_str());
     let are_alike = is_number(old) && is_number(new) || is_time(old) && is_time(new);
     if !are_alike || first_changed_by_cast(link, &table.to_string(), column, new)?.is_some() {

@@ -8,9 +8,8 @@ use duckdb::params;
 use super::CATALOG;
 use super::session::DuckDbSession;
 use crate::ledger::{Entry, FORMAT};
-use crate::refuse;
 use crate::sql::TableName;
-use crate::warehouse::{Object, Objects, Stored};
+use crate::warehouse::{Object, Objects, Stored, check_format};
 
 const SCHEMA: &str = "_downriver";
 const ENTRIES_PER_ROW: usize = 1000;
@@ -39,12 +38,7 @@ impl DuckDbSession<'_> {
         if !has_ledger {
             return Ok(stored);
         }
-        let format = self.link.number(&format!("SELECT max(version) FROM {}", table("format")))?;
-        if format > FORMAT.into() {
-            refuse!(
-                "this warehouse has ledger format {format}, and this release reads up to {FORMAT}; upgrade downriver"
-            );
-        }
+        check_format(self.link.number(&format!("SELECT max(version) FROM {}", table("format")))?)?;
         let log = format!(
             "SELECT sequence::VARCHAR, entries FROM (FROM {} UNION ALL SELECT max(sequence), '[]' FROM {}) AS log ORDER BY log.sequence",
             table("log"),

@@ -17,7 +17,7 @@ use anyhow::{Context, Result, bail};
 use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
-use super::{Cause, Fault, Session, Warehouse};
+use super::{Access, Cause, Fault, Session, Warehouse};
 use crate::cancel::Cancel;
 use crate::diagnostic::line_at;
 use crate::graph::Setup;
@@ -27,12 +27,6 @@ use connection::Link;
 
 /// The file is attached under a fixed name. Its own name could clash with a schema's.
 const CATALOG: &str = "_downriver_warehouse";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Read,
-    Write,
-}
 
 pub struct DuckDb {
     path: PathBuf,

@@ -14,7 +14,7 @@ use crate::graph::Row;
 use crate::ledger::{Built, Entry, Values};
 use crate::refuse;
 use crate::sql::statement::{self, Effect};
-use crate::sql::{Column, TableName, identifier, literal, tokens};
+use crate::sql::{Column, Dialect, TableName, identifier, literal, tokens};
 use crate::warehouse::{Object, Objects, Rows, Session, Stored, Write, Written};
 
 pub const SCRATCH: &str = "_downriver_scratch";
@@ -112,9 +112,9 @@ impl Session for DuckDbSession<'_> {
     }
 
     fn look(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows> {
-        let statements = statement::split(sql)?;
+        let statements = statement::split(sql, Dialect::DuckDb)?;
         let [query] = statements.as_slice() else { refuse!("give one query, not {}", statements.len()) };
-        let words = tokens::tokenize(query)?;
+        let words = tokens::tokenize(query, Dialect::DuckDb)?;
         self.is_reusable = false;
         self.link.begin("BEGIN TRANSACTION READ ONLY")?;
         if words[0].is("explain") && words.get(1).is_some_and(|next| next.is_any(&["select", "with", "from"])) {
@@ -124,7 +124,7 @@ impl Session for DuckDbSession<'_> {
                 rows: self.link.texts(query)?.into_iter().map(|mut row| row.split_off(1)).collect(),
             });
         }
-        if Effect::of(&words) != Effect::Prepares && !words[0].is_any(&["pivot", "unpivot", "table"]) {
+        if Effect::of(&words, Dialect::DuckDb) != Effect::Prepares && !words[0].is_any(&["pivot", "unpivot", "table"]) {
             refuse!("`query` only reads; to change a table, edit its model");
         }
         self.link.rows(query, limit)
@@ -156,12 +156,12 @@ impl Session for DuckDbSession<'_> {
         self.link.number(&format!("SELECT count(*) FROM ({query}\n)"))
     }
 
-    fn table_version(&mut self, table: &TableName) -> Result<Digest> {
+    fn table_version(&mut self, table: &TableName) -> Result<Option<Digest>> {
         // Hashing the text keeps an empty list apart from NULL.
         let content = self
             .link
             .texts(&format!("SELECT count(*)::VARCHAR, sum(hash(_row::VARCHAR))::VARCHAR FROM {table} AS _row"))?;
-        Ok(Digest::of_json(&(content, self.link.describe(&table.to_string())?)))
+        Ok(Some(Digest::of_json(&(content, self.link.describe(&table.to_string())?))))
     }
 
     fn write(&mut self, write: &Write<'_>) -> Result<Written> {

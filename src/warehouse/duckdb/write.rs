@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 
 use super::compare::{self, Patch, Watched};
-use super::connection::comma_list;
 use super::session::{DuckDbSession, SCRATCH, keyword};
 use super::{CATALOG, fit};
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
-use crate::sql::{Column, TableName, identifier, literal};
+use crate::sql::{Column, Dialect, TableName, comma_list, identifier, literal};
 use crate::warehouse::{CannotWatch, Change, Fault, IN_HOOK, Load, Object, Replaces, Write, Written};
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
@@ -27,8 +26,11 @@ impl DuckDbSession<'_> {
         }
         self.warehouse.ensure_schema(&table.schema)?;
         self.begin()?;
-        let hooks_write =
-            write.before.iter().chain(write.after).any(|sql| Effect::of_sql(sql).is_ok_and(|effect| effect.writes()));
+        let hooks_write = write
+            .before
+            .iter()
+            .chain(write.after)
+            .any(|sql| Effect::of_sql(sql, Dialect::DuckDb).is_ok_and(|effect| effect.writes()));
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
         let watches_whole = hooks_write || !matches!(write.change, Change::Load(_));
         self.watched = None;
@@ -72,7 +74,7 @@ impl DuckDbSession<'_> {
 
     fn run_hooks(&mut self, statements: &[String]) -> Result<()> {
         for sql in statements {
-            match Effect::of_sql(sql)? {
+            match Effect::of_sql(sql, Dialect::DuckDb)? {
                 Effect::Detaches => self.after_commit.push(sql.clone()),
                 // The line would be the hook's, and the caller would look for it in the query.
                 _ => drop(self.link.execute(sql).map_err(|error| {
@@ -224,12 +226,7 @@ impl DuckDbSession<'_> {
     }
 
     fn replaced_rows(&self, load: &Load<'_>, written: &mut Written) -> Result<Option<String>> {
-        // A condition that does not name the new row stays outside, where a bare column is the table's.
-        let (on_both, on_old): (Vec<String>, Vec<String>) = load
-            .replaces_only
-            .iter()
-            .map(|condition| format!(" AND ({condition}\n)"))
-            .partition(|condition| condition.to_uppercase().contains(NEW_ROW));
+        let (on_both, on_old) = load.conditions();
         let in_new_rows = |expressions: Vec<(String, String)>| {
             let keys =
                 expressions.iter().enumerate().map(|(index, (new, _))| format!("{new} AS _downriver_key_{index}"));
@@ -239,10 +236,7 @@ impl DuckDbSession<'_> {
                 .map(|(index, (_, old))| format!("_downriver_key_{index} IS NOT DISTINCT FROM {old}"));
             let (keys, same) = (comma_list(keys), same.collect::<Vec<_>>().join(" AND "));
             let others = if on_both.is_empty() { "" } else { ", *" };
-            format!(
-                "EXISTS (FROM (SELECT {keys}{others} FROM {NEW_ROWS}) AS {NEW_ROW} WHERE {same}{})",
-                on_both.concat()
-            )
+            format!("EXISTS (FROM (SELECT {keys}{others} FROM {NEW_ROWS}) AS {NEW_ROW} WHERE {same}{})", on_both)
         };
         let condition = match &load.replaces {
             Replaces::Nothing => None,
@@ -263,6 +257,6 @@ impl DuckDbSession<'_> {
                 )
             }
         };
-        Ok(condition.map(|condition| format!("({condition}){}", on_old.concat())))
+        Ok(condition.map(|condition| format!("({condition}){}", on_old)))
     }
 }

@@ -1,0 +1,3 @@
+bigquery:
+  partition_by: event_date
+  cluster_by: [user_pseudo_id]

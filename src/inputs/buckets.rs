@@ -1,0 +1,218 @@
+//! Reads `s3://` and `gs://`, with each cloud's standard credentials or with none.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, resolve_bucket_region};
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::{ClientOptions, Error, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig};
+use parking_lot::Mutex;
+
+use super::File;
+use crate::cancel::Cancel;
+use crate::digest::Digest;
+use crate::runtime::wait;
+
+pub type Properties = BTreeMap<String, BTreeMap<String, String>>;
+type Store = Arc<dyn ObjectStore>;
+
+/// For each bucket and its settings, the ways in that are left to try. The first is the one in use.
+#[derive(Default)]
+pub struct Buckets(Mutex<HashMap<Digest, Vec<Store>>>);
+
+/// A URL as its scheme with its bucket, and its key.
+fn split(url: &str) -> (&str, &str) {
+    let key = url.match_indices('/').nth(2).map_or(url.len(), |(slash, _)| slash);
+    (&url[..key], url[key..].trim_start_matches('/'))
+}
+
+fn file(bucket: &str, object: ObjectMeta) -> File {
+    // A generation changes with each upload, and an ETag only with the content.
+    let version = object.e_tag.clone().or(object.version).unwrap_or_else(|| object.last_modified.to_rfc3339());
+    File {
+        path: format!("{bucket}/{}", object.location),
+        version: Digest::of([version.trim_matches('"')]).and(object.size.to_le_bytes()),
+        modified: object.last_modified,
+        size: object.size,
+        tag: object.e_tag,
+    }
+}
+
+impl Buckets {
+    fn with_store<T, Work>(
+        &self,
+        url: &str,
+        properties: &Properties,
+        cancel: &Cancel,
+        work: impl Fn(Store, Path) -> Work,
+    ) -> Result<T>
+    where
+        Work: Future<Output = object_store::Result<T>>,
+    {
+        let (bucket, key) = split(url);
+        let id = Digest::of_json(&(bucket, properties));
+        let known = self.0.lock().get(&id).cloned();
+        let mut stores = known.map_or_else(|| wait(cancel, stores(bucket, properties))?, Ok)?;
+        let mut refusal = None;
+        loop {
+            match wait(cancel, work(stores[0].clone(), Path::parse(key)?))? {
+                Err(error) if stores.len() > 1 && is_denied(&error) => {
+                    refusal = Some(error);
+                    stores.remove(0);
+                }
+                Err(error) if !matches!(error, Error::NotFound { .. } | Error::Precondition { .. }) => {
+                    return Err(refusal.unwrap_or(error).into());
+                }
+                result => {
+                    self.0.lock().insert(id, stores);
+                    return Ok(result?);
+                }
+            }
+        }
+    }
+
+    /// The objects in a folder or, with `is_deep`, all below it.
+    pub fn list(&self, folder: &str, is_deep: bool, properties: &Properties, cancel: &Cancel) -> Result<Vec<File>> {
+        let objects = self.with_store(folder, properties, cancel, |store, prefix| async move {
+            match is_deep {
+                true => store.list(Some(&prefix)).try_collect().await,
+                false => Ok(store.list_with_delimiter(Some(&prefix)).await?.objects),
+            }
+        })?;
+        // Consoles and Hadoop mark a folder with an empty object.
+        let is_data = |object: &ObjectMeta| object.size > 0 || object.location.extension().is_some();
+        Ok(objects.into_iter().filter(is_data).map(|object| file(split(folder).0, object)).collect())
+    }
+
+    pub fn head(&self, url: &str, properties: &Properties, cancel: &Cancel) -> Result<Option<File>> {
+        match self.with_store(url, properties, cancel, |store, path| async move { store.head(&path).await }) {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::NotFound { .. })) => Ok(None),
+            found => Ok(Some(file(split(url).0, found?))),
+        }
+    }
+
+    /// Returns false if the object is no longer as it was listed.
+    pub fn fetch(&self, file: &File, into: &mut dyn Write, properties: &Properties, cancel: &Cancel) -> Result<bool> {
+        let get = |store: Store, path: Path| async move {
+            store.get_opts(&path, GetOptions { if_match: file.tag.clone(), ..GetOptions::default() }).await
+        };
+        let mut body = match self.with_store(&file.path, properties, cancel, get) {
+            Err(error) if matches!(error.downcast_ref(), Some(Error::NotFound { .. } | Error::Precondition { .. })) => {
+                return Ok(false);
+            }
+            response => response?.into_stream(),
+        };
+        while let Some(bytes) = wait(cancel, body.try_next())?? {
+            into.write_all(&bytes)?;
+        }
+        Ok(true)
+    }
+}
+
+/// A listing that is refused has no variant of its own.
+fn is_denied(error: &Error) -> bool {
+    matches!(error, Error::PermissionDenied { .. } | Error::Unauthenticated { .. })
+        || ["401 Unauthorized", "403 Forbidden"].iter().any(|status| error.to_string().contains(status))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn client_options(endpoint: Option<&String>) -> ClientOptions {
+    let allows_http = endpoint.is_some_and(|endpoint| endpoint.starts_with("http://"));
+    ClientOptions::new().with_allow_http(allows_http).with_timeout_disabled().with_read_timeout(Duration::from_secs(60))
+}
+
+fn retries() -> RetryConfig {
+    RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() }
+}
+
+/// With no credentials at hand, a bucket is first taken to be public. Only if it refuses is the
+/// machine asked for its own, which takes long where there is no cloud.
+async fn stores(bucket: &str, properties: &Properties) -> Result<Vec<Store>> {
+    let (scheme, name) = bucket.split_once("://").context("a bucket's address has a scheme")?;
+    let mut given = properties.get(if scheme.starts_with("s3") { "s3" } else { "gcs" }).cloned().unwrap_or_default();
+    given.retain(|_, value| !value.is_empty());
+    match given.remove("key_id").zip(given.remove("secret")) {
+        _ if scheme.starts_with("s3") => s3(name, AmazonS3Builder::from_env(), &given).await,
+        Some((id, secret)) => {
+            given.entry("endpoint".to_owned()).or_insert_with(|| "https://storage.googleapis.com".to_owned());
+            s3(name, AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret), &given).await
+        }
+        None => gcs(name, &given),
+    }
+}
+
+async fn s3(name: &str, mut builder: AmazonS3Builder, given: &BTreeMap<String, String>) -> Result<Vec<Store>> {
+    use AmazonS3ConfigKey as Key;
+    let has_key = builder.get_config_value(&Key::AccessKeyId).is_some() || given.contains_key("aws_access_key_id");
+    let mut configure = |name: &str, value: &str| {
+        if let Ok(key) = name.replace("aws_access_token", "aws_session_token").parse() {
+            builder = std::mem::take(&mut builder).with_config(key, value);
+        }
+    };
+    let file = variable("AWS_SHARED_CREDENTIALS_FILE")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".aws/credentials")));
+    if let Some(file) = file.filter(|file| !has_key && file.exists()) {
+        let profiles = ini::Ini::load_from_file(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let profile = profiles.section(Some(variable("AWS_PROFILE").unwrap_or_else(|| "default".to_owned())));
+        profile.into_iter().flat_map(ini::Properties::iter).for_each(|(name, value)| configure(name, value));
+    }
+    given.iter().for_each(|(name, value)| configure(name, value));
+
+    let endpoint = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
+    let options = client_options(endpoint.as_ref());
+    if endpoint.is_none() && builder.get_config_value(&Key::Region).is_none() {
+        builder = builder.with_region(resolve_bucket_region(name, &options).await?);
+    }
+    let sources = [
+        Key::AccessKeyId,
+        Key::WebIdentityTokenFile,
+        Key::ContainerCredentialsRelativeUri,
+        Key::ContainerCredentialsFullUri,
+    ];
+    let has_credentials = sources.iter().any(|key| builder.get_config_value(key).is_some());
+    let asks_the_machine =
+        endpoint.is_none() && variable("AWS_EC2_METADATA_DISABLED").is_none_or(|value| value != "true");
+    let builder = builder.with_bucket_name(name).with_client_options(options).with_retry(retries());
+    let ways = [(!has_credentials).then_some(true), (has_credentials || asks_the_machine).then_some(false)];
+    ways.into_iter()
+        .flatten()
+        .map(|is_anonymous| Ok(Arc::new(builder.clone().with_skip_signature(is_anonymous).build()?) as Store))
+        .collect()
+}
+
+fn gcs(name: &str, given: &BTreeMap<String, String>) -> Result<Vec<Store>> {
+    let endpoint = given.get("endpoint").cloned().or_else(|| variable("STORAGE_EMULATOR_HOST"));
+    let endpoint = endpoint.map(|host| if host.contains("://") { host } else { format!("http://{host}") });
+    let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name).with_retry(retries());
+    builder = builder.with_client_options(client_options(endpoint.as_ref()));
+    // A token would be as good to another host as it is to Google.
+    if let Some(endpoint) = endpoint {
+        return Ok(vec![Arc::new(
+            builder.with_base_url(endpoint.trim_end_matches('/')).with_skip_signature(true).build()?,
+        )]);
+    }
+    let key = given.get("google_application_credentials");
+    builder = match key {
+        Some(key) if key.trim_start().starts_with('{') => builder.with_service_account_key(key),
+        Some(path) => builder.with_application_credentials(path),
+        None => builder,
+    };
+    let has_credentials = key.is_some()
+        || std::env::vars_os().any(|(name, _)| {
+            ["GOOGLE_APPLICATION_", "GOOGLE_SERVICE_"].iter().any(|start| name.to_string_lossy().starts_with(start))
+        })
+        || std::env::home_dir()
+            .is_some_and(|home| home.join(".config/gcloud/application_default_credentials.json").exists());
+    let ways = (!has_credentials).then_some(true).into_iter().chain([false]);
+    ways.map(|is_anonymous| Ok(Arc::new(builder.clone().with_skip_signature(is_anonymous).build()?) as Store)).collect()
+}

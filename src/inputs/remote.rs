@@ -1,0 +1,144 @@
+//! Files in buckets and on the web: what is there, as last listed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use globset::GlobBuilder;
+use parking_lot::Mutex;
+
+use super::buckets::{Buckets, Properties};
+use super::{File, Look, web};
+use crate::cancel::{Cancel, Stop};
+use crate::secrets::redact;
+use crate::warehouse::Fault;
+
+/// How much of a bucket one listing covers.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Extent {
+    Object,
+    Folder,
+    Tree,
+}
+
+#[derive(Clone)]
+struct Listing {
+    at: Instant,
+    files: Result<Arc<BTreeMap<String, File>>, Fault>,
+}
+
+#[derive(Default)]
+pub struct Remote {
+    buckets: Buckets,
+    listings: Mutex<HashMap<(String, Extent), Listing>>,
+}
+
+pub struct Asking<'a> {
+    pub properties: &'a Properties,
+    pub look: Look,
+    pub interval: Duration,
+    pub cancel: &'a Cancel,
+}
+
+pub fn is_on_the_web(url: &str) -> bool {
+    url.starts_with("http")
+}
+
+/// Where the first wildcard stands, or the end.
+fn literal_length(pattern: &str) -> usize {
+    pattern.find(['*', '?', '[', '{']).filter(|_| !is_on_the_web(pattern)).unwrap_or(pattern.len())
+}
+
+/// A URL can hold a signature.
+pub fn shown(url: &str) -> String {
+    redact(url.split_once('?').filter(|_| is_on_the_web(url)).map_or(url, |(start, _)| start))
+}
+
+fn folder_of(url: &str) -> &str {
+    &url[..url.rfind('/').map_or(0, |slash| slash + 1)]
+}
+
+impl Remote {
+    /// The files that a URL or glob names, in order. A folder names every file below it.
+    pub fn list(&self, pattern: &str, asking: &Asking<'_>) -> Result<Vec<File>> {
+        // A name that looks like a glob is only a name when an object has it.
+        let known = self
+            .freshest(pattern, Extent::Object, asking)
+            .and_then(|listing| listing.files.ok()?.get(pattern).cloned());
+        if let Some(file) = known {
+            return Ok(vec![file]);
+        }
+        let (literal, rest) = pattern.split_at(literal_length(pattern));
+        let below = |files: Arc<BTreeMap<String, File>>, start: &str| {
+            let range = files.range(start.to_owned()..).take_while(|(url, _)| url.starts_with(start));
+            Vec::from_iter(range.map(|(_, file)| file.clone()))
+        };
+        if rest.is_empty() {
+            let folder = format!("{}/", pattern.trim_end_matches('/'));
+            let is_bucket = folder.matches('/').count() == 3 && !is_on_the_web(pattern);
+            let object = (!is_bucket).then(|| self.listing(pattern, Extent::Object, asking)).transpose()?;
+            return match object.and_then(|files| files.get(pattern).cloned()) {
+                Some(file) => Ok(vec![file]),
+                None => Ok(below(self.listing(&folder, Extent::Tree, asking)?, &folder)),
+            };
+        }
+        anyhow::ensure!(literal.matches('/').count() > 2, "`{}` must name its bucket in full", shown(pattern));
+        let glob = GlobBuilder::new(pattern).literal_separator(true).allow_unclosed_class(true).build();
+        let glob = glob.with_context(|| format!("`{}` is not a valid glob", shown(pattern)))?.compile_matcher();
+        let extent = if rest.contains('/') || rest.contains("**") { Extent::Tree } else { Extent::Folder };
+        let mut files = below(self.listing(folder_of(literal), extent, asking)?, literal);
+        files.retain(|file| glob.is_match(&file.path));
+        Ok(files)
+    }
+
+    /// The newest listing that covers a place, unless it is due again. A partition's files are then
+    /// never read as they were before its list was.
+    fn freshest(&self, place: &str, extent: Extent, asking: &Asking<'_>) -> Option<Listing> {
+        let trees = place.match_indices('/').map(|(slash, _)| (&place[..=slash], Extent::Tree));
+        let folder = (extent != Extent::Tree).then(|| (folder_of(place), Extent::Folder));
+        let listings = self.listings.lock();
+        let covering = trees.chain(folder).filter_map(|(start, extent)| listings.get(&(start.to_owned(), extent)));
+        let newest = covering
+            .filter(|listing| listing.files.is_ok())
+            .chain(listings.get(&(place.to_owned(), extent)))
+            .max_by_key(|listing| listing.at);
+        newest.filter(|listing| !asking.look.is_due(listing.at, listing.files.is_ok(), asking.interval)).cloned()
+    }
+
+    fn listing(&self, place: &str, extent: Extent, asking: &Asking<'_>) -> Result<Arc<BTreeMap<String, File>>> {
+        if let Some(known) = self.freshest(place, extent, asking) {
+            return Ok(known.files?);
+        }
+        let (at, Asking { properties, cancel, .. }) = (Instant::now(), asking);
+        let found = match extent {
+            _ if is_on_the_web(place) => web::head(place).map(|file| vec![file]),
+            Extent::Object => self.buckets.head(place, properties, cancel).map(Vec::from_iter),
+            _ => self.buckets.list(place, extent == Extent::Tree, properties, cancel),
+        };
+        let files = match found {
+            Err(error) if error.is::<Stop>() => return Err(error),
+            Err(error) => Err(Fault::passing(redact(&format!("cannot list {}: {error}", shown(place))))),
+            Ok(files) => Ok(Arc::new(files.into_iter().map(|file| (file.path.clone(), file)).collect())),
+        };
+        self.listings.lock().insert((place.to_owned(), extent), Listing { at, files: files.clone() });
+        Ok(files?)
+    }
+
+    pub fn fetch(&self, file: &File, into: &mut dyn Write, properties: &Properties, cancel: &Cancel) -> Result<()> {
+        let fetched = match is_on_the_web(&file.path) {
+            true => web::fetch(file, into, cancel),
+            false => self.buckets.fetch(file, into, properties, cancel),
+        };
+        match fetched {
+            Ok(true) => Ok(()),
+            Ok(false) => {
+                self.listings.lock().retain(|(place, _), _| !file.path.starts_with(place));
+                Err(Fault::passing(format!("{} changed while it was read", shown(&file.path))).into())
+            }
+            Err(error) if error.is::<Stop>() => Err(error),
+            Err(error) => Err(Fault::passing(redact(&format!("cannot fetch {}: {error}", shown(&file.path)))).into()),
+        }
+    }
+}

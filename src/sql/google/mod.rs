@@ -1,0 +1,5 @@
+//! What only GoogleSQL has: projects and datasets, scripts, and wildcard tables.
+
+pub mod names;
+pub mod script;
+pub mod shards;

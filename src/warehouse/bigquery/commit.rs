@@ -1,0 +1,81 @@
+//! Makes a session's writes and its ledger record take effect together.
+
+use anyhow::{Context, Result};
+
+use super::ledger::{self, Log, Record};
+use super::publish::{Step, Untouched};
+use super::runner::{Purpose, Runner, Statement};
+use crate::warehouse::NotCommitted;
+
+impl Runner<'_> {
+    pub fn become_writer(&mut self) -> Result<()> {
+        self.engine.become_writer(&self.cancel)?;
+        self.is_writing = true;
+        Ok(())
+    }
+
+    /// Adds a record, and commits any open transaction with it. An error that is not
+    /// [`NotCommitted`] leaves it unknown whether that happened.
+    pub fn record(&mut self, sequence: u64, record: &Record, report: Option<&str>) -> Result<()> {
+        let finished = self.engine.state.lock().finished.clone();
+        self.queue_all(ledger::append(&self.engine.log(), sequence, record, report, &finished)?);
+        self.queue_all(
+            self.in_transaction.then(|| Statement { sql: "COMMIT TRANSACTION".to_owned(), ..Statement::default() }),
+        );
+        if let Err(error) = self.flush(Purpose::Bookkeeping) {
+            let is_recorded = self.close().and_then(|()| {
+                anyhow::ensure!(!self.engine.is_left_unclean(), "its job may still be running");
+                self.has_record(sequence)
+            });
+            match is_recorded {
+                Ok(true) => {}
+                Ok(false) => return Err(error.context(NotCommitted)),
+                Err(_) => {
+                    self.engine.leave_unclean();
+                    return Err(error);
+                }
+            }
+        }
+        self.in_transaction = false;
+        self.engine.state.lock().finished.retain(|sequence| !finished.contains(sequence));
+        Ok(())
+    }
+
+    fn mark(&mut self, sequences: &[u64], outcome: i64) -> Result<()> {
+        let rows = sequences.iter().map(|sequence| ledger::mark(*sequence, outcome));
+        self.is_writing = true;
+        self.execute(&ledger::insert(&self.engine.log(), rows), Purpose::Bookkeeping)
+    }
+
+    pub fn mark_finished(&mut self) -> Result<()> {
+        let finished = std::mem::take(&mut self.engine.state.lock().finished);
+        if finished.is_empty() { Ok(()) } else { self.mark(&finished, ledger::FINISHED) }
+    }
+
+    /// Does the steps of a record that is in the ledger. If the first cannot be done and has
+    /// changed nothing, the record is taken back.
+    pub fn carry_out(&mut self, sequence: u64, steps: &[Step]) -> Result<()> {
+        for (index, step) in steps.iter().enumerate() {
+            let Err(error) = self.perform(step) else { continue };
+            if index == 0 && error.is::<Untouched>() && self.mark(&[sequence], ledger::ABANDONED).is_ok() {
+                return Err(error.context(NotCommitted));
+            }
+            self.engine.leave_unclean();
+            return Err(error);
+        }
+        self.engine.state.lock().finished.push(sequence);
+        Ok(())
+    }
+
+    /// Returns whether any record was taken back.
+    pub fn finish_steps(&mut self, log: &Log) -> Result<bool> {
+        let mut has_abandoned = false;
+        for (sequence, steps) in &log.unfinished {
+            match self.carry_out(*sequence, steps) {
+                Err(error) if error.is::<NotCommitted>() => has_abandoned = true,
+                other => other.context("a table that the last run built could not be published")?,
+            }
+        }
+        Ok(has_abandoned)
+    }
+}

@@ -1,0 +1,199 @@
+//! Runs jobs under ids of our own, so that a request which is sent twice runs once.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use google_cloud_bigquery_v2::model::list_jobs_request::Projection;
+use google_cloud_bigquery_v2::model::{DataFormatOptions, Job, TableSchema};
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::client::{Client, failure, send, unless};
+use super::values;
+use crate::cancel::Cancel;
+use crate::sql::Column;
+use crate::warehouse::{Fault, Rows};
+
+const LONGEST_POLL: Duration = Duration::from_secs(2);
+/// How long a cancelled job is given to end.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// A job that has ended, well or not.
+pub struct Ended {
+    pub error: Option<anyhow::Error>,
+    pub session: Option<String>,
+    pub bytes_billed: u64,
+}
+
+pub fn query(sql: &str) -> Value {
+    json!({"query": {"query": sql, "useLegacySql": false}})
+}
+
+/// A statement that ends a session, and rolls back its transaction.
+pub fn abort(session: &str) -> Value {
+    let mut configuration = query("CALL BQ.ABORT_SESSION()");
+    configuration["query"]["connectionProperties"] = json!([{"key": "session_id", "value": session}]);
+    configuration
+}
+
+/// Moves BigQuery's `at [line:column]` from the message to the fault's line.
+fn located(mut error: anyhow::Error, configuration: &Value) -> anyhow::Error {
+    static PLACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" at \[(\d+):\d+\]").expect("valid pattern"));
+    let sql = configuration["query"]["query"].as_str().unwrap_or_default();
+    if let Some(fault) = error.downcast_mut::<Fault>() {
+        let number = PLACE.captures(&fault.message).and_then(|found| found[1].parse::<usize>().ok());
+        fault.line =
+            number.map(|number| (number, sql.lines().nth(number.saturating_sub(1)).unwrap_or_default().to_owned()));
+        fault.message = PLACE.replace_all(&fault.message, "").trim_start_matches("Query error: ").to_owned();
+    }
+    error
+}
+
+fn is_done(job: &Job) -> bool {
+    job.status.as_ref().is_some_and(|status| status.state == "DONE")
+}
+
+impl Client {
+    fn job(&self, id: Option<&str>, configuration: &Value) -> Result<Job> {
+        let reference = json!({"projectId": self.project, "jobId": id.unwrap_or_default(), "location": self.location});
+        Ok(serde_json::from_value(json!({"jobReference": reference, "configuration": configuration}))?)
+    }
+
+    fn get_job(&self, cancel: &Cancel, id: &str) -> Result<Job> {
+        send(cancel, || {
+            self.jobs.get_job().set_project_id(&self.project).set_job_id(id).set_location(&self.location).send()
+        })
+    }
+
+    fn until_done(&self, cancel: &Cancel, id: &str, mut job: Job) -> Result<Job> {
+        let started = Instant::now();
+        while !is_done(&job) {
+            cancel.sleep((started.elapsed() / 8).clamp(Duration::from_millis(100), LONGEST_POLL))?;
+            job = self.get_job(cancel, id)?;
+        }
+        Ok(job)
+    }
+
+    /// An error means that the job may still be running.
+    pub fn run_job(&self, cancel: &Cancel, id: &str, configuration: &Value) -> Result<Ended> {
+        let job = self.job(Some(id), configuration)?;
+        let insert = || self.jobs.insert_job().set_project_id(&self.project).set_job(job.clone()).send();
+        let refused = |error| Ended { error: Some(located(error, configuration)), session: None, bytes_billed: 0 };
+        let job = match unless("duplicate", send(cancel, insert)) {
+            Ok(Some(job)) => job,
+            Ok(None) => self.get_job(cancel, id)?,
+            Err(error) if !error.is::<Fault>() => return Err(error),
+            // The reply to an earlier attempt may have been lost.
+            Err(error) => match unless("notFound", self.get_job(cancel, id))? {
+                Some(job) => job,
+                None => return Ok(refused(error)),
+            },
+        };
+        let job = self.until_done(cancel, id, job)?;
+        let statistics = job.statistics.unwrap_or_default();
+        Ok(Ended {
+            error: job
+                .status
+                .and_then(|status| status.error_result)
+                .map(|error| located(failure(&error.reason, &error.message), configuration)),
+            session: statistics.session_info.map(|info| info.session_id),
+            bytes_billed: statistics.query.and_then(|query| query.total_bytes_billed).unwrap_or(0).unsigned_abs(),
+        })
+    }
+
+    /// Asks a job to stop. Gives it once it has, if that takes no more than a moment.
+    pub fn cancel_job(&self, id: &str) -> Result<Option<Job>> {
+        let patience = &Cancel::after(GRACE);
+        let request =
+            || self.jobs.cancel_job().set_project_id(&self.project).set_job_id(id).set_location(&self.location).send();
+        let cancelled = unless("notFound", send(patience, request))?;
+        cancelled.map(|answer| self.until_done(patience, id, answer.job.unwrap_or_default())).transpose()
+    }
+
+    /// The columns of a query, and how many bytes it would read. It costs nothing.
+    pub fn dry_run(&self, cancel: &Cancel, sql: &str) -> Result<(Vec<Column>, u64)> {
+        let mut configuration = query(sql);
+        configuration["dryRun"] = json!(true);
+        configuration["query"]["useQueryCache"] = json!(false);
+        let job = self.job(None, &configuration)?;
+        let answer = send(cancel, || self.jobs.insert_job().set_project_id(&self.project).set_job(job.clone()).send())
+            .map_err(|error| located(error, &configuration))?;
+        if let Some(error) = answer.status.and_then(|status| status.error_result) {
+            return Err(located(failure(&error.reason, &error.message), &configuration));
+        }
+        let statistics = answer.statistics.unwrap_or_default();
+        let query = statistics.query.unwrap_or_default();
+        let bytes = query.total_bytes_processed.max(statistics.total_bytes_processed).unwrap_or(0);
+        Ok((values::columns(&query.schema.unwrap_or_default()), bytes.unsigned_abs()))
+    }
+
+    /// The result of a job that has ended.
+    pub fn results(&self, cancel: &Cancel, id: &str, limit: Option<usize>) -> Result<Rows> {
+        let (mut rows, mut schema, mut token) = (Vec::new(), TableSchema::default(), String::new());
+        loop {
+            let page = send(cancel, || {
+                (self
+                    .jobs
+                    .get_query_results()
+                    .set_project_id(&self.project)
+                    .set_job_id(id)
+                    .set_location(&self.location))
+                .set_format_options(DataFormatOptions::new().set_use_int64_timestamp(true))
+                .set_or_clear_max_results(limit.and_then(|limit| u32::try_from(limit).ok()))
+                .set_page_token(&token)
+                .send()
+            })?;
+            schema = page.schema.unwrap_or(schema);
+            rows.extend(page.rows.iter().map(|row| values::row(row, &schema)));
+            token = page.page_token;
+            if token.is_empty() || limit.is_some_and(|limit| rows.len() >= limit) {
+                rows.truncate(limit.unwrap_or(usize::MAX));
+                return Ok(Rows { columns: values::columns(&schema), rows });
+            }
+        }
+    }
+
+    /// Ends the jobs whose ids start with `prefix`, and gives the sessions that they may have left open.
+    pub fn end_jobs(&self, cancel: &Cancel, prefix: &str, since_millis: u64) -> Result<Vec<String>> {
+        let (mut sessions, mut closed, mut token, mut of_everyone) = (Vec::new(), Vec::new(), String::new(), true);
+        loop {
+            let list = || {
+                (self.jobs.list_jobs().set_project_id(&self.project).set_all_users(of_everyone))
+                    .set_min_creation_time(since_millis)
+                    .set_projection(Projection::Full)
+                    .set_page_token(&token)
+                    .send()
+            };
+            let Some(page) =
+                (if of_everyone { unless("accessDenied", send(cancel, list))? } else { Some(send(cancel, list)?) })
+            else {
+                of_everyone = false;
+                continue;
+            };
+            for listed in page.jobs {
+                let id = listed.job_reference.unwrap_or_default().job_id;
+                if !id.starts_with(prefix) {
+                    continue;
+                }
+                let mut statistics = listed.statistics;
+                if listed.state != "DONE" {
+                    // A copy job cannot be stopped, only waited for.
+                    drop(self.cancel_job(&id));
+                    statistics = self.until_done(cancel, &id, Job::default())?.statistics;
+                }
+                let sql = listed.configuration.and_then(|configuration| configuration.query).unwrap_or_default().query;
+                let is_abort = sql.contains("ABORT_SESSION") && listed.error_result.is_none();
+                let session = statistics.and_then(|statistics| statistics.session_info).map(|info| info.session_id);
+                if is_abort { closed.extend(session) } else { sessions.extend(session) }
+            }
+            token = page.next_page_token;
+            if token.is_empty() {
+                sessions.sort();
+                sessions.dedup();
+                sessions.retain(|session| !closed.contains(session));
+                return Ok(sessions);
+            }
+        }
+    }
+}

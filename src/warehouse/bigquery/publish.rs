@@ -1,0 +1,116 @@
+//! What cannot join a transaction: a table that takes another's place, a view, a removal.
+//!
+//! These steps are written to the ledger with the entries that they make true, and done after.
+//! Whoever finds them unfinished does them again.
+
+use anyhow::{Context, Result};
+use google_cloud_bigquery_v2::model::Table;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::client::may_pass;
+use super::runner::{Purpose, Runner};
+use super::tables::{self, Protection};
+use super::values::quoted;
+use crate::sql::TableName;
+use crate::warehouse::Fault;
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// `from` takes the place of `to`. It has been done once `from` is gone.
+    Replace {
+        from: TableName,
+        to: TableName,
+        is_first: bool,
+    },
+    View {
+        table: TableName,
+        kind: String,
+        statement: String,
+        protection: Protection,
+    },
+    Drop(TableName),
+}
+
+/// Marks a step's error after which the table is as it was.
+#[derive(Debug)]
+pub struct Untouched;
+
+impl std::fmt::Display for Untouched {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("it could not be published")
+    }
+}
+
+/// A job may have worked all the same if the fault was BigQuery's own.
+fn untouched_if(is_untouched: bool, error: anyhow::Error) -> anyhow::Error {
+    if is_untouched && error.is::<Fault>() && !may_pass(&error) { error.context(Untouched) } else { error }
+}
+
+impl Runner<'_> {
+    pub fn metadata(&self, table: &TableName) -> Result<Option<Table>> {
+        self.client.table(&self.cancel, table)
+    }
+
+    pub fn delete(&self, table: &TableName) -> Result<()> {
+        self.engine.job_id(true)?;
+        self.client.delete(&self.cancel, table)
+    }
+
+    /// Replaces all of `to`, at once. It keeps its grants, and takes the policies and tags of `from`.
+    fn copy(&mut self, from: &TableName, to: &TableName) -> Result<()> {
+        let (from, to) = (tables::reference(from), tables::reference(to));
+        let copy = json!({"sourceTable": from, "destinationTable": to, "writeDisposition": "WRITE_TRUNCATE"});
+        self.run(&json!({"copy": copy}), true).map(drop)
+    }
+
+    /// Makes `copy` equal to a table or view, with the same protection from its first moment.
+    pub fn duplicate(&mut self, name: &TableName, table: &Table, copy: &TableName) -> Result<()> {
+        if table.streaming_buffer.is_some() {
+            let message = format!("{} has streamed rows that a copy would lack; stop the stream first", name.name);
+            return Err(Fault::in_data(message).into());
+        }
+        let mut twin = json!(table);
+        let alike = "schema timePartitioning rangePartitioning clustering requirePartitionFilter description labels view \
+            materializedView externalDataConfiguration encryptionConfiguration expirationTime defaultCollation";
+        twin.as_object_mut().context("a table is an object")?.retain(|key, _| alike.split(' ').any(|kept| kept == key));
+        let mut twin: Table = serde_json::from_value(twin)?;
+        twin.schema = twin.schema.filter(|_| twin.view.is_none() && twin.materialized_view.is_none());
+        self.delete(copy)?;
+        self.client.create(&self.cancel, copy, twin)?;
+        self.client.protect(&self.cancel, copy, &self.client.protection(&self.cancel, name, table)?)?;
+        if matches!(table.r#type.as_str(), "TABLE" | "SNAPSHOT") { self.copy(name, copy) } else { Ok(()) }
+    }
+
+    pub fn perform(&mut self, step: &Step) -> Result<()> {
+        match step {
+            Step::Drop(table) => self.delete(table),
+            Step::Replace { from, to, is_first } => self.replace(from, to, *is_first),
+            Step::View { table, kind, statement, protection } => {
+                if self.metadata(table)?.is_some_and(|found| found.r#type != *kind || kind != "VIEW") {
+                    self.delete(table)?;
+                }
+                self.execute(statement, Purpose::Bookkeeping).map_err(|error| untouched_if(true, error))?;
+                self.client.protect(&self.cancel, table, protection)
+            }
+        }
+    }
+
+    fn replace(&mut self, from: &TableName, to: &TableName, is_first: bool) -> Result<()> {
+        let Some(new) = self.metadata(from)? else { return Ok(()) };
+        let shape = |table: &Table| (table.r#type.clone(), tables::partitioned(table), tables::clustering(table));
+        match self.metadata(to)? {
+            Some(old) if shape(&old) == shape(&new) => {
+                let is_older = old.last_modified_time <= new.last_modified_time;
+                self.copy(from, to).map_err(|error| untouched_if(is_older, error))?;
+                return self.delete(from);
+            }
+            // BigQuery replaces no table by one that is laid out otherwise.
+            Some(_) => self.delete(to)?,
+            None => {}
+        }
+        let renamed = self.execute(&format!("ALTER TABLE {from} RENAME TO {}", quoted(&to.name)), Purpose::Bookkeeping);
+        renamed.or_else(|error| self.metadata(from)?.map_or(Ok(()), |_| Err(untouched_if(is_first, error))))
+    }
+}

@@ -1,0 +1,277 @@
+//! Tables as the API shows them: their metadata, their descriptions, and who may read them.
+
+use anyhow::{Context, Result};
+use google_cloud_bigquery_v2::model::table_field_schema::PolicyTagList;
+use google_cloud_bigquery_v2::model::{Clustering, ListFormatTable, RowAccessPolicy, Table, TableFieldSchema};
+use google_cloud_gax::options::RequestOptionsBuilder;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::client::{Client, backing_off, has_reason, send, unless};
+use super::values::{self, quoted};
+use crate::cancel::Cancel;
+use crate::graph::{Layout, Partitioned};
+use crate::sql::{Column, Dataset, TableName};
+use crate::warehouse::Object;
+
+const MILLIS_PER_DAY: f64 = 86_400_000.0;
+
+/// Fills in the table that a request is about.
+macro_rules! about {
+    ($request:expr, $table:expr) => {
+        $request.set_project_id($table.dataset().project).set_dataset_id(&$table.schema).set_table_id(&$table.name)
+    };
+}
+
+/// What decides who can read a table, apart from the policy tags in its schema.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Protection {
+    grants: Vec<Value>,
+    row_policies: Vec<RowAccessPolicy>,
+}
+
+impl Protection {
+    pub fn filters_rows(&self) -> bool {
+        !self.row_policies.is_empty()
+    }
+}
+
+pub fn reference(table: &TableName) -> Value {
+    json!({"projectId": table.project, "datasetId": table.schema, "tableId": table.name})
+}
+
+fn path(table: &TableName) -> String {
+    let name: String = url::form_urlencoded::byte_serialize(table.name.as_bytes()).collect();
+    format!("projects/{}/datasets/{}/tables/{}", table.dataset().project, table.schema, name.replace('+', "%20"))
+}
+
+pub fn object(kind: &str) -> Object {
+    if kind.ends_with("VIEW") { Object::View } else { Object::Table }
+}
+
+pub fn columns(table: &Table) -> Vec<Column> {
+    table.schema.as_ref().map(values::columns).unwrap_or_default()
+}
+
+pub fn fields(table: &Table) -> &[TableFieldSchema] {
+    table.schema.as_ref().map_or(&[], |schema| &schema.fields)
+}
+
+pub fn has_policy_tags(fields: &[TableFieldSchema]) -> bool {
+    fields.iter().any(|field| {
+        field.policy_tags.iter().any(|tags| !tags.names.is_empty())
+            || !field.data_policies.is_empty()
+            || has_policy_tags(&field.fields)
+    })
+}
+
+pub fn partitioned(table: &Table) -> Option<Partitioned> {
+    let by_time = table.time_partitioning.as_ref().map(|by| Partitioned {
+        column: by.field.as_deref().unwrap_or("_partitiontime").to_lowercase(),
+        unit: by.r#type.clone(),
+    });
+    by_time.or_else(|| {
+        let by = table.range_partitioning.as_ref()?;
+        let range = by.range.as_ref()?;
+        Some(Partitioned {
+            column: by.field.to_lowercase(),
+            unit: format!("{},{},{}", range.start, range.end, range.interval),
+        })
+    })
+}
+
+pub fn clustering(table: &Table) -> Vec<String> {
+    table.clustering.iter().flat_map(|by| &by.fields).map(|name| name.to_lowercase()).collect()
+}
+
+/// A condition that every row meets, for a table that refuses a query with no partition filter.
+pub fn any_partition(table: &Table) -> Option<String> {
+    let by = partitioned(table).filter(|_| table.require_partition_filter == Some(true))?;
+    let (column, least) =
+        (quoted(&by.column), if by.unit.contains(',') { "-9223372036854775808" } else { "'0001-01-02'" });
+    Some(format!("({column} IS NULL OR {column} >= {least} OR {column} < {least})"))
+}
+
+/// Gives `table` what `layout` says, and takes away what only `earlier` said.
+pub fn describe(table: &mut Table, earlier: &Layout, layout: &Layout) {
+    fn changed<T: Clone>(own: Option<T>, earlier: &Option<T>, now: &Option<T>) -> Option<T> {
+        now.clone().or(own.filter(|_| earlier.is_none()))
+    }
+    fn describe_fields(fields: &mut [TableFieldSchema], parent: &str, earlier: &Layout, layout: &Layout) {
+        for field in fields {
+            let path = format!("{parent}{}", field.name.to_lowercase());
+            let [then, now] = [earlier, layout].map(|layout| layout.columns.get(&path).cloned().unwrap_or_default());
+            field.description = changed(field.description.take(), &then.description, &now.description);
+            // A tag is never taken away: that would open the column to more readers.
+            if !now.policy_tags.is_empty() {
+                field.policy_tags = Some(PolicyTagList::new().set_names(now.policy_tags));
+            }
+            describe_fields(&mut field.fields, &format!("{path}."), earlier, layout);
+        }
+    }
+    table.description = changed(table.description.take(), &earlier.description, &layout.description);
+    table.labels.retain(|name, _| !earlier.labels.contains_key(name));
+    table.labels.extend(layout.labels.clone());
+    table.schema.iter_mut().for_each(|schema| describe_fields(&mut schema.fields, "", earlier, layout));
+    if table.r#type != "TABLE" {
+        return;
+    }
+    let [then, now] = [earlier, layout].map(|layout| {
+        let clustering =
+            (!layout.cluster_by.is_empty()).then(|| Clustering::new().set_fields(layout.cluster_by.clone()));
+        let expiry = layout.partition_expiration_days.map(|days| (days * MILLIS_PER_DAY) as i64);
+        (clustering, expiry, layout.require_partition_filter.then_some(true))
+    });
+    table.clustering = changed(table.clustering.take(), &then.0, &now.0);
+    table.time_partitioning.iter_mut().for_each(|by| by.expiration_ms = changed(by.expiration_ms, &then.1, &now.1));
+    table.require_partition_filter = changed(table.require_partition_filter, &then.2, &now.2);
+}
+
+/// Gives `table` what has been set on the one whose place it will take.
+pub fn inherit(table: &mut Table, predecessor: &Table) {
+    fn inherit_fields(fields: &mut [TableFieldSchema], earlier: &[TableFieldSchema]) {
+        for field in fields {
+            if let Some(old) = earlier.iter().find(|old| old.name.eq_ignore_ascii_case(&field.name)) {
+                field.description = old.description.clone().or(field.description.take());
+                (field.policy_tags, field.data_policies) = (old.policy_tags.clone(), old.data_policies.clone());
+                inherit_fields(&mut field.fields, &old.fields);
+            }
+        }
+    }
+    table.schema.iter_mut().for_each(|schema| inherit_fields(&mut schema.fields, fields(predecessor)));
+    table.description = table.description.take().or(predecessor.description.clone());
+    table.labels.extend(predecessor.labels.clone());
+    if let Some((own, old)) = table.time_partitioning.as_mut().zip(predecessor.time_partitioning.as_ref()) {
+        own.expiration_ms = old.expiration_ms.or(own.expiration_ms);
+    }
+}
+
+impl Client {
+    pub fn table(&self, cancel: &Cancel, table: &TableName) -> Result<Option<Table>> {
+        unless("notFound", send(cancel, || about!(self.tables.get_table(), table).send()))
+    }
+
+    /// Empty if there is no such dataset.
+    pub fn list(&self, cancel: &Cancel, dataset: &Dataset) -> Result<Vec<(TableName, ListFormatTable)>> {
+        let (mut tables, mut token) = (Vec::new(), String::new());
+        loop {
+            let request = || {
+                let request = self.tables.list_tables().set_project_id(&dataset.project).set_dataset_id(&dataset.name);
+                request.set_max_results(1000_u32).set_page_token(&token).send()
+            };
+            let page = match send(cancel, request) {
+                Err(error) if token.is_empty() && has_reason(&error, "notFound") => return Ok(tables),
+                page => page?,
+            };
+            let name = |listed: &ListFormatTable| Some(dataset.table(&listed.table_reference.as_ref()?.table_id));
+            tables.extend(page.tables.into_iter().filter_map(|listed| Some((name(&listed)?, listed))));
+            token = page.next_page_token;
+            if token.is_empty() {
+                return Ok(tables);
+            }
+        }
+    }
+
+    pub fn ensure_dataset(&self, cancel: &Cancel, dataset: &Dataset) -> Result<()> {
+        // Someone who may not create datasets can still work in one that exists.
+        let get = || self.datasets.get_dataset().set_project_id(&dataset.project).set_dataset_id(&dataset.name).send();
+        if unless("notFound", send(cancel, get))?.is_some() {
+            return Ok(());
+        }
+        let wanted = json!({"datasetReference": {"projectId": dataset.project, "datasetId": dataset.name}, "location": self.location});
+        let wanted: google_cloud_bigquery_v2::model::Dataset = serde_json::from_value(wanted)?;
+        let insert =
+            || self.datasets.insert_dataset().set_project_id(&dataset.project).set_dataset(wanted.clone()).send();
+        unless("duplicate", send(cancel, insert)).map(drop)
+    }
+
+    /// `None` if the name is taken.
+    pub fn create(&self, cancel: &Cancel, name: &TableName, mut table: Table) -> Result<Option<Table>> {
+        table.table_reference = Some(serde_json::from_value(reference(name))?);
+        let request = || self.tables.insert_table().set_project_id(name.dataset().project).set_dataset_id(&name.schema);
+        unless("duplicate", send(cancel, || request().set_table(table.clone()).send()))
+    }
+
+    pub fn delete(&self, cancel: &Cancel, table: &TableName) -> Result<()> {
+        unless("notFound", send(cancel, || about!(self.tables.delete_table(), table).send())).map(drop)
+    }
+
+    /// Stores `table`, unless it has changed since it was read.
+    pub fn replace_metadata(&self, cancel: &Cancel, name: &TableName, table: &Table) -> Result<Table> {
+        let etag: ureq::http::HeaderValue = table.etag.parse()?;
+        let request =
+            || about!(self.tables.update_table(), name).with_custom_header(ureq::http::header::IF_MATCH, etag.clone());
+        send(cancel, || request().set_table(table.clone()).send())
+    }
+
+    /// Changes a table's metadata, and gives it as it then is.
+    pub fn amend(&self, cancel: &Cancel, name: &TableName, change: impl Fn(&mut Table)) -> Result<Table> {
+        backing_off(
+            cancel,
+            |error| has_reason(error, "conditionNotMet"),
+            || {
+                let found = self.table(cancel, name)?.with_context(|| format!("{name} is gone"))?;
+                let mut wanted = found.clone();
+                change(&mut wanted);
+                if wanted == found { Ok(found) } else { self.replace_metadata(cancel, name, &wanted) }
+            },
+        )
+    }
+
+    fn grants(&self, cancel: &Cancel, resource: &str) -> Result<Value> {
+        self.post(cancel, &format!("{resource}:getIamPolicy"), &json!({"options": {"requestedPolicyVersion": 1}}))
+    }
+
+    fn list_row_policies(&self, cancel: &Cancel, table: &TableName) -> Result<Vec<RowAccessPolicy>> {
+        let (mut policies, mut token) = (Vec::new(), String::new());
+        loop {
+            let page = send(cancel, || {
+                about!(self.row_policies.list_row_access_policies(), table).set_page_token(&token).send()
+            })?;
+            policies.extend(page.row_access_policies);
+            token = page.next_page_token;
+            if token.is_empty() {
+                return Ok(policies);
+            }
+        }
+    }
+
+    pub fn protection(&self, cancel: &Cancel, name: &TableName, table: &Table) -> Result<Protection> {
+        let bindings = |policy: Value| policy["bindings"].as_array().cloned().unwrap_or_default();
+        let mut row_policies = if table.r#type == "TABLE" { self.list_row_policies(cancel, name)? } else { Vec::new() };
+        // A listing leaves the grantees out.
+        for policy in row_policies.iter_mut().filter(|policy| policy.grantees.is_empty()) {
+            let id = policy.row_access_policy_reference.as_ref().map_or("", |reference| &reference.policy_id);
+            for binding in bindings(self.grants(cancel, &format!("{}/rowAccessPolicies/{id}", path(name)))?) {
+                policy.grantees.extend(serde_json::from_value::<Vec<String>>(binding["members"].clone())?);
+            }
+        }
+        Ok(Protection { grants: bindings(self.grants(cancel, &path(name))?), row_policies })
+    }
+
+    /// Adds what `table` lacks of `protection`. Rows are filtered before anyone is let in.
+    pub fn protect(&self, cancel: &Cancel, table: &TableName, protection: &Protection) -> Result<()> {
+        for policy in &protection.row_policies {
+            let mut name = reference(table);
+            name["policyId"] = json!(policy.row_access_policy_reference.as_ref().map(|reference| &reference.policy_id));
+            let copy = json!({"rowAccessPolicyReference": name, "filterPredicate": policy.filter_predicate, "grantees": policy.grantees});
+            let copy: RowAccessPolicy = serde_json::from_value(copy)?;
+            let create = || {
+                about!(self.row_policies.create_row_access_policy(), table).set_row_access_policy(copy.clone()).send()
+            };
+            unless("duplicate", send(cancel, create))?;
+        }
+        if protection.grants.is_empty() {
+            return Ok(());
+        }
+        let mut policy = self.grants(cancel, &path(table))?;
+        let mut bindings = policy["bindings"].as_array().cloned().unwrap_or_default();
+        let lacking: Vec<Value> = protection.grants.iter().filter(|grant| !bindings.contains(grant)).cloned().collect();
+        if !lacking.is_empty() {
+            bindings.extend(lacking);
+            policy = json!({"policy": {"bindings": bindings}});
+            self.post(cancel, &format!("{}:setIamPolicy", path(table)), &policy)?;
+        }
+        Ok(())
+    }
+}
