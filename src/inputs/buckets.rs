@@ -193,8 +193,10 @@ async fn s3(name: &str, mut builder: AmazonS3Builder, given: &BTreeMap<String, S
 fn gcs(name: &str, given: &BTreeMap<String, String>) -> Result<Vec<Store>> {
     let endpoint = given.get("endpoint").cloned().or_else(|| variable("STORAGE_EMULATOR_HOST"));
     let endpoint = endpoint.map(|host| if host.contains("://") { host } else { format!("http://{host}") });
-    let mut builder = GoogleCloudStorageBuilder::from_env().with_bucket_name(name).with_retry(retries());
-    builder = builder.with_client_options(client_options(endpoint.as_ref()));
+    let builder =
+        if endpoint.is_some() { GoogleCloudStorageBuilder::new() } else { GoogleCloudStorageBuilder::from_env() };
+    let mut builder =
+        builder.with_bucket_name(name).with_retry(retries()).with_client_options(client_options(endpoint.as_ref()));
     // A token would be as good to another host as it is to Google.
     if let Some(endpoint) = endpoint {
         return Ok(vec![Arc::new(

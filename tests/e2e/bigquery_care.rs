@@ -109,7 +109,7 @@ fn a_rebuilt_table_and_its_kept_copy_keep_their_protection() {
     assert!(before.as_array().unwrap().iter().all(|part| !part.is_null()), "{before}");
 
     site.edit("models/people.yaml", "email FROM", "email, 1 AS more FROM");
-    site.run().did("people:full");
+    site.report("refresh --model people --full-refresh", 0).did("people:full");
     assert_eq!(site.rows("SELECT more FROM people"), "1");
     let kept = site.tables("").into_iter().find(|name| name.contains("people") && name != "people").unwrap();
     assert_eq!((protection(&site, "people"), protection(&site, &kept)), (before.clone(), before));

@@ -41,10 +41,7 @@ fn rewriting_one_of_90_shards_loads_that_shard_alone() {
     site.proxy().take_calls();
     let report = site.run().did("daily:slice loaded:slice");
     assert_eq!(report.node("loaded")["rows_written"], 2);
-    let reads: Vec<Call> = queries(&site)
-        .into_iter()
-        .filter(|call| call.sql().contains("events_*") && !call.sql().contains("LIMIT 0"))
-        .collect();
+    let reads: Vec<Call> = queries(&site).into_iter().filter(|call| call.sql().contains("events_*")).collect();
     assert!(reads.len() == 1 && reads[0].sql().contains("_TABLE_SUFFIX IN ('20261111')"), "{reads:#?}");
     assert_eq!(site.rows("SELECT n FROM daily WHERE n > 88"), "3000 89");
 
@@ -67,7 +64,7 @@ fn a_partitioned_source_is_followed_by_partition() {
     site.sql("INSERT INTO raw VALUES ('2027-01-02', 20)");
     site.proxy().take_calls();
     assert_eq!(site.run().did("daily:slice").node("daily")["rows_written"], 1);
-    assert!(queries(&site).iter().any(|call| call.sql().contains("`day` IN (DATE '2027-01-02')")));
+    assert!(queries(&site).iter().any(|call| call.sql().contains("`day` IN (CAST('2027-01-02' AS DATE))")));
     assert_eq!(site.rows("SELECT n FROM daily"), "1 22 3 4");
 }
 

@@ -52,7 +52,7 @@ fn an_edit_rebuilds_only_what_it_reaches(site: Site) {
     site.edit("models/clean.sql", "'x'", "'y'");
     site.run().did("clean:full notes:full");
     site.edit("models/clean.sql", "day, amount", "day, amount + 0 AS amount, 1 AS more");
-    site.run().did("clean:full");
+    site.run().did("clean:full passed:full");
     assert_eq!(site.rows("SELECT * FROM notes"), "y");
     site.cli("verify").exits(0);
     site.call(&["query", "SELECT who FROM by_user WHERE who > 'd'", "--csv"]).exits(0).says("ed");
@@ -86,7 +86,7 @@ fn a_failure_keeps_the_last_table(site: Site) {
     site.run();
     site.source("raw", "text", "'1' 'two'");
     site.table("other", "SELECT 1 AS one");
-    site.report("run", 1).did("doubled:blocked numbers:failed other:full");
+    site.report("run", 1).did("doubled:skipped numbers:failed other:full");
     assert_eq!(site.rows("SELECT * FROM numbers"), "1");
     site.edit("models/numbers.sql", "FROM raw", "FROM raw WHERE nothing > 1");
     site.report("run", 1).says("numbers", "nothing");
@@ -146,7 +146,7 @@ fn a_rebuild_that_loses_history_is_held(site: Site) {
     site.edit("models/log.yaml", "day, v", "day, UPPER(v) AS v");
     site.report("run", 1).did("log:held");
     assert_eq!(site.rows("SELECT v FROM log"), "a b c");
-    site.report("refresh --model log --full-refresh", 0).says("log", "is kept as");
+    site.report("refresh --model log --full-refresh", 0).did("log:full");
     assert_eq!(site.rows("SELECT v FROM log"), "C");
     site.cli("restore log").exits(0);
     assert_eq!(site.rows("SELECT v FROM log"), "a b c");
@@ -254,11 +254,12 @@ fn ordered_operations_take_effect_together(site: Site) {
 
 fn operations_and_assertions_run(site: Site) {
     let site = site.with_dataform();
+    site.configure("auto: [made]");
     site.action("made", "config { type: 'operations', hasOutput: true }\nCREATE OR REPLACE TABLE ${self()} AS SELECT 1 AS n\n---\nINSERT INTO ${self()} VALUES (2)");
     site.action("copied", "config { type: 'table', assertions: { uniqueKey: ['n'] } }\nSELECT n FROM ${ref('made')}");
     site.action(
         "copied_test",
-        "config { type: 'test', dataset: 'copied' }\ninput 'made' { SELECT 5 AS n }\nSELECT 5 AS n",
+        "config { type: 'test', dataset: 'copied' }\ninput \"made\" { SELECT 5 AS n }\nSELECT 5 AS n",
     );
     site.run();
     site.run().did("");

@@ -3,7 +3,9 @@
 mod backfill;
 mod bigquery_care;
 mod bigquery_faults;
+mod bigquery_ga4;
 mod bigquery_sources;
+mod buckets;
 mod cloud;
 mod columns;
 mod commands;

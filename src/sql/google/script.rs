@@ -73,7 +73,7 @@ pub fn outermost(all: &[Token]) -> Vec<&[Token]> {
     joined(all, |_, previous| previous.depth > 0 || all[previous.tokens.end - 1].is(":"))
 }
 
-fn joined<'a>(all: &'a [Token], continues: impl Fn(&Piece, &Piece) -> bool) -> Vec<&'a [Token]> {
+fn joined(all: &[Token], continues: impl Fn(&Piece, &Piece) -> bool) -> Vec<&[Token]> {
     let pieces = pieces(all);
     let groups = pieces.chunk_by(|previous, piece| continues(piece, previous));
     groups.map(|group| &all[group[0].tokens.start..group[group.len() - 1].tokens.end]).collect()

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use google_cloud_auth::credentials::{self, CacheableResource, Credentials, anonymous, service_account};
-use google_cloud_bigquery_v2::client::{DatasetService, JobService, RowAccessPolicyService, TableService};
+use google_cloud_bigquery_v2::client::{DatasetService, JobService, TableService};
 use google_cloud_gax::error::rpc::StatusDetails;
 use google_cloud_gax::retry_policy::NeverRetry;
 use serde::Deserialize;
@@ -31,7 +31,6 @@ pub struct Client {
     pub jobs: JobService,
     pub tables: TableService,
     pub datasets: DatasetService,
-    pub row_policies: RowAccessPolicyService,
     /// The one that runs jobs.
     pub project: String,
     pub location: String,
@@ -178,7 +177,6 @@ impl Client {
                 jobs: service!(JobService),
                 tables: service!(TableService),
                 datasets: service!(DatasetService),
-                row_policies: service!(RowAccessPolicyService),
                 project: connection.project.clone().or(dataform.project_id).unwrap_or(connection.home.project.clone()),
                 location: connection.location.clone().or(dataform.location).unwrap_or_default(),
                 endpoint: endpoint.clone(),
@@ -194,21 +192,28 @@ impl Client {
         Ok(client)
     }
 
-    /// For the IAM methods, which Google's client lacks.
-    pub fn post(&self, cancel: &Cancel, path: &str, body: &Value) -> Result<Value> {
+    /// For access control, of which Google's client lacks the IAM methods. A body makes it a POST.
+    pub fn request(&self, cancel: &Cancel, path: &str, body: Option<&Value>) -> Result<Value> {
         let CacheableResource::New { data: headers, .. } = wait(cancel, self.credentials.headers(Default::default()))??
         else {
             bail!("the credentials gave no token");
         };
         backing_off(cancel, may_pass, || {
-            let request = crate::http::agent(REQUEST_TIMEOUT).post(format!("{}/bigquery/v2/{path}", self.endpoint));
+            let request = ureq::http::Request::builder().uri(format!("{}/bigquery/v2/{path}", self.endpoint));
+            let request =
+                request.method(if body.is_some() { "POST" } else { "GET" }).header("content-type", "application/json");
             let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+            let request = request.body(body.map(Value::to_string).unwrap_or_default())?;
             let exchange = || {
-                let mut response = request.content_type("application/json").send(body.to_string())?;
+                let mut response = crate::http::agent(REQUEST_TIMEOUT).run(request)?;
                 Ok::<_, ureq::Error>((response.status(), response.body_mut().read_to_string()?))
             };
             let (status, text) = exchange().map_err(|error| failure("connectionError", &error.to_string()))?;
-            let answer: Value = serde_json::from_str(&text).unwrap_or_default();
+            let answer: Value = match serde_json::from_str(&text) {
+                // To take this for an empty answer would drop a table's protection.
+                Err(error) if status.is_success() => return Err(failure("connectionError", &error.to_string())),
+                answer => answer.unwrap_or_default(),
+            };
             let reason = answer["error"]["errors"][0]["reason"].as_str().unwrap_or("invalid");
             match status.is_success() {
                 true => Ok(answer),

@@ -74,7 +74,7 @@ pub fn select_list(columns: &[String]) -> String {
     if columns.is_empty() {
         "true AS _downriver_any".to_owned()
     } else {
-        comma_list(columns.iter().map(|name| quoted(name)))
+        comma_list(columns.iter().map(|name| format!("{0} AS {0}", quoted(name))))
     }
 }
 
@@ -156,7 +156,7 @@ impl Runner<'_> {
         let others = select_list(&Vec::from_iter(others.iter().map(|column| column.name.clone())));
         // Rows that agree in all else are paired off in the order of their floats.
         let copies = format!(
-            "SELECT *, TO_JSON_STRING(STRUCT({others})) AS _downriver_rest FROM ({}), UNNEST(GENERATE_ARRAY(1, ABS({WEIGHT}))) AS _downriver_copy",
+            "SELECT *, TO_JSON_STRING(STRUCT({others})) AS _downriver_rest FROM ({}), UNNEST(GENERATE_ARRAY(1, CAST(ABS({WEIGHT}) AS INT64))) AS _downriver_copy",
             net(&weighted(actual, expected, &names), &names)
         );
         let rank = format!("ROW_NUMBER() OVER (PARTITION BY _downriver_rest, {WEIGHT} > 0 ORDER BY {})", list(&floats));

@@ -208,8 +208,7 @@ impl BigQuerySession<'_> {
                     on_old.extend(touched.map(|touched| format!(" AND {}", self.among(by, &touched))));
                 }
                 let qualified = comma_list(keys.iter().map(|key| format!("{OLD_ROW}.{0} AS {0}", quoted(key))));
-                let own = comma_list(keys.iter().map(|key| format!("{0} AS {0}", quoted(key))));
-                in_new_rows(&format!("STRUCT({own})"), &format!("STRUCT({qualified})"))
+                in_new_rows(&format!("STRUCT({})", select_list(keys)), &format!("STRUCT({qualified})"))
             }
             Replaces::ValuesOf(expression, earlier) => {
                 written.values = self.runner.distinct_values(rows, expression, MOST_PARTITIONS_PER_STATEMENT)?;

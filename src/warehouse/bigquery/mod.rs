@@ -12,6 +12,7 @@ mod lease;
 mod ledger;
 mod load;
 mod meter;
+mod protection;
 mod publish;
 mod runner;
 mod session;

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::client::may_pass;
+use super::protection::Protection;
 use super::runner::{Purpose, Runner};
-use super::tables::{self, Protection};
+use super::tables;
 use super::values::quoted;
 use crate::sql::TableName;
 use crate::warehouse::Fault;

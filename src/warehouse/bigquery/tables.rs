@@ -1,10 +1,9 @@
-//! Tables as the API shows them: their metadata, their descriptions, and who may read them.
+//! Tables as the API shows them: their metadata and their descriptions.
 
 use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::table_field_schema::PolicyTagList;
-use google_cloud_bigquery_v2::model::{Clustering, ListFormatTable, RowAccessPolicy, Table, TableFieldSchema};
+use google_cloud_bigquery_v2::model::{Clustering, ListFormatTable, Table, TableFieldSchema};
 use google_cloud_gax::options::RequestOptionsBuilder;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::client::{Client, backing_off, has_reason, send, unless};
@@ -23,26 +22,8 @@ macro_rules! about {
     };
 }
 
-/// What decides who can read a table, apart from the policy tags in its schema.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Protection {
-    grants: Vec<Value>,
-    row_policies: Vec<RowAccessPolicy>,
-}
-
-impl Protection {
-    pub fn filters_rows(&self) -> bool {
-        !self.row_policies.is_empty()
-    }
-}
-
 pub fn reference(table: &TableName) -> Value {
     json!({"projectId": table.project, "datasetId": table.schema, "tableId": table.name})
-}
-
-fn path(table: &TableName) -> String {
-    let name: String = url::form_urlencoded::byte_serialize(table.name.as_bytes()).collect();
-    format!("projects/{}/datasets/{}/tables/{}", table.dataset().project, table.schema, name.replace('+', "%20"))
 }
 
 pub fn object(kind: &str) -> Object {
@@ -216,62 +197,5 @@ impl Client {
                 if wanted == found { Ok(found) } else { self.replace_metadata(cancel, name, &wanted) }
             },
         )
-    }
-
-    fn grants(&self, cancel: &Cancel, resource: &str) -> Result<Value> {
-        self.post(cancel, &format!("{resource}:getIamPolicy"), &json!({"options": {"requestedPolicyVersion": 1}}))
-    }
-
-    fn list_row_policies(&self, cancel: &Cancel, table: &TableName) -> Result<Vec<RowAccessPolicy>> {
-        let (mut policies, mut token) = (Vec::new(), String::new());
-        loop {
-            let page = send(cancel, || {
-                about!(self.row_policies.list_row_access_policies(), table).set_page_token(&token).send()
-            })?;
-            policies.extend(page.row_access_policies);
-            token = page.next_page_token;
-            if token.is_empty() {
-                return Ok(policies);
-            }
-        }
-    }
-
-    pub fn protection(&self, cancel: &Cancel, name: &TableName, table: &Table) -> Result<Protection> {
-        let bindings = |policy: Value| policy["bindings"].as_array().cloned().unwrap_or_default();
-        let mut row_policies = if table.r#type == "TABLE" { self.list_row_policies(cancel, name)? } else { Vec::new() };
-        // A listing leaves the grantees out.
-        for policy in row_policies.iter_mut().filter(|policy| policy.grantees.is_empty()) {
-            let id = policy.row_access_policy_reference.as_ref().map_or("", |reference| &reference.policy_id);
-            for binding in bindings(self.grants(cancel, &format!("{}/rowAccessPolicies/{id}", path(name)))?) {
-                policy.grantees.extend(serde_json::from_value::<Vec<String>>(binding["members"].clone())?);
-            }
-        }
-        Ok(Protection { grants: bindings(self.grants(cancel, &path(name))?), row_policies })
-    }
-
-    /// Adds what `table` lacks of `protection`. Rows are filtered before anyone is let in.
-    pub fn protect(&self, cancel: &Cancel, table: &TableName, protection: &Protection) -> Result<()> {
-        for policy in &protection.row_policies {
-            let mut name = reference(table);
-            name["policyId"] = json!(policy.row_access_policy_reference.as_ref().map(|reference| &reference.policy_id));
-            let copy = json!({"rowAccessPolicyReference": name, "filterPredicate": policy.filter_predicate, "grantees": policy.grantees});
-            let copy: RowAccessPolicy = serde_json::from_value(copy)?;
-            let create = || {
-                about!(self.row_policies.create_row_access_policy(), table).set_row_access_policy(copy.clone()).send()
-            };
-            unless("duplicate", send(cancel, create))?;
-        }
-        if protection.grants.is_empty() {
-            return Ok(());
-        }
-        let mut policy = self.grants(cancel, &path(table))?;
-        let mut bindings = policy["bindings"].as_array().cloned().unwrap_or_default();
-        let lacking: Vec<Value> = protection.grants.iter().filter(|grant| !bindings.contains(grant)).cloned().collect();
-        if !lacking.is_empty() {
-            bindings.extend(lacking);
-            policy = json!({"policy": {"bindings": bindings}});
-            self.post(cancel, &format!("{}:setIamPolicy", path(table)), &policy)?;
-        }
-        Ok(())
     }
 }

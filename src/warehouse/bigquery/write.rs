@@ -5,10 +5,11 @@ use google_cloud_bigquery_v2::model::Table;
 
 use super::compare::{Watched, select_list};
 use super::hooks::{Hook, Hooks, without_transaction};
+use super::protection::Protection;
 use super::publish::Step;
 use super::runner::Purpose;
 use super::session::{BigQuerySession, Pending, TEMPORARY};
-use super::tables::{self, Protection};
+use super::tables;
 use super::values::quoted;
 use super::{load, sources};
 use crate::sql::references::References;

@@ -26,9 +26,9 @@ steps:
           SELECT
               user_pseudo_id, ga_session_id,
               MIN(event_date) AS session_date, MIN(event_time) AS started_at, MAX(event_time) AS ended_at,
-              ARRAY_AGG(page_location IGNORE NULLS ORDER BY event_time, page_location LIMIT 1)[SAFE_OFFSET(0)] AS entry,
+              ARRAY_AGG(page_location IGNORE NULLS ORDER BY event_time, page_location)[SAFE_OFFSET(0)] AS entry,
               ARRAY_AGG(
-                  STRUCT(device_category, operating_system, country, city)
+                  STRUCT(device_category AS device_category, operating_system AS operating_system, country AS country, city AS city)
                   ORDER BY event_time, device_category, operating_system, country, city LIMIT 1
               )[OFFSET(0)] AS place,
               COUNT(*) AS hits,
@@ -103,18 +103,18 @@ steps:
     kind: update
     sql: |
       UPDATE {{combined}} AS session
-      SET source = earlier.click.session_source, medium = earlier.click.session_medium, campaign = earlier.click.session_campaign
+      SET source = earlier.click.source, medium = earlier.click.medium, campaign = earlier.click.campaign
       FROM (
           SELECT
               session_id,
               LAST_VALUE(
-                  IF(session_source = '(direct)', NULL, STRUCT(started_at, session_source, session_medium, session_campaign))
+                  IF(session_source = '(direct)', NULL, STRUCT(started_at AS seen, session_source AS source, session_medium AS medium, session_campaign AS campaign))
                   IGNORE NULLS
               ) OVER (PARTITION BY user_pseudo_id ORDER BY started_at, ga_session_id ROWS UNBOUNDED PRECEDING) AS click
           FROM {{combined}}
       ) AS earlier
       WHERE earlier.session_id = session.session_id
-          AND earlier.click.started_at >= TIMESTAMP_SUB(session.started_at, INTERVAL {{lookback_days}} DAY)
+          AND earlier.click.seen >= TIMESTAMP_SUB(session.started_at, INTERVAL {{lookback_days}} DAY)
 
   - kind: delete
     sql: DELETE FROM sessions WHERE true

@@ -4,8 +4,10 @@
 WITH looked_back AS (
     SELECT
         *,
-        LAST_VALUE(IF(source IS NULL, NULL, STRUCT(started_at, source, medium, campaign)) IGNORE NULLS)
-            OVER (PARTITION BY user_pseudo_id ORDER BY started_at, ga_session_id ROWS UNBOUNDED PRECEDING) AS last_click
+        LAST_VALUE(
+            IF(source IS NULL, NULL, STRUCT(started_at AS started_at, source AS source, medium AS medium, campaign AS campaign))
+            IGNORE NULLS
+        ) OVER (PARTITION BY user_pseudo_id ORDER BY started_at, ga_session_id ROWS UNBOUNDED PRECEDING) AS last_click
     FROM visits AS visit
     WHERE NOT EXISTS (SELECT 1 FROM bot_days AS bot WHERE bot.user_pseudo_id = visit.user_pseudo_id)
 ),

@@ -31,14 +31,14 @@ grouped AS (
         MIN(event_time) AS started_at,
         MAX(event_time) AS ended_at,
         -- Events can share a time. Sorting by the whole record settles ties the same way each time.
-        ARRAY_AGG(page_location IGNORE NULLS ORDER BY event_time, page_location LIMIT 1)[SAFE_OFFSET(0)] AS landing,
+        ARRAY_AGG(page_location IGNORE NULLS ORDER BY event_time, page_location)[SAFE_OFFSET(0)] AS landing,
         ARRAY_AGG(
-            STRUCT(device_category, operating_system, country, city)
+            STRUCT(device_category AS device_category, operating_system AS operating_system, country AS country, city AS city)
             ORDER BY event_time, device_category, operating_system, country, city LIMIT 1
         )[OFFSET(0)] AS origin,
         ARRAY_AGG(
-            IF(touch IS NULL, NULL, STRUCT(touch, source, medium, campaign)) IGNORE NULLS
-            ORDER BY event_time, touch, source IS NULL, source, medium IS NULL, medium, campaign IS NULL, campaign LIMIT 1
+            IF(touch IS NULL, NULL, STRUCT(touch AS touch, source AS source, medium AS medium, campaign AS campaign)) IGNORE NULLS
+            ORDER BY event_time, touch, source IS NULL, source, medium IS NULL, medium, campaign IS NULL, campaign
         )[SAFE_OFFSET(0)] AS first_touch,
         COUNT(*) AS hits,
         COUNTIF(event_name = 'page_view') AS page_views,
