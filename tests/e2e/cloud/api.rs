@@ -83,5 +83,7 @@ impl Api {
             job["status"]["state"] == "DONE"
         });
         assert!(job["status"]["errorResult"].is_null(), "{job}");
+        // Until then, the emulator gives the present as a loaded table's time.
+        self.call("PATCH", &format!("datasets/{dataset}/tables/{table}"), &json!({"description": "loaded"}));
     }
 }
