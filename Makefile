@@ -15,16 +15,18 @@ demo: prepare
 	cargo run $(PREBUILT) -- dev --project example-project
 
 test: prepare $(JS_TOOLS)/.installed $(SERVICES)/.installed
-	scripts/need.sh git openssl openssh-server openssh-client systemd
+	scripts/need.sh git openssl openssh-server openssh-client systemd chromium
 	cargo test $(PREBUILT) $(ARGS)
+	$(if $(ARGS),,NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs)
 
 lint: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh shellcheck
 	cargo fmt --check
 	cargo clippy $(PREBUILT) --all-targets -- --deny warnings
 	shellcheck .ci/run scripts/*.sh
-	NODE_PATH=$(JS_TOOLS)/node_modules $(JS_TOOLS)/node_modules/.bin/eslint --config scripts/eslint.config.cjs src scripts
+	NODE_PATH=$(JS_TOOLS)/node_modules $(JS_TOOLS)/node_modules/.bin/eslint --config scripts/eslint.config.cjs src scripts tests/browser
 	$(JS_TOOLS)/node_modules/.bin/tsc --project src/compile/dataform/js
+	$(JS_TOOLS)/node_modules/.bin/tsc --project src/web/page
 
 bench: prepare $(JS_TOOLS)/.installed
 	scripts/install-peers.sh target/peers

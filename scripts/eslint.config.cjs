@@ -1,6 +1,6 @@
 const { configs } = require("@eslint/js");
 
-// The runtime's files are joined into one script. `tsc` checks the names that they share.
+// The Dataform runtime's files are joined into one script, and so are the page's. `tsc` checks the names that they share.
 module.exports = [
   configs.recommended,
   {
@@ -8,4 +8,5 @@ module.exports = [
     languageOptions: { sourceType: "script" },
     rules: { "no-undef": "off", "no-unused-vars": ["error", { vars: "local" }] },
   },
+  { files: ["tests/**/*.cjs"], languageOptions: { globals: { process: "readonly", __dirname: "readonly" } } },
 ];

@@ -43,3 +43,15 @@ pub fn shell_word(text: &str) -> String {
 pub fn staleness(since: chrono::DateTime<chrono::Utc>) -> String {
     format!("it has not changed since {}", since.format("%F %T UTC"))
 }
+
+pub fn duration(millis: u64) -> String {
+    match millis {
+        0..1000 => format!("{millis}ms"),
+        1000..60_000 => format!("{:.1}s", millis as f64 / 1000.0),
+        _ => humantime::format_duration(std::time::Duration::from_secs(millis / 1000)).to_string(),
+    }
+}
+
+pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
+    time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
+}

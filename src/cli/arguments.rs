@@ -230,9 +230,12 @@ pub struct Git {
 
 #[derive(Args)]
 pub struct Daemon {
-    /// Serve HTTP here. A bare port means loopback
+    /// Serve the page and metrics here. A bare port means loopback [default for `dev`: 9180, or any free port]
     #[arg(long, value_name = "[HOST:]PORT", env = "DOWNRIVER_LISTEN", value_parser = crate::web::parse_address)]
     pub listen: Option<SocketAddr>,
+    /// A name by which browsers may reach the page, beside localhost and IP addresses
+    #[arg(long, value_name = "NAME", env = "DOWNRIVER_ALLOW_HOST", value_delimiter = ',')]
+    pub allow_host: Vec<String>,
     /// Post failures, holds and recoveries here, in a form that Slack accepts
     #[arg(long, value_name = "URL", env = "DOWNRIVER_NOTIFY_URL", hide_env_values = true)]
     pub notify_url: Option<String>,

@@ -8,17 +8,16 @@ use serde_json::json;
 
 use super::arguments::Partitions;
 use super::context::Context;
-use super::output::{self, duration, print, print_json, table, time};
-use crate::daemon::Call;
+use super::output::{self, print, print_json, table};
 use crate::daemon::status::{NodeStatus, Status};
+use crate::daemon::{Call, partitions};
 use crate::diagnostic::Refusal;
 use crate::graph::Selection;
-use crate::ledger::Partition;
 use crate::reconcile::verify::{Verdict, Verified};
 use crate::reconcile::{Report, Store};
 use crate::refuse;
 use crate::warehouse::Rows;
-use crate::wording::{count, did_you_mean};
+use crate::wording::{count, did_you_mean, duration, time};
 
 const ROWS_ON_A_TERMINAL: usize = 100;
 
@@ -112,6 +111,8 @@ pub fn history(context: &Context, limit: usize) -> Result<u8> {
 }
 
 pub fn partitions(context: &Context, arguments: Partitions) -> Result<u8> {
+    let filter =
+        partitions::Filter { errored: arguments.errored, pending: arguments.pending, missing: arguments.missing };
     let (store, name) = (Store::new(context.call(Call::Stored)?), arguments.model.name());
     let ledger = store.ledger();
     let named = ledger.nodes().filter_map(|(id, record)| {
@@ -128,45 +129,20 @@ pub fn partitions(context: &Context, arguments: Partitions) -> Result<u8> {
             hint.unwrap_or_default()
         );
     };
-    // While a rebuild is unfinished, its partitions are the ones that need attention.
-    let unfinished = record
-        .aside
-        .iter()
-        .flat_map(|aside| record.partitions_of(aside.generation))
-        .filter(|(_, partition)| !partition.is_loaded);
-    let all: std::collections::BTreeMap<&String, &Partition> = record.partitions().iter().chain(unfinished).collect();
-    if all.is_empty() {
+    let mut shown = partitions::listed(record);
+    if shown.is_empty() {
         refuse!("`{name}` has no partitions");
     }
-    let is_wanted = |partition: &Partition| {
-        let filters = [
-            (arguments.errored, partition.error.is_some()),
-            (arguments.pending, partition.executed_on.is_none()),
-            (arguments.missing, partition.is_missing),
-        ];
-        filters.iter().all(|(is_on, _)| !is_on) || filters.iter().any(|(is_on, holds)| *is_on && *holds)
-    };
-    let mut shown: Vec<_> = all
-        .into_iter()
-        .filter(|(_, partition)| is_wanted(partition))
-        .map(|(key, partition)| (json!(partition.data).to_string(), key, partition))
-        .collect();
-    shown.sort_by(|one, other| one.0.cmp(&other.0));
-    let elapsed = |partition: &Partition| partition.executed_on.map(|_| duration(partition.elapsed_millis));
+    shown.retain(|(_, partition)| filter.admits(partition));
     if context.json {
-        let objects = shown.iter().map(|(_, key, partition)| {
-            json!({
-                "key": key, "data": partition.data, "executed_on": partition.executed_on.map(time), "elapsed": elapsed(partition),
-                "elapsed_ms": partition.elapsed_millis, "error": partition.error, "missing": partition.is_missing, "watermark": partition.watermark,
-            })
-        });
-        print_json(&objects.collect::<Vec<_>>());
+        print_json(&Vec::from_iter(shown.iter().map(|(key, partition)| partitions::to_json(key, partition))));
         return Ok(0);
     }
     let header = [&format!("KEY ({})", shown.len()), "DATA", "EXECUTED ON", "ELAPSED", "ERROR"];
-    let rows = shown.into_iter().map(|(data, key, partition)| {
+    let rows = shown.into_iter().map(|(key, partition)| {
         let error = partition.is_missing.then(|| "missing".to_owned()).or(partition.error.clone());
-        [Some(key.clone()), Some(data), partition.executed_on.map(time), elapsed(partition), error]
+        let elapsed = partition.executed_on.map(|_| duration(partition.elapsed_millis));
+        [Some(key.clone()), Some(json!(partition.data).to_string()), partition.executed_on.map(time), elapsed, error]
             .map(Option::unwrap_or_default)
     });
     print(table(&header, rows));

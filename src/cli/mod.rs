@@ -8,21 +8,20 @@ mod logs;
 mod look;
 mod output;
 mod plan;
+mod serve;
 mod test;
 
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use clap::Parser;
 
-use crate::daemon::status::Status;
-use crate::daemon::{self, Call, Operated, Role, signals, socket};
+use crate::daemon::{self, Call, Operated};
 use crate::diagnostic::is_users_mistake;
 use crate::reconcile::operate::{Operation, Prune};
 use crate::reconcile::{Refresh, Report, Request, Trigger};
-use crate::{refuse, web};
+use crate::refuse;
 use arguments::{Arguments, Command, Git};
 use context::Context;
 
@@ -61,8 +60,8 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
             }
             reconcile(context, Request { trigger: Trigger::Refresh, refresh: Some(refresh), force, adopt: false })
         }
-        Command::Dev(daemon) => serve(context, &daemon, Duration::ZERO),
-        Command::Watch { daemon, poll, .. } => serve(context, &daemon, poll),
+        Command::Dev(daemon) => serve::serve(context, &daemon, Duration::ZERO, true),
+        Command::Watch { daemon, poll, .. } => serve::serve(context, &daemon, poll, daemon.listen.is_some()),
         Command::Plan(arguments) => plan::plan(context, &arguments),
         Command::Status => look::status(context),
         Command::History { limit } => look::history(context, limit),
@@ -116,45 +115,5 @@ fn set_paused(context: &Context, paused: bool) -> Result<u8> {
             output::print(if paused { "paused; `downriver resume` starts automatic work again" } else { "resumed" })
         }
     }
-    Ok(0)
-}
-
-fn serve(context: &Context, arguments: &arguments::Daemon, poll: Duration) -> Result<u8> {
-    context.require_project()?;
-    let lock = loop {
-        if let Some(lock) = context.home.try_lock()? {
-            break lock;
-        }
-        // A single command will soon let go. Another daemon will not.
-        let status = socket::ask(&context.home, &Call::Status)
-            .and_then(|answer| serde_json::from_value::<Status>(answer.ok()?).ok());
-        if let Some(process) = status.and_then(|status| status.daemon) {
-            refuse!("a daemon is already running on {}, as process {process}", context.home.database.display());
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    };
-    let (mut service, json) = (context.service(Role::Daemon), context.json);
-    service.listeners.push(Box::new(move |report| output::tell(report, json)));
-    let service = Arc::new(service);
-    let site = web::Site { service: service.clone(), webhook_secret: context::secret("DOWNRIVER_WEBHOOK_SECRET")? };
-    signals::handle(&service, || {
-        let address = arguments.listen.map(|address| web::serve(address, site)).transpose()?;
-        address.inspect(|address| tracing::info!("listening on http://{address}"));
-        Ok(())
-    })?;
-    let followed = context
-        .remote
-        .as_ref()
-        .map_or_else(|| context.project.display().to_string(), |remote| remote.branch.to_string());
-    // An error comes again, and is reported, with the first reconcile.
-    let _ = service.locate(false);
-    match context.remote.is_some() && service.workspace.target().is_none() {
-        true => tracing::info!("following {followed}"),
-        false => tracing::info!("following {followed}; the warehouse is {}", service.place()),
-    }
-    let notify_url = context::secret("DOWNRIVER_NOTIFY_URL")?
-        .filter(|_| arguments.notify_url.is_none())
-        .or(arguments.notify_url.clone());
-    daemon::run(&service, lock, &daemon::Settings { poll, notify_url, force: arguments.force.force })?;
     Ok(0)
 }

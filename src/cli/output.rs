@@ -2,12 +2,11 @@
 
 use std::io::Write;
 
-use chrono::{DateTime, Utc};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
 use crate::reconcile::{NodeReport, Outcome, Report, Scope};
-use crate::wording::{count, some_of, staleness};
+use crate::wording::{count, duration, some_of, staleness};
 
 /// Prints a line of data. A reader that has gone, as after `| head`, is no error.
 pub fn print(text: impl std::fmt::Display) {
@@ -31,18 +30,6 @@ pub fn table<Row: IntoIterator<Item = String>>(header: &[&str], rows: impl IntoI
         column.set_padding((0, 2));
     }
     table.trim_fmt()
-}
-
-pub fn duration(millis: u64) -> String {
-    match millis {
-        0..1000 => format!("{millis}ms"),
-        1000..60_000 => format!("{:.1}s", millis as f64 / 1000.0),
-        _ => humantime::format_duration(std::time::Duration::from_secs(millis / 1000)).to_string(),
-    }
-}
-
-pub fn time(time: DateTime<Utc>) -> String {
-    time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
 
 /// What a node's run did, in a few words.

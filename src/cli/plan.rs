@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use super::arguments::{self, Gate, PlanFormat};
 use super::context::Context;
-use super::output::{duration, one_line, print, print_json, table};
+use super::output::{one_line, print, print_json, table};
 use crate::compile::{Compiler, Options, Target};
 use crate::daemon::{Call, Role};
 use crate::graph::{Graph, Kind};
@@ -22,7 +22,7 @@ use crate::snapshot::Snapshot;
 use crate::source::folder::{self, Folder};
 use crate::source::tree::{Blobs, Tree};
 use crate::source::{Checkout, remote};
-use crate::wording::count;
+use crate::wording::{count, duration};
 
 /// `ledgers` are the warehouse's and, for `dev` in BigQuery, production's.
 fn compile(snapshot: &Snapshot, options: &Options, ledgers: (&Ledger, &Arc<Ledger>)) -> Deployment {
@@ -156,6 +156,8 @@ fn summary(plan: &Plan) -> String {
     let (bytes, cost) =
         (builds().filter_map(|node| node.estimated_bytes), builds().filter_map(|node| node.estimated_cost));
     parts.extend(is_priced(plan).then(|| format!("estimated at {}", price(bytes.sum(), cost.sum()))));
+    let unpriced = builds().filter(|node| node.estimated_bytes.is_none()).count();
+    parts.extend((is_priced(plan) && unpriced > 0).then(|| format!("without {unpriced} that no dry run could price")));
     format!("{}{}", if plan.nodes.is_empty() { "Nothing to build. " } else { "" }, parts.join(", "))
         .trim_end()
         .to_owned()

@@ -168,6 +168,17 @@ impl Service {
         Ok(redirect(&qualify(sql, &connection.home, |_| true)?, Dialect::GoogleSql, own)?)
     }
 
+    /// Reconciles the service's own project, when its turn comes.
+    pub fn reconcile_on_request(&self, request: &Request) -> Result<Report> {
+        if request.refresh.is_none() {
+            self.fetch()?;
+        }
+        let _turn = self.turn.lock();
+        let report = self.reconcile(request)?.context("no commit has been deployed yet");
+        self.queue.push(Trigger::Rescan);
+        report
+    }
+
     fn reconcile_for(&self, request: &Request, caller: &Caller) -> Result<Report> {
         let (options, folder, branch) = {
             let origin = self.origin.lock();
@@ -187,13 +198,7 @@ impl Service {
             && caller.now.is_none()
             && (caller.environment == options.environment || (branch.is_some() && caller.branch.is_none()));
         if self.role != Role::Daemon || (is_same_source && is_same_setting) {
-            if request.refresh.is_none() {
-                self.fetch()?;
-            }
-            let _turn = self.turn.lock();
-            let report = self.reconcile(request)?.context("no commit has been deployed yet");
-            self.queue.push(Trigger::Rescan);
-            return report;
+            return self.reconcile_on_request(request);
         }
         if !request.force || caller.branch.is_some() {
             let followed =

@@ -6,6 +6,7 @@ mod engine;
 mod health;
 mod home;
 mod origin;
+pub mod partitions;
 mod queue;
 mod service;
 pub mod signals;

@@ -197,6 +197,7 @@ impl Service {
 
     pub fn apply(&self, deployment: &Arc<Deployment>, request: &Request) -> Result<Report> {
         self.control.superseded.lock().clear();
+        *self.control.progress.lock() = Default::default();
         *self.running.lock() = Some(deployment.clone());
         let report = self.workspace.reconcile(deployment, request, &self.control);
         *self.running.lock() = None;

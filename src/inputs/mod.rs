@@ -21,6 +21,7 @@ pub use cache::Pins;
 pub use digests::{DigestCache, Stamp};
 pub use glob::Pattern;
 pub use look::{Depth, Look};
+pub use remote::shown;
 
 use crate::cancel::Cancel;
 use crate::compile::Project;
@@ -136,9 +137,8 @@ impl<'a> Files<'a> {
             .values()
             .flat_map(|node| node.watched_files())
             .filter(|pattern| is_remote(pattern));
-        let age = |pattern: &String| {
-            Some((remote::shown(pattern), listed.get(pattern)?.iter().map(|file| file.modified).max()?))
-        };
+        let age =
+            |pattern: &String| Some((shown(pattern), listed.get(pattern)?.iter().map(|file| file.modified).max()?));
         patterns.filter_map(age).collect()
     }
 
@@ -195,7 +195,7 @@ impl<'a> Files<'a> {
         })?;
         let folder = escape_glob(&folder.to_string_lossy());
         match files.as_slice() {
-            [] => Err(Fault::in_data(format!("no file matches {}", remote::shown(pattern))).into()),
+            [] => Err(Fault::in_data(format!("no file matches {}", shown(pattern))).into()),
             [only] => Ok(format!("{folder}/{}", escape_glob(&cache::relative(&only.path)))),
             // Only these files are there. The engine tells their format by the end of the glob.
             [first, ..] => {

@@ -27,6 +27,8 @@ pub type Partitions = BTreeMap<String, Partition>;
 #[derive(Clone, Debug, Default)]
 pub struct NodeRecord {
     pub built: Option<Built>,
+    /// The logic that it was built from before, for as long as the log has it.
+    pub earlier: Option<Arc<Definition>>,
     /// A rebuild in progress, in a table beside the one that readers see.
     pub aside: Option<Built>,
     pub status: Status,
@@ -137,7 +139,12 @@ impl Ledger {
             Entry::Project(project) => self.project = *project,
             Entry::Built(id, built) => {
                 self.index_reads(&id, built.as_ref().map(|built| &*built.definition));
-                self.edit(id, |record| record.built = built.map(|built| *built));
+                self.edit(id, |record| {
+                    let logic = built.as_ref().map(|built| built.definition.logic);
+                    let replaced =
+                        std::mem::replace(&mut record.built, built.map(|built| *built)).map(|old| old.definition);
+                    record.earlier = replaced.filter(|old| Some(old.logic) != logic).or(record.earlier.take());
+                });
             }
             Entry::Aside(id, built) => self.edit(id, |record| record.aside = built.map(|built| *built)),
             Entry::Status(id, status) => self.edit(id, |record| record.status = *status),

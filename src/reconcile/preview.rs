@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::observe::Observer;
 use super::request::Asks;
-use super::{Deployment, Request, Store, Workspace, admission};
+use super::{Deployment, Request, Store, Workspace, admission, adoption};
 use crate::cancel::Cancel;
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Bindings, Kind, Node};
@@ -44,6 +44,12 @@ impl Workspace {
         }
         store.unmask(&deployment.project.graph);
         let mut ledger = store.ledger().clone();
+        let needs_adoption = from.is_none() && self.warehouse().cloud().is_some() && !deployment.options.is_dev();
+        // An empty ledger names no dataset in which to look for tables.
+        if needs_adoption && ledger.nodes().next().is_none() {
+            self.warehouse().configure(&deployment.project.graph.setup);
+            store.list_again(&mut *self.warehouse().session(&Cancel::default())?)?;
+        }
         if let Some(from) = from {
             let mut preview = self.play(store, Ledger::default(), from, &Request::default(), &|_| false)?;
             // What the real warehouse knows of the same logic gives columns, cost and partitions.
@@ -87,6 +93,12 @@ impl Workspace {
             news.into_iter().for_each(|entry| ledger.apply(entry));
         }
         let mut nodes = self.play(store, ledger, &checked, request, &exists)?.steps;
+        for question in if needs_adoption { adoption::questions(&checked.project.graph, store) } else { Vec::new() } {
+            if let Some(step) = nodes.iter_mut().find(|step| step.id == question.id) {
+                (step.action, step.scope, step.reason, step.notes) =
+                    (Verdict::Hold, None, question.reason, question.notes);
+            }
+        }
         self.estimate(&checked, store, &mut nodes);
         let graph = checked.project.graph;
         Ok(Plan { untouched: graph.nodes.len() - nodes.len(), nodes, orphans, errors: graph.errors })

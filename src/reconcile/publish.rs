@@ -12,6 +12,7 @@ use crate::ledger::{Built, Entry, Kept, Owed, Values};
 use crate::plan::ancestry;
 use crate::plan::impact::{Debt, Impact, MOST_KEY_VALUES};
 use crate::sql::lineage::Changed;
+use crate::sql::statement;
 use crate::warehouse::{Object, Session, Write, Written};
 
 /// Once a reader has one key, another is worth storing only if it has about this few values.
@@ -94,10 +95,15 @@ impl Job<'_> {
         let Publication { write, changed, size, mut built, mut entries } = publication;
         let (store, id) = (self.pass.store, &self.node.id);
         let old_rows = self.record().built.as_ref().map_or(0, |old| old.rows);
+        let changes_it = |sql: &String| write.table.project.is_some() && statement::may_change(sql, write.table);
+        let is_changed_later = statement::deferred(write.after, self.node.dialect()).into_iter().any(changes_it);
+        // Which rows a hook changes is not known, so all are compared.
+        let size = if write.before.iter().chain(write.after).any(changes_it) { size.max(old_rows) } else { size };
         let (impact, watch) = {
             let ledger = store.ledger();
             let impact = Impact::of(&ledger, &built.definition, changed);
             let is_comparable = self.takes_shortcuts
+                && !is_changed_later
                 && store.has_table(id)
                 && matches!(self.node.kind(), Kind::Table | Kind::Incremental);
             let watch = is_comparable.then(|| impact.columns_to_watch(&ledger, 2 * size)).flatten();

@@ -14,7 +14,7 @@ use crate::plan::partitions::{self, Listed};
 use crate::plan::{Ask, history};
 use crate::sql::lineage::Changed;
 use crate::sql::references::redirect;
-use crate::sql::statement::waits_for_publication;
+use crate::sql::statement::{self, waits_for_publication};
 use crate::sql::{Dialect, TableName};
 use crate::warehouse::{Change, Fit, Load, Object, Replaces, Session, Write};
 
@@ -22,7 +22,8 @@ use crate::warehouse::{Change, Fit, Load, Object, Replaces, Session, Write};
 /// names are taken, and an indexed table cannot be renamed.
 fn deferred<'s>(node: &Node, script: &'s Script) -> Vec<&'s String> {
     let before = script.before.iter().filter(|_| node.dialect() == Dialect::DuckDb);
-    before.chain(&script.after).filter(|sql| waits_for_publication(sql, node.dialect())).collect()
+    let before = before.filter(|sql| waits_for_publication(sql, node.dialect()));
+    before.chain(statement::deferred(&script.after, node.dialect())).collect()
 }
 
 /// The script less its deferred statements, with every reference to the node's table pointed at `target`.

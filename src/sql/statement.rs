@@ -1,9 +1,9 @@
 //! What a statement in a hook or in `init_sql` does.
 
-use super::Dialect;
 use super::google::script;
 use super::references::dotted_name;
 use super::tokens::{self, SyntaxError, Token};
+use super::{Dialect, TableId, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
@@ -179,6 +179,31 @@ pub fn waits_for_publication(sql: &str, dialect: Dialect) -> bool {
             !waits.is_empty() && !waits.contains(&false)
         }
     }
+}
+
+/// Those of a node's later hooks that run once its table has its own name. In BigQuery, a procedure
+/// or computed SQL would not find it under another, and what follows any of these may need it.
+pub fn deferred(after: &[String], dialect: Dialect) -> Vec<&String> {
+    let waits = |sql: &String| waits_for_publication(sql, dialect);
+    match dialect {
+        Dialect::DuckDb => after.iter().filter(|sql| waits(sql)).collect(),
+        Dialect::GoogleSql => {
+            after.iter().skip_while(|sql| !waits(sql) && !effects(sql, dialect).contains(&Effect::Unknown)).collect()
+        }
+    }
+}
+
+/// Of each statement that may run.
+pub fn effects(sql: &str, dialect: Dialect) -> Vec<Effect> {
+    let all = tokens::tokenize(sql, dialect).unwrap_or_default();
+    executed(&all, dialect).into_iter().map(|inner| Effect::of(inner, dialect)).collect()
+}
+
+/// Whether a hook may change the rows of `table`.
+pub fn may_change(sql: &str, table: &TableName) -> bool {
+    let changes =
+        |effect: &Effect| effect.writes() && effect.target().is_none_or(|name| TableId::from_parts(name) == table.id());
+    !waits_for_publication(sql, table.dialect()) && effects(sql, table.dialect()).iter().any(changes)
 }
 
 /// The statements that may run, with those in blocks.

@@ -140,6 +140,10 @@ pub trait Session {
 
     /// Runs a user's query, which cannot write.
     fn look(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows>;
+    /// A table's first rows, at no cost.
+    fn preview(&mut self, table: &TableName, limit: usize) -> Result<Rows> {
+        self.look(&format!("SELECT * FROM {table} LIMIT {limit}"), Some(limit))
+    }
     /// Runs a project's query, which sees this session's writes.
     fn query(&mut self, sql: &str) -> Result<Rows>;
     /// Makes `rows` readable under `name` in this session.

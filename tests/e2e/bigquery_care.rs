@@ -19,6 +19,7 @@ fn a_warehouse_that_dataform_built_waits_for_adopt() {
     site.source("events", "id", "1 2");
     site.source("total", "n", "2");
     site.report("run", 1).did("events:held total:held").says("events", "adopted").says("total", "replaced");
+    site.cli("plan").says("adopted, with its rows");
     assert!(!site.proxy().has_seen(|call| call.method != "GET" && !call.is_dry_run()));
     site.report("adopt", 0).did("events:incremental total:full");
     assert_eq!((site.rows("SELECT * FROM events"), site.rows("SELECT * FROM total")), ("1 2 3".into(), "3".into()));

@@ -24,6 +24,8 @@ on_both_engines! {
     ordered_operations_take_effect_together
     operations_and_assertions_run
     text_stays_text
+    a_query_can_be_recursive
+    what_a_hook_writes_elsewhere_is_undone_by_a_failure
     verify_finds_a_table_that_was_tampered_with
 }
 
@@ -286,4 +288,27 @@ fn verify_finds_a_table_that_was_tampered_with(site: Site) {
     site.cli("verify").exits(0);
     site.sql("UPDATE first SET n = 77 WHERE n = 2");
     site.cli("verify").exits(1).says("77");
+}
+
+fn a_query_can_be_recursive(site: Site) {
+    let counting = "WITH RECURSIVE up AS (SELECT 1 AS n UNION ALL SELECT n + 1 FROM up WHERE n < 3) SELECT n FROM up";
+    site.table("counted", counting);
+    site.view("viewed", counting);
+    site.run();
+    site.edit("models/counted.sql", "< 3", "< 4");
+    site.run();
+    assert_eq!(site.rows("SELECT * FROM counted"), "1 2 3 4");
+}
+
+fn what_a_hook_writes_elsewhere_is_undone_by_a_failure(site: Site) {
+    let site = site.with_dataform();
+    site.source("audit", "n", "0");
+    site.source("raw", "v", "'one'");
+    let hook = format!("pre_operations {{ INSERT INTO {}.audit VALUES (1) }}", site.dataset());
+    let query = format!("SELECT CAST(v AS INT64) AS n FROM {}.raw", site.dataset());
+    site.action("numbers", &format!("config {{ type: 'table' }}\n{hook}\n{query}"));
+    site.report("run", 1).did("numbers:failed");
+    site.source("raw", "v", "'1'");
+    site.run();
+    assert_eq!((site.rows("SELECT * FROM audit"), site.rows("SELECT * FROM numbers")), ("0 1".into(), "1".into()));
 }

@@ -192,7 +192,7 @@ impl Client {
         Ok(client)
     }
 
-    /// For access control, of which Google's client lacks the IAM methods. A body makes it a POST.
+    /// For access control and table data, where Google's client lacks methods. A body makes it a POST.
     pub fn request(&self, cancel: &Cancel, path: &str, body: Option<&Value>) -> Result<Value> {
         let CacheableResource::New { data: headers, .. } = wait(cancel, self.credentials.headers(Default::default()))??
         else {

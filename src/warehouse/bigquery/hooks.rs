@@ -6,7 +6,7 @@ use super::runner::{Purpose, Runner};
 use crate::graph::LINE_MARK;
 use crate::sql::google::script;
 use crate::sql::statement::{self, Effect};
-use crate::sql::{Dialect, tokens};
+use crate::sql::{Dialect, TableName, tokens};
 use crate::warehouse::{Fault, IN_HOOK};
 
 #[derive(Clone)]
@@ -16,8 +16,12 @@ pub struct Hook {
     /// Whether it can change a table's rows or columns.
     pub writes: bool,
     pub has_unknown_effects: bool,
+    pub waits_for_publication: bool,
+    /// Whether it can end the script early.
+    pub returns: bool,
+    /// Whether it decides by itself what is committed.
+    steers_a_transaction: bool,
     controls_a_transaction: bool,
-    waits_for_publication: bool,
 }
 
 impl Hook {
@@ -27,9 +31,14 @@ impl Hook {
             let inner = statement::executed(&all, Dialect::GoogleSql);
             let effects: Vec<Effect> = inner.iter().map(|inner| Effect::of(inner, Dialect::GoogleSql)).collect();
             let waits_for_publication = statement::waits_for_publication(sql, Dialect::GoogleSql);
+            let steers_a_transaction = inner
+                .iter()
+                .any(|simple| simple[0].is("rollback") || inner.len() > 1 && script::controls_a_transaction(simple));
             Ok(Self {
                 sql: sql.clone(),
-                fits_a_transaction: script::fits_a_transaction(&all),
+                steers_a_transaction,
+                returns: inner.iter().any(|simple| simple[0].is("return")),
+                fits_a_transaction: script::fits_a_transaction(&all) && !steers_a_transaction,
                 writes: !waits_for_publication && effects.iter().any(Effect::writes),
                 has_unknown_effects: effects.contains(&Effect::Unknown),
                 controls_a_transaction: effects == [Effect::ControlsTransaction]
@@ -47,16 +56,24 @@ pub struct Hooks {
     pub prologue: Vec<Hook>,
     pub before: Vec<Hook>,
     pub after: Vec<Hook>,
-    /// Grants, keys, indexes and the like, which must find the table under its own name.
+    /// From the first that must find the table under its own name, such as a grant or a key.
     pub epilogue: Vec<Hook>,
 }
 
 impl Hooks {
-    /// The write is made atomic here, so the hooks' own `BEGIN` and `COMMIT` go.
     pub fn sort(before: &[String], after: &[String]) -> Result<Self> {
-        let [mut prologue, after] = [Hook::all(before)?, Hook::all(after)?].map(without_transaction);
-        let before = prologue.split_off(prologue.iter().take_while(|hook| !hook.writes).count());
-        let (epilogue, after) = after.into_iter().partition(|hook| hook.waits_for_publication);
+        let (later, last) = after.split_at(after.len() - statement::deferred(after, Dialect::GoogleSql).len());
+        let mut all = [Hook::all(before)?, Hook::all(later)?, Hook::all(last)?];
+        if all[0].iter().any(|hook| hook.returns) || !last.is_empty() && all[1].iter().any(|hook| hook.returns) {
+            let message = "RETURN would not stop the statements that follow; put them in an IF, or use an operation";
+            return Err(Fault::in_data(format!("{IN_HOOK}{message}")).into());
+        }
+        if !all.iter().flatten().any(|hook| hook.steers_a_transaction) {
+            all = all.map(without_transaction);
+        }
+        let [mut prologue, after, epilogue] = all;
+        let before =
+            prologue.split_off(prologue.iter().take_while(|hook| !hook.writes && !hook.controls_a_transaction).count());
         Ok(Self { prologue, before, after, epilogue })
     }
 
@@ -64,11 +81,16 @@ impl Hooks {
         self.before.iter().chain(&self.after)
     }
 
+    pub fn change(&self, table: &TableName) -> bool {
+        self.around().any(|hook| statement::may_change(&hook.sql, table))
+    }
+
     pub fn write(&self) -> bool {
         self.around().any(|hook| hook.writes)
     }
 }
 
+/// The write is made atomic here, so a plain `BEGIN` and `COMMIT` go.
 pub fn without_transaction(mut hooks: Vec<Hook>) -> Vec<Hook> {
     hooks.retain(|hook| !hook.controls_a_transaction);
     hooks

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use google_cloud_bigquery_v2::model::list_jobs_request::Projection;
-use google_cloud_bigquery_v2::model::{DataFormatOptions, Job, TableSchema};
+use google_cloud_bigquery_v2::model::{DataFormatOptions, Job, TableReference, TableSchema};
 use regex::Regex;
 use serde_json::{Value, json};
 
 use super::client::{Client, failure, send, unless};
 use super::values;
 use crate::cancel::Cancel;
-use crate::sql::Column;
+use crate::sql::{Column, Dataset};
 use crate::warehouse::{Fault, Rows};
 
 const LONGEST_POLL: Duration = Duration::from_secs(2);
@@ -92,14 +92,27 @@ impl Client {
         };
         let job = self.until_done(cancel, id, job)?;
         let statistics = job.statistics.unwrap_or_default();
+        let query = statistics.query.unwrap_or_default();
+        let hidden = || {
+            self.size_of(
+                cancel,
+                if statistics.row_level_security_statistics.is_some() { &query.referenced_tables } else { &[] },
+            )
+        };
         Ok(Ended {
+            bytes_billed: query.total_bytes_billed.unwrap_or_else(hidden).unsigned_abs(),
             error: job
                 .status
                 .and_then(|status| status.error_result)
                 .map(|error| located(failure(&error.reason, &error.message), configuration)),
             session: statistics.session_info.map(|info| info.session_id),
-            bytes_billed: statistics.query.and_then(|query| query.total_bytes_billed).unwrap_or(0).unsigned_abs(),
         })
+    }
+
+    /// BigQuery hides what a read under a row policy is billed, so the whole tables are counted.
+    fn size_of(&self, cancel: &Cancel, tables: &[TableReference]) -> i64 {
+        let name = |table: &TableReference| Dataset::new(&table.project_id, &table.dataset_id).table(&table.table_id);
+        tables.iter().filter_map(|table| self.table(cancel, &name(table)).ok()??.num_bytes).sum()
     }
 
     /// Asks a job to stop. Gives it once it has, if that takes no more than a moment.

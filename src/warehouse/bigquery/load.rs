@@ -118,7 +118,7 @@ impl BigQuerySession<'_> {
     }
 
     /// The table's columns afterwards, and the new rows with those columns.
-    fn fit(
+    pub fn fit(
         &mut self,
         table: &TableName,
         existing: &[Column],

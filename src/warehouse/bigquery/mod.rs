@@ -16,6 +16,7 @@ mod protection;
 mod publish;
 mod runner;
 mod session;
+mod side;
 mod sources;
 mod tables;
 mod tenure;

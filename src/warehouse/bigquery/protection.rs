@@ -33,7 +33,7 @@ fn escaped(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
 }
 
-fn path(table: &TableName) -> String {
+pub fn path(table: &TableName) -> String {
     format!("projects/{}/datasets/{}/tables/{}", table.dataset().project, table.schema, escaped(&table.name))
 }
 

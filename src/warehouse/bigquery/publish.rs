@@ -80,8 +80,11 @@ impl Runner<'_> {
         twin.schema = twin.schema.filter(|_| twin.view.is_none() && twin.materialized_view.is_none());
         self.delete(copy)?;
         self.client.create(&self.cancel, copy, twin)?;
-        self.client.protect(&self.cancel, copy, &self.client.protection(&self.cancel, name, table)?)?;
-        if matches!(table.r#type.as_str(), "TABLE" | "SNAPSHOT") { self.copy(name, copy) } else { Ok(()) }
+        // The rows bring their policies with them, which would collide with any that were there.
+        if matches!(table.r#type.as_str(), "TABLE" | "SNAPSHOT") {
+            self.copy(name, copy)?;
+        }
+        self.client.protect(&self.cancel, copy, &self.client.protection(&self.cancel, name, table)?)
     }
 
     pub fn perform(&mut self, step: &Step) -> Result<()> {

@@ -12,7 +12,7 @@ use super::hooks::Hook;
 use super::ledger::Record;
 use super::publish::Step;
 use super::runner::{Purpose, Runner};
-use super::{sources, tables};
+use super::{protection, sources, tables, values};
 use crate::digest::Digest;
 use crate::graph::{Layout, Node, Row};
 use crate::ledger::{Built, Entry, Values};
@@ -58,6 +58,13 @@ pub struct BigQuerySession<'a> {
     report: Option<String>,
 }
 
+/// BigQuery allows such a query within no other.
+fn is_recursive(sql: &str) -> bool {
+    let words = || tokens::tokenize(sql, Dialect::GoogleSql).unwrap_or_default();
+    sql.to_ascii_lowercase().contains("recursive")
+        && matches!(&words()[..], [first, second, ..] if first.is("with") && second.is("recursive"))
+}
+
 impl<'a> BigQuerySession<'a> {
     pub fn new(runner: Runner<'a>) -> Self {
         let (subject, pending, made, lists, watched, epilogue, report) = Default::default();
@@ -75,10 +82,16 @@ impl<'a> BigQuerySession<'a> {
             self.runner.use_session();
             self.runner.queue_all([list]);
         }
-        match self.pending.is_empty() {
-            true => Ok(sql.to_owned()),
-            false => Ok(redirect(sql, Dialect::GoogleSql, |id| self.pending.get(id)?.side.clone())?),
+        let sql = match self.pending.is_empty() {
+            true => sql.to_owned(),
+            false => redirect(sql, Dialect::GoogleSql, |id| self.pending.get(id)?.side.clone())?,
+        };
+        if !is_recursive(&sql) {
+            return Ok(sql);
         }
+        let name = format!("_downriver_recursive_{}", Digest::of([&sql]));
+        self.runner.queue(format!("CREATE OR REPLACE TEMP TABLE {name} AS {sql}"));
+        Ok(format!("SELECT * FROM {name}"))
     }
 
     pub fn read(&mut self, sql: &str) -> Result<Rows> {
@@ -191,10 +204,20 @@ impl Session for BigQuerySession<'_> {
     }
 
     fn finish_writing(&mut self) -> Result<()> {
-        for hook in std::mem::take(&mut self.epilogue) {
-            match self.runner.run_hooks(&[hook.sql]) {
-                // The table has stayed in place, and with it what this statement made the last time.
-                Err(error) if format!("{error:#}").to_lowercase().contains("already") => tracing::debug!("{error:#}"),
+        let epilogue = std::mem::take(&mut self.epilogue);
+        let can_return = epilogue.iter().any(|hook| hook.returns);
+        for hooks in
+            epilogue.chunk_by(|one, next| can_return || !one.waits_for_publication && !next.waits_for_publication)
+        {
+            // The table has stayed in place, and with it the key or index that this made the last time.
+            let is_done = |error: &anyhow::Error| {
+                let is_there =
+                    error.downcast_ref::<Fault>().is_some_and(|fault| fault.message.to_lowercase().contains("already"));
+                is_there
+                    && matches!(hooks, [only] if only.waits_for_publication && !only.sql.to_lowercase().contains("assert"))
+            };
+            match self.runner.run_hooks(&Vec::from_iter(hooks.iter().map(|hook| hook.sql.clone()))) {
+                Err(error) if is_done(&error) => tracing::debug!("{error:#}"),
                 other => other?,
             }
         }
@@ -238,6 +261,17 @@ impl Session for BigQuerySession<'_> {
         self.runner.query_some(query, Purpose::Bookkeeping, limit)
     }
 
+    /// A query would be billed for the whole table, whatever its limit.
+    fn preview(&mut self, table: &TableName, limit: usize) -> Result<Rows> {
+        let Some(schema) = self.metadata(table)?.filter(sources::is_observable).and_then(|found| found.schema) else {
+            refuse!("only a table has a preview in BigQuery: to read a view is billed");
+        };
+        let path = format!("{}/data?maxResults={limit}&formatOptions.useInt64Timestamp=true", protection::path(table));
+        let page = self.runner.client.request(&self.runner.cancel, &path, None)?;
+        let rows = page["rows"].as_array().into_iter().flatten().filter_map(|row| row.as_object());
+        Ok(Rows { columns: values::columns(&schema), rows: rows.map(|row| values::row(row, &schema)).collect() })
+    }
+
     fn query(&mut self, sql: &str) -> Result<Rows> {
         self.read(sql)
     }
@@ -247,7 +281,8 @@ impl Session for BigQuerySession<'_> {
     }
 
     fn describe(&mut self, query: &str) -> Result<Vec<Column>> {
-        let query = self.localized(query)?;
+        let is_as_written = self.pending.is_empty() && !self.runner.has_state() && is_recursive(query);
+        let query = if is_as_written { query.to_owned() } else { self.localized(query)? };
         match self.runner.has_state() {
             // A dry run sees no variable or temporary table. With no rows to give, this reads none.
             true => Ok(self.runner.query(&format!("SELECT * FROM ({query}\n) LIMIT 0"), Purpose::Read)?.columns),

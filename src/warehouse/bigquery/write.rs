@@ -5,15 +5,13 @@ use google_cloud_bigquery_v2::model::Table;
 
 use super::compare::{Watched, select_list};
 use super::hooks::{Hook, Hooks, without_transaction};
-use super::protection::Protection;
 use super::publish::Step;
-use super::runner::Purpose;
 use super::session::{BigQuerySession, Pending, TEMPORARY};
 use super::tables;
 use super::values::quoted;
 use super::{load, sources};
 use crate::sql::references::References;
-use crate::sql::{Dialect, TableName, comma_list};
+use crate::sql::{Dialect, TableName};
 use crate::warehouse::{CannotWatch, Change, Fault, Load, Replaces, Session, Write, Written};
 
 pub const OLD_ROWS: &str = "_downriver_old";
@@ -110,6 +108,7 @@ impl BigQuerySession<'_> {
 
     fn write_view(&mut self, write: &Write<'_>, query: &str) -> Result<Written> {
         let (table, layout) = (write.table, self.subject.layout.clone());
+        Hooks::sort(write.before, &[])?;
         self.run_hooks(&Hook::all(write.before)?)?;
         self.epilogue = Hook::all(write.after)?;
         let columns = self.describe(query)?;
@@ -144,7 +143,7 @@ impl BigQuerySession<'_> {
             self.runner.delete(&vacated.table)?;
         }
         let mut statements = Hook::all(&[write.before, write.after].concat())?;
-        if statements.iter().all(|hook| hook.fits_a_transaction && !hook.has_unknown_effects) {
+        if statements.iter().all(|hook| hook.fits_a_transaction && !hook.has_unknown_effects && !hook.returns) {
             statements = without_transaction(statements);
             let changes = statements.split_off(statements.iter().take_while(|hook| !hook.writes).count());
             self.run_hooks(&std::mem::replace(&mut statements, changes))?;
@@ -231,12 +230,16 @@ impl BigQuerySession<'_> {
             return Err(anyhow::anyhow!("the table has lost a column").context(CannotWatch));
         }
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
-        let whole_watch = watch.filter(|_| hooks.write() || addition.is_none());
+        let whole_watch = watch.filter(|_| hooks.change(table) || addition.is_none());
 
         self.run_hooks(&hooks.prologue)?;
-        let mut baseline = old_rows.clone();
+        let (mut baseline, mut prepared) = (old_rows.clone(), None);
         if approach.on_side {
             self.move_aside(table, addition.is_some(), hooks)?;
+            if self.can_commit_with_side(table, hooks) {
+                prepared = self.shape_side(table, query, addition)?;
+                self.runner.begin();
+            }
         } else {
             if addition.is_none() && hooks.before.is_empty() && self.describe(query)? != old_columns {
                 return Err(NeedsSide.into());
@@ -258,7 +261,10 @@ impl BigQuerySession<'_> {
                 let own_watch = watch.filter(|_| whole_watch.is_none());
                 self.load(&place, &tables::columns(&found), Some(&found), load, query, own_watch, approach.in_parts)?
             }
-            (None, true) => self.create(table, query, approach.in_parts)?,
+            (None, true) => {
+                let (query, side) = prepared.map_or_else(|| self.start_side(table, query, approach.in_parts), Ok)?;
+                if side.total_rows.is_some() { side } else { self.fill(table, side, &query, approach.in_parts)? }
+            }
             (None, false) => {
                 if !hooks.before.is_empty() && self.describe(query)? != old_columns {
                     return Err(NeedsSide.into());
@@ -300,108 +306,5 @@ impl BigQuerySession<'_> {
             && !self.pending.contains_key(&table.id())
             && tables::partitioned(found) == self.subject.layout.partitioned()
             && tables::fields(found).iter().all(|field| field.mode != "REQUIRED")
-    }
-
-    /// From here on, the table and the others that the node keeps are worked on under other names.
-    fn move_aside(&mut self, table: &TableName, needs_rows: bool, hooks: &Hooks) -> Result<()> {
-        let names_it = |hook: &Hook, table: &TableName| hook.sql.contains(&table.name);
-        let others =
-            self.subject.tables.iter().skip(1).filter(|other| hooks.around().any(|hook| names_it(hook, other)));
-        let needs_rows = needs_rows || hooks.before.iter().any(|hook| names_it(hook, table));
-        for (table, needs_rows) in
-            Vec::from_iter(others.map(|other| (other.clone(), true)).chain([(table.clone(), needs_rows)]))
-        {
-            if !needs_rows || self.pending.get(&table.id()).is_some_and(|pending| pending.side.is_some()) {
-                continue;
-            }
-            let (side, existing) = (self.new_side(&table)?, self.metadata(&table)?);
-            existing.iter().try_for_each(|found| self.runner.duplicate(&table, found, &side))?;
-            let copied_at = existing.as_ref().map(sources::version);
-            self.pending.insert(table.id(), Pending { table, side: Some(side), copied_at, view: None });
-        }
-        Ok(())
-    }
-
-    fn new_side(&mut self, table: &TableName) -> Result<TableName> {
-        let side = self.runner.engine.side_name(table)?;
-        self.made.push(side.clone());
-        Ok(side)
-    }
-
-    /// A hook that replaces a side table drops the protection that it was given.
-    fn protect_other_sides(&mut self, own: &TableName) -> Result<()> {
-        for Pending { table, side, .. } in
-            Vec::from_iter(self.pending.values().cloned()).iter().filter(|other| other.table != *own)
-        {
-            let Some((side, old)) =
-                side.as_ref().zip(self.metadata(table)?).filter(|_| self.subject.tables.contains(table))
-            else {
-                continue;
-            };
-            if self.metadata(side)?.is_some() {
-                self.runner.client.amend(&self.runner.cancel, side, |new| tables::inherit(new, &old))?;
-                self.runner.client.protect(&self.runner.cancel, side, &self.protection_of(table, Some(&old))?)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn protection_of(&self, table: &TableName, found: Option<&Table>) -> Result<Protection> {
-        found.map_or_else(
-            || Ok(Protection::default()),
-            |found| self.runner.client.protection(&self.runner.cancel, table, found),
-        )
-    }
-
-    /// Gives `side` the node's layout, and the protection of the table that it will replace.
-    fn take_over(&mut self, side: &TableName, table: &TableName, old: Option<&Table>) -> Result<()> {
-        self.apply_layout(side, old)?;
-        self.runner.client.protect(&self.runner.cancel, side, &self.protection_of(table, old)?)
-    }
-
-    pub fn apply_layout(&mut self, table: &TableName, predecessor: Option<&Table>) -> Result<()> {
-        let subject = &self.subject;
-        let amended = self.runner.client.amend(&self.runner.cancel, table, |found| {
-            predecessor.iter().for_each(|old| tables::inherit(found, old));
-            tables::describe(found, &subject.earlier_layout, &subject.layout);
-        });
-        amended.map(drop)
-    }
-
-    fn options_clause(&self) -> String {
-        let options = comma_list(self.subject.layout.options.iter().map(|(name, value)| format!("{name} = {value}")));
-        if options.is_empty() { options } else { format!(" OPTIONS ({options})") }
-    }
-
-    fn layout_clauses(&self) -> String {
-        let layout = &self.subject.layout;
-        let partitioning = layout.partition_by.as_ref().map(|by| format!(" PARTITION BY {by}"));
-        let clustering =
-            (!layout.cluster_by.is_empty()).then(|| format!(" CLUSTER BY {}", layout.cluster_by.join(", ")));
-        partitioning.into_iter().chain(clustering).collect::<String>() + &self.options_clause()
-    }
-
-    /// Builds a new side table. Rows that are protected get there only after their protection.
-    fn create(&mut self, table: &TableName, query: &str, in_parts: bool) -> Result<Written> {
-        let (query, own) = (self.localized(query)?, self.subject.tables.first().unwrap_or(table).clone());
-        let (side, old) = (self.new_side(table)?, self.metadata(&own)?);
-        let starts_empty = in_parts
-            || self.subject.layout.columns.values().any(|column| !column.policy_tags.is_empty())
-            || old.iter().any(|old| tables::has_policy_tags(tables::fields(old)))
-            || self.protection_of(&own, old.as_ref())?.filters_rows();
-        let limit = if starts_empty { " LIMIT 0" } else { "" };
-        let statement =
-            format!("CREATE OR REPLACE TABLE {side}{} AS SELECT * FROM ({query}\n){limit}", self.layout_clauses());
-        self.runner.execute(&statement, Purpose::Read)?;
-        let created = self.metadata(&side)?.context("the new table is not there")?;
-        self.take_over(&side, &own, old.as_ref())?;
-        let columns = tables::columns(&created);
-        let rows = match starts_empty {
-            true => self.insert(&side, &columns, &format!("({query}\n)"), in_parts)?,
-            false => created.num_rows.unwrap_or(0),
-        };
-        let copied_at = self.pending.get(&table.id()).and_then(|pending| pending.copied_at);
-        self.pending.insert(table.id(), Pending { table: table.clone(), side: Some(side), copied_at, view: None });
-        Ok(Written { rows_added: rows, total_rows: Some(rows), columns, ..Written::default() })
     }
 }

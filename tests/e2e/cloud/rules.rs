@@ -67,6 +67,9 @@ impl Rules {
         if column("sourceTable").zip(column("destinationTable")).is_some_and(|(from, to)| from != to) {
             return unlike();
         }
+        if pattern!(r"(?i)\(\s*WITH RECURSIVE").is_match(&statements(call.sql()).concat()) {
+            return Some("WITH RECURSIVE is only allowed at the top level of the query".to_owned());
+        }
         let mut is_open = self.is_in_transaction(call);
         for statement in statements(call.sql()) {
             let is_ddl = pattern!(r"(?i)^(CREATE|ALTER|DROP|GRANT|REVOKE)\b").is_match(&statement)

@@ -1,0 +1,234 @@
+//! The JSON API. `docs/web.md` describes it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use axum::body::Bytes;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::lineage::{Focus, Lineage};
+use super::{Site, node};
+use crate::cancel::{Cancel, Stop};
+use crate::daemon::{self, Service, partitions};
+use crate::diagnostic::{Refusal, is_users_mistake};
+use crate::digest::Digest;
+use crate::graph::Selection;
+use crate::reconcile::{Outcome, Progress, Refresh, Request, Trigger};
+use crate::refuse;
+use crate::secrets::{redact, redact_json};
+use crate::sql::TableId;
+
+const MOST_ITEMS: usize = 1000;
+const LOOK_INTERVAL: Duration = Duration::from_millis(40);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+/// A paused daemon makes no run of an edit, so nothing tells of one.
+const LONGEST_WAIT_WHILE_PAUSED: Duration = Duration::from_secs(1);
+
+pub struct Failure(pub StatusCode, pub String);
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        let status = if is_users_mistake(&error) { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+        Self(status, format!("{error:#}"))
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({"error": redact(&self.1)}))).into_response()
+    }
+}
+
+type Answer = Result<Json<Value>, Failure>;
+type Shared = State<Arc<Site>>;
+
+pub fn routes() -> Router<Arc<Site>> {
+    Router::new()
+        .route("/api/status", get(status))
+        .route("/api/graph", get(graph))
+        .route("/api/nodes/{id}", get(detail))
+        .route("/api/nodes/{id}/rows", get(rows))
+        .route("/api/nodes/{id}/partitions", get(list_partitions))
+        .route("/api/runs", get(history).post(run))
+        .route("/api/plan", post(plan))
+        .route("/api/pause", post(|site| set_paused(site, true)))
+        .route("/api/resume", post(|site| set_paused(site, false)))
+}
+
+struct StopsWhenDropped(Cancel);
+
+impl Drop for StopsWhenDropped {
+    fn drop(&mut self) {
+        self.0.stop(Stop::Shutdown);
+    }
+}
+
+/// Does the work on a thread of its own. The `Cancel` stops when the caller goes away.
+async fn answer<T: Serialize>(
+    site: Shared,
+    work: impl FnOnce(&Service, &Cancel) -> Result<T> + Send + 'static,
+) -> Answer {
+    let (guard, (sender, result)) = (StopsWhenDropped(Cancel::default()), tokio::sync::oneshot::channel());
+    let cancel = guard.0.clone();
+    let thread = daemon::big_thread().spawn(move || {
+        let mut value = work(&site.service, &cancel).map(|value| json!(value));
+        value.iter_mut().for_each(redact_json);
+        drop(sender.send(value));
+    });
+    thread.map_err(anyhow::Error::from)?;
+    Ok(Json(result.await.map_err(|_| anyhow::anyhow!("downriver hit an internal error"))??))
+}
+
+/// The run that is under way, once it has work.
+fn progress(service: &Service) -> Option<Progress> {
+    let progress = service.is_reconciling().then(|| service.control.progress.lock().clone())?;
+    let has_worked = progress.finished.iter().any(|node| !node.is_standing && node.outcome != Outcome::Unchanged);
+    (has_worked || !progress.running.is_empty()).then_some(progress)
+}
+
+fn version(service: &Service) -> String {
+    let progress = progress(service).map(|progress| (progress.running, progress.finished.len()));
+    let (is_paused, blocker) = (service.is_paused(), service.workspace.warehouse().blocked_by());
+    let health = service.health.lock();
+    Digest::of_json(&(std::process::id(), health.runs(), &health.remote_error, progress, is_paused, blocker))
+        .to_string()
+}
+
+#[derive(Deserialize)]
+struct After {
+    after: Option<String>,
+}
+
+async fn status(site: Shared, Query(After { after }): Query<After>) -> Answer {
+    let (started, longest) =
+        (Instant::now(), if site.service.is_paused() { LONGEST_WAIT_WHILE_PAUSED } else { LONGEST_WAIT });
+    while after == Some(version(&site.service)) && started.elapsed() < longest {
+        tokio::time::sleep(LOOK_INTERVAL).await;
+    }
+    answer(site, |service, _| {
+        let (version, mut status) = (version(service), json!(service.status()?));
+        (status["version"], status["graph"]) = (json!(version), json!(Lineage::of(service)?.digest()));
+        (status["progress"], status["last_run"]) = (json!(progress(service)), json!(service.health.lock().last_report));
+        Ok(status)
+    })
+    .await
+}
+
+async fn graph(site: Shared, Query(focus): Query<Focus>) -> Answer {
+    answer(site, move |service, _| Ok(Lineage::of(service)?.drawn(&focus))).await
+}
+
+async fn detail(site: Shared, Path(id): Path<TableId>) -> Answer {
+    answer(site, move |service, _| node::detail(service, &id)).await
+}
+
+#[derive(Deserialize)]
+struct Page {
+    #[serde(default)]
+    offset: usize,
+    limit: Option<usize>,
+}
+
+impl Page {
+    fn limit(&self) -> usize {
+        self.limit.unwrap_or(50).min(MOST_ITEMS)
+    }
+}
+
+async fn rows(site: Shared, Path(id): Path<TableId>, Query(page): Query<Page>) -> Answer {
+    answer(site, move |service, cancel| {
+        let Some(built) = service.store()?.node(&id).built.clone().filter(|built| !built.is_absent) else {
+            refuse!("`{}` has no table", id.short());
+        };
+        service
+            .workspace
+            .holding(|| service.workspace.warehouse().session(cancel)?.preview(&built.definition.table, page.limit()))
+    })
+    .await
+}
+
+async fn list_partitions(
+    site: Shared,
+    Path(id): Path<TableId>,
+    Query(page): Query<Page>,
+    Query(filter): Query<partitions::Filter>,
+) -> Answer {
+    answer(site, move |service, _| {
+        let (record, none) = (service.store()?.node(&id), partitions::Filter::default());
+        let all = partitions::listed(&record);
+        let admitted = |filter: partitions::Filter| all.iter().filter(move |(_, partition)| filter.admits(partition));
+        let shown = admitted(filter).skip(page.offset).take(page.limit());
+        Ok(json!({
+            "all": all.len(),
+            "errored": admitted(partitions::Filter { errored: true, ..none }).count(),
+            "pending": admitted(partitions::Filter { pending: true, ..none }).count(),
+            "missing": admitted(partitions::Filter { missing: true, ..none }).count(),
+            "matching": admitted(filter).count(),
+            "partitions": Vec::from_iter(shown.map(|(key, partition)| partitions::to_json(key, partition))),
+        }))
+    })
+    .await
+}
+
+async fn history(site: Shared, Query(page): Query<Page>) -> Answer {
+    answer(site, move |service, cancel| service.history(page.limit(), cancel)).await
+}
+
+/// The options of `refresh`. With none, it is `run`.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Wish {
+    actions: Vec<String>,
+    tags: Vec<String>,
+    all: bool,
+    include_deps: bool,
+    include_dependents: bool,
+    full_refresh: bool,
+    keep_history: bool,
+    partitions: BTreeSet<String>,
+    errored_partitions: bool,
+}
+
+fn request(body: &[u8]) -> Result<Request> {
+    let wish: Wish =
+        serde_json::from_slice(body).map_err(|error| Refusal(format!("the request is not valid: {error}")))?;
+    if wish == Wish::default() {
+        return Ok(Request::default());
+    }
+    let Wish { actions: names, tags, include_deps: include_dependencies, include_dependents, .. } = wish;
+    let selection = Selection { names, tags, include_dependencies, include_dependents };
+    if selection.is_everything() != wish.all && !wish.errored_partitions {
+        refuse!("choose actions or tags, or else all");
+    }
+    let ways = [wish.full_refresh, !wish.partitions.is_empty() || wish.errored_partitions || wish.keep_history];
+    if ways == [true; 2] {
+        refuse!("a full refresh replaces everything, so it takes no partitions and keeps no history");
+    }
+    let Wish { full_refresh: full, keep_history, partitions, errored_partitions, .. } = wish;
+    let refresh = Refresh { selection, full, keep_history, partitions, errored_partitions };
+    Ok(Request { trigger: Trigger::Refresh, refresh: Some(refresh), ..Request::default() })
+}
+
+async fn plan(site: Shared, body: Bytes) -> Answer {
+    answer(site, move |service, _| {
+        let (request, store) = (request(&body)?, service.store()?);
+        service.workspace.holding(|| service.workspace.plan(&store, None, &*service.deployment(&store)?, &request))
+    })
+    .await
+}
+
+async fn run(site: Shared, body: Bytes) -> Answer {
+    answer(site, move |service, _| service.reconcile_on_request(&request(&body)?)).await
+}
+
+async fn set_paused(site: Shared, paused: bool) -> Answer {
+    answer(site, move |service, _| service.set_paused(paused).map(|()| json!({"paused": paused}))).await
+}
