@@ -90,6 +90,10 @@ impl<'a> Pass<'a> {
             report.untouched += 1;
             report.avoided_ms += ledger.built(id).map_or(0, |built| built.whole_millis);
         }
+        for node in walk.reports.iter().filter(|node| node.scope.is_some_and(|scope| scope != super::Scope::Full)) {
+            report.avoided_ms +=
+                ledger.built(&node.id).map_or(0, |built| built.whole_millis.saturating_sub(node.elapsed_ms));
+        }
         report.error = self.control.shutdown.check().err().map(|stop| stop.to_string());
         report.nodes = walk.reports;
         Ok(walk.entries)

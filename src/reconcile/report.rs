@@ -21,7 +21,7 @@ pub struct Report {
     /// Untouched nodes are only counted.
     pub nodes: Vec<NodeReport>,
     pub untouched: usize,
-    /// What building the untouched nodes whole took, the last time.
+    /// How much longer it would have taken to build every node whole, going by their last whole builds.
     pub avoided_ms: u64,
     /// In BigQuery.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -40,6 +40,26 @@ fn columns(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
     columns
 }
 
+/// Straight edges leave a large graph mostly empty. Then its columns are closed up, in their order.
+fn pack(part: &[usize], node_count: usize, top: f64, places: &mut [Place]) {
+    let mut ordered = part.to_vec();
+    ordered
+        .sort_by(|one, other| places[*one].0.cmp(&places[*other].0).then(places[*one].1.total_cmp(&places[*other].1)));
+    let columns = Vec::from_iter(ordered.chunk_by(|one, other| places[*one].0 == places[*other].0));
+    let height = |vertex: &usize| if *vertex < node_count { 1.0 } else { GAP / ROW };
+    let tallest = columns.iter().map(|column| column.iter().map(height).sum()).fold(0.0, f64::max);
+    if part.iter().all(|vertex| places[*vertex].1 - top < 2.0 * tallest + 10.0) {
+        return;
+    }
+    for column in columns {
+        let mut next = top + (tallest - column.iter().map(height).sum::<f64>()) / 2.0;
+        for vertex in column {
+            places[*vertex].1 = next + (height(vertex) - 1.0) / 2.0;
+            next += height(vertex);
+        }
+    }
+}
+
 pub fn arrange(count: usize, edges: &[(usize, usize)]) -> Drawing {
     let mut columns = columns(count, edges);
     let mut by_length: Vec<usize> =
@@ -68,6 +88,7 @@ pub fn arrange(count: usize, edges: &[(usize, usize)]) -> Drawing {
     for (part, ..) in parts {
         let least = part.iter().map(|(_, (x, _))| *x).fold(f64::MAX, f64::min);
         part.iter().for_each(|(vertex, (x, _))| places[*vertex] = (columns[*vertex], top + (x - least) / ROW));
+        pack(&Vec::from_iter(part.iter().map(|(vertex, _)| *vertex)), count, top, &mut places);
         top = part.iter().map(|(vertex, _)| places[*vertex].1).fold(top, f64::max)
             + if part.len() > 1 { 1.4 } else { 1.0 };
     }

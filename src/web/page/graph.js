@@ -1,6 +1,6 @@
 // The lineage: nodes at the places that the daemon gives, with zoom, drag and arrow keys.
 
-const [NODE_WIDTH, NODE_HEIGHT, COLUMN, ROW, MARGIN] = [184, 52, 236, 70, 28];
+const [NODE_WIDTH, NODE_HEIGHT, COLUMN, ROW, MARGIN] = [200, 52, 246, 70, 24];
 const [viewport, canvas] = [byId("viewport"), byId("canvas")];
 /** @type {Map<string, HTMLButtonElement>} */
 const cards = new Map();
@@ -38,6 +38,7 @@ function drawGraph() {
   const focused = [...cards].find(([, card]) => card === document.activeElement)?.[0];
   /** @type {Map<string, Place>} */
   const places = new Map();
+  const isFirst = cards.size === 0;
   cards.clear();
   [view.width, view.height] = [0, 0];
   for (const { id, name, kind, place } of state.graph.nodes) {
@@ -60,6 +61,9 @@ function drawGraph() {
   paintGraph();
   if (view.isFitted) fit(0.7);
   else zoomTo(view.zoom);
+  // A large graph's corner can be empty.
+  const first = isFirst && state.graph.nodes.find((node) => node.place?.[0] === 0);
+  if (first) cards.get(first.id)?.scrollIntoView({ block: "center", inline: "end" });
   if (focused) cards.get(focused)?.focus({ preventScroll: true });
 }
 
@@ -130,7 +134,7 @@ async function reveal(id) {
 /** @param {number} zoom */
 function zoomTo(zoom, x = viewport.clientWidth / 2, y = viewport.clientHeight / 2) {
   const [before, left, top] = [view.zoom, viewport.scrollLeft + x, viewport.scrollTop + y];
-  Object.assign(view, { zoom: Math.min(2, Math.max(0.05, zoom)), isFitted: false });
+  Object.assign(view, { zoom: Math.min(2, Math.max(0.02, zoom)), isFitted: false });
   canvas.style.scale = String(view.zoom);
   canvas.classList.toggle("far", view.zoom < 0.4);
   Object.assign(byId("extent").style, { width: `${view.width * view.zoom}px`, height: `${view.height * view.zoom}px` });

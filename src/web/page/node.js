@@ -77,7 +77,7 @@ function showNode() {
   showPanel(
     node.name,
     closePanel,
-    el("div", { class: "row" }, badge(...lookOf(node)), status && quiet(node.kind), ...node.tags.map((tag) => el("span", { class: "chip" }, tag))),
+    el("div", { class: "row" }, badge(...lookOf(node)), ...(status ? [node.kind, ...node.tags.map((tag) => `#${tag}`)] : []).map((word) => el("span", { class: "chip" }, word))),
     el(
       "div",
       { class: "row spread" },

@@ -25,18 +25,19 @@ function partitionsOf(node, page) {
   });
   const rows = page.partitions.map(({ key, data, executed_on: executed, elapsed, error, missing }) => {
     const retry = () => command("runs", { actions: [node.id], partitions: [key] });
+    const pairs = Object.entries(data).map(([name, value]) => `${name}=${JSON.stringify(value)}`).join(" ");
     const look = missing ? badge("off", "missing") : error ? badge("failed", "errored") : executed ? badge("built", "loaded") : badge("waiting", "pending");
     return [
       el("code", { title: key }, key.slice(0, 8)),
-      el("div", {}, el("code", { title: JSON.stringify(data) }, String(data.path ?? JSON.stringify(data))), error && trouble(error)),
+      el("div", {}, el("code", { title: JSON.stringify(data) }, String(data.path ?? data.uri ?? pairs)), error && trouble(error)),
       executed && moment(executed),
       elapsed,
       look,
-      !missing && button(error ? "Retry" : "Reload", retry, { "data-key": key }),
+      !missing && (error || !executed) && button("Retry", retry, { "data-key": key }),
     ];
   });
   const end = offset + rows.length;
-  const list = table(["Key", "Data", "Executed on", "Elapsed", "State", "Action"], rows);
+  const list = table(["Key", "Data", "Executed on", "Elapsed", "State", ""], rows);
   list.className = "partitions";
   // A model that keeps no history loads what errored on any refresh.
   const retryAll = () => command("runs", { actions: [node.id], errored_partitions: node.kind === "incremental" });

@@ -65,7 +65,7 @@ function runOf(run) {
         `${duration(done)} on ${count(built.length, "node")}, ${rows}`,
         el("b", {}, "Avoided"),
         bar("untouched", 0, run.avoided_ms / most),
-        `${duration(run.avoided_ms)} on ${count(run.untouched, "untouched node")}`,
+        `${duration(run.avoided_ms)}, with ${count(run.untouched, "node")} untouched`,
       ),
     ),
     nodes.length > 0 && titled("Timeline", el("ol", { class: "timeline" }, ...timeline), nodes.length > MOST_BARS && quiet(`And ${nodes.length - MOST_BARS} more.`)),

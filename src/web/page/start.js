@@ -94,7 +94,7 @@ function showStart() {
         group("Tags", el("div", { class: "row" }, ...tags.map((tag) => checkbox(tag, `tag ${tag}`, wish.tags?.includes(tag), () => changeWish({ tags: toggled(wish.tags, tag) }))))),
       !wish.all &&
         group(
-          "Actions",
+          chosen.length ? `Actions: ${chosen.map((id) => nodeOf(id)?.name).join(", ")}` : "Actions",
           actionFilter,
           el(
             "div",
