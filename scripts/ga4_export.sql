@@ -93,3 +93,65 @@ CREATE OR REPLACE MACRO ga4_day(day, sessions) AS TABLE
 FROM (FROM ga4_sessions(day - 1, 0, sessions, sessions) UNION ALL FROM ga4_sessions(day, 0, sessions, sessions))
 WHERE event_date = strftime(DATE '2026-10-01' + day::INT, '%Y%m%d')
 ORDER BY event_timestamp, user_pseudo_id, batch_event_index;
+
+-- The same events with the export's other columns and fields, which are empty here.
+CREATE OR REPLACE MACRO ga4_full_day(day, sessions) AS TABLE
+FROM ga4_day(day, sessions)
+UNION ALL BY NAME
+SELECT
+    NULL::BIGINT AS user_first_touch_timestamp,
+    NULL::BOOLEAN AS is_active_user,
+    NULL::BIGINT AS batch_page_id,
+    NULL::STRUCT(revenue DOUBLE, currency TEXT) AS user_ltv,
+    NULL::STRUCT(id TEXT, version TEXT, install_store TEXT, firebase_app_id TEXT, install_source TEXT) AS app_info,
+    NULL::STRUCT(ad_revenue_in_usd DOUBLE, ad_format TEXT, ad_source_name TEXT, ad_unit_id TEXT) AS publisher,
+    NULL::STRUCT(sub_continent TEXT, metro TEXT) AS geo,
+    NULL::STRUCT(
+        mobile_brand_name TEXT, mobile_model_name TEXT, mobile_marketing_name TEXT, mobile_os_hardware_model TEXT,
+        operating_system_version TEXT, vendor_id TEXT, advertising_id TEXT, is_limited_ad_tracking TEXT,
+        time_zone_offset_seconds BIGINT, web_info STRUCT(browser_version TEXT)
+    ) AS device,
+    NULL::STRUCT(
+        total_item_quantity BIGINT, purchase_revenue_in_usd DOUBLE, refund_value_in_usd DOUBLE, refund_value DOUBLE,
+        shipping_value_in_usd DOUBLE, shipping_value DOUBLE, tax_value_in_usd DOUBLE, tax_value DOUBLE, unique_items BIGINT
+    ) AS ecommerce,
+    NULL::STRUCT(
+        item_name TEXT, item_brand TEXT, item_variant TEXT, item_category TEXT, item_category2 TEXT, item_category3 TEXT,
+        item_category4 TEXT, item_category5 TEXT, price_in_usd DOUBLE, item_revenue_in_usd DOUBLE, item_revenue DOUBLE,
+        item_refund_in_usd DOUBLE, item_refund DOUBLE, coupon TEXT, affiliation TEXT, location_id TEXT, item_list_id TEXT,
+        item_list_name TEXT, item_list_index TEXT, promotion_id TEXT, promotion_name TEXT, creative_name TEXT, creative_slot TEXT
+    )[] AS items,
+    NULL::STRUCT(
+        manual_campaign_id TEXT, manual_term TEXT, manual_content TEXT, manual_source_platform TEXT,
+        manual_creative_format TEXT, manual_marketing_tactic TEXT, dclid TEXT, srsltid TEXT
+    ) AS collected_traffic_source,
+    NULL::STRUCT(
+        manual_campaign STRUCT(
+            campaign_id TEXT, campaign_name TEXT, source TEXT, medium TEXT, term TEXT, content TEXT, source_platform TEXT,
+            creative_format TEXT, marketing_tactic TEXT
+        ),
+        google_ads_campaign STRUCT(
+            customer_id TEXT, account_name TEXT, campaign_id TEXT, campaign_name TEXT, ad_group_id TEXT, ad_group_name TEXT
+        ),
+        cross_channel_campaign STRUCT(
+            campaign_id TEXT, campaign_name TEXT, source TEXT, medium TEXT, source_platform TEXT, default_channel_group TEXT,
+            primary_channel_group TEXT
+        ),
+        sa360_campaign STRUCT(
+            campaign_id TEXT, campaign_name TEXT, source TEXT, medium TEXT, ad_group_id TEXT, ad_group_name TEXT,
+            creative_format TEXT, engine_account_name TEXT, engine_account_type TEXT, manager_account_name TEXT
+        ),
+        cm360_campaign STRUCT(
+            campaign_id TEXT, campaign_name TEXT, source TEXT, medium TEXT, account_id TEXT, account_name TEXT,
+            advertiser_id TEXT, advertiser_name TEXT, creative_id TEXT, creative_format TEXT, creative_name TEXT,
+            creative_type TEXT, creative_type_id TEXT, creative_version TEXT, placement_id TEXT, placement_cost_structure TEXT,
+            placement_name TEXT, rendering_id TEXT, site_id TEXT, site_name TEXT
+        ),
+        dv360_campaign STRUCT(
+            campaign_id TEXT, campaign_name TEXT, source TEXT, medium TEXT, advertiser_id TEXT, advertiser_name TEXT,
+            creative_id TEXT, creative_format TEXT, creative_name TEXT, exchange_id TEXT, exchange_name TEXT,
+            insertion_order_id TEXT, insertion_order_name TEXT, line_item_id TEXT, line_item_name TEXT, partner_id TEXT,
+            partner_name TEXT
+        )
+    ) AS session_traffic_source_last_click
+WHERE false;

@@ -38,6 +38,9 @@ pub struct Global {
     /// Project variables, as a=1,b=2
     #[arg(long, global = true, value_name = "NAME=VALUE", env = "DOWNRIVER_VARS", hide_env_values = true, value_parser = parse_variables)]
     pub vars: Vec<Variables>,
+    /// Where to build, or which engine a new project is for [default: as downriver.yaml says]
+    #[arg(long, global = true, env = "DOWNRIVER_ENGINE")]
+    pub engine: Option<crate::compile::settings::Engine>,
     /// Print JSON
     #[arg(long, global = true)]
     pub json: bool,
@@ -151,10 +154,9 @@ pub enum Command {
         folder: Option<PathBuf>,
         #[arg(long, default_value = "starter")]
         template: super::init::Template,
-        /// The engine that the template's SQL is for
-        #[arg(long, default_value = "duckdb")]
-        engine: super::init::Engine,
     },
+    /// Copy the first rows of each declared source from BigQuery to the files that `sources` names
+    Sample(Sample),
     /// Take over the tables that something else built in BigQuery, and run
     Adopt {
         #[command(flatten)]
@@ -187,6 +189,19 @@ pub enum Command {
         #[command(flatten)]
         force: Force,
     },
+}
+
+#[derive(Args)]
+pub struct Sample {
+    /// The most rows of each table or shard
+    #[arg(long, default_value_t = 10_000)]
+    pub rows: usize,
+    /// How many of a wildcard table's shards, from the last
+    #[arg(long, default_value_t = 7)]
+    pub shards: usize,
+    /// Write over files that are there
+    #[arg(long)]
+    pub replace: bool,
 }
 
 #[derive(Args, Clone, Copy)]

@@ -62,6 +62,7 @@ impl Context {
                 environment,
                 variables,
                 naming: global.dataform.naming(),
+                engine: global.engine,
                 now: global.dataform.now,
                 dotenv: None,
             },
@@ -76,6 +77,7 @@ impl Context {
             environment: self.options.environment.clone(),
             variables: self.options.variables.clone(),
             naming: self.options.naming.clone(),
+            engine: self.options.engine,
             now: self.options.now,
             branch: self.remote.as_ref().map(|remote| remote.branch.clone()),
         }

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use include_dir::{Dir, DirEntry, File, include_dir};
 
 use super::output::{print, print_json};
+use crate::compile::settings::Engine;
 use crate::refuse;
 use crate::wording::shell_word;
 
@@ -20,13 +21,6 @@ pub enum Template {
     Ga4,
     /// The same sessions, kept by ordered operations
     Ga4Operations,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "lower")]
-pub enum Engine {
-    DuckDb,
-    BigQuery,
 }
 
 impl Template {

@@ -8,6 +8,7 @@ mod logs;
 mod look;
 mod output;
 mod plan;
+mod sample;
 mod serve;
 mod test;
 
@@ -17,6 +18,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Parser;
 
+use crate::compile::settings::Engine;
 use crate::daemon::{self, Call, Operated};
 use crate::diagnostic::is_users_mistake;
 use crate::reconcile::operate::{Operation, Prune};
@@ -68,11 +70,15 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
         Command::Partitions(arguments) => look::partitions(context, arguments),
         Command::Query { sql, limit, csv } => look::query(context, sql, limit, csv),
         Command::Verify(select) => look::verify(context, select.into()),
+        Command::Sample(arguments) => sample::sample(context, &arguments),
         Command::Test => test::test(context),
         Command::Compile => compile::compile(context),
-        Command::Init { folder, template, engine } => {
-            init::init(&folder.unwrap_or(global.project), template, engine, context.json)
-        }
+        Command::Init { folder, template } => init::init(
+            &folder.unwrap_or(global.project),
+            template,
+            global.engine.unwrap_or(Engine::DuckDb),
+            context.json,
+        ),
         Command::Pause => set_paused(context, true),
         Command::Resume => set_paused(context, false),
         Command::Restore { model, force } => operate(context, Operation::Restore { model: model.name() }, force.force),

@@ -34,6 +34,8 @@ pub struct Options {
     pub environment: String,
     pub variables: BTreeMap<String, String>,
     pub naming: Naming,
+    /// Wins over the settings.
+    pub engine: Option<settings::Engine>,
     /// A `.env` file from outside the snapshot, which wins over the one inside.
     pub dotenv: Option<Content>,
     /// What `Date` gives in JavaScript, if not the present.
@@ -139,20 +141,20 @@ impl Compiler {
         let connection = project.target.connection();
         let home = connection.map(|connection| &connection.home);
         let rill = self.rill.compile(snapshot, options, &settings, home, &self.tables_by_name, &mut project.graph)?;
+        let is_for_bigquery = match settings.engine {
+            Some(engine) => engine == settings::Engine::BigQuery || settings.dialect == Some(Dialect::GoogleSql),
+            None => settings.dialect.map_or(config.is_some(), |dialect| dialect == Dialect::GoogleSql),
+        };
+        if let Some(model) = project.graph.nodes.values().next().filter(|_| is_for_bigquery && home.is_none()) {
+            return Err(model.error("this model is in GoogleSQL, and only Dataform actions are translated to DuckDB"));
+        }
         if let Some(mut config) = config {
             config.home = home.cloned();
-            let error = |message: &str, hint: &str| Some(Diagnostic::new(&config.file, 1, message).hint(hint));
-            project.cannot_run = match home {
-                Some(home) if home.project.is_empty() => error(
-                    "BigQuery needs a project",
-                    "set `defaultProject`, or `bigquery: {project: …}` in downriver.yaml",
-                ),
-                None if settings.dialect != Some(Dialect::DuckDb) => error(
-                    "Dataform actions are taken to be GoogleSQL, which does not run on DuckDB",
-                    "if their SQL is written for DuckDB, put `dialect: duckdb` in downriver.yaml",
-                ),
-                _ => None,
-            };
+            config.is_translated = home.is_none() && settings.dialect != Some(Dialect::DuckDb);
+            project.cannot_run = home.filter(|home| home.project.is_empty()).map(|_| {
+                Diagnostic::new(&config.file, 1, "BigQuery needs a project")
+                    .hint("set `defaultProject`, or `bigquery: {project: …}` in downriver.yaml")
+            });
             let can_run = project.cannot_run.is_none();
             let ledger =
                 if connection.is_some() && options.is_dev() { ledger.and(Some(&*self.production)) } else { ledger };
@@ -160,6 +162,7 @@ impl Compiler {
                 snapshot,
                 config: &config,
                 prelude: &rill.prelude,
+                settings: &settings,
                 now,
                 ledger,
                 is_dev: options.is_dev(),

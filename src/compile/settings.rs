@@ -85,10 +85,12 @@ impl Default for BigQuery {
     }
 }
 
-/// How a table in BigQuery, or a remote file, is watched.
+/// How a table in BigQuery, or a remote file, is watched, and what stands for the table in DuckDB.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
+    /// A path or glob. It can be given in place of the whole entry.
+    pub files: Option<String>,
     check_every: Option<Span>,
     /// How long a shard or partition must have been left alone before its change counts.
     pub settle: Option<Span>,
@@ -139,8 +141,9 @@ impl TryFrom<Scalar> for Size {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
+#[value(rename_all = "lower")]
 pub enum Engine {
     DuckDb,
     BigQuery,
@@ -172,6 +175,10 @@ impl Settings {
         let mut mapping = file.parse()?;
         let overrides = yaml::take_overrides(&mut mapping, "environments", environment);
         yaml::merge(&mut mapping, overrides, &[]);
+        let sources = mapping.get_mut("sources").and_then(serde_yaml::Value::as_mapping_mut);
+        for source in sources.into_iter().flat_map(|all| all.values_mut()).filter(|source| source.is_string()) {
+            *source = serde_yaml::Mapping::from_iter([("files".into(), source.clone())]).into();
+        }
         let settings: Self = yaml::typed(mapping, |key, message| file.error(key, message))?;
         if let Some(zone) = &settings.time_zone {
             parse_zone(zone).map_err(|message| file.error("time_zone", message))?;
@@ -192,6 +199,7 @@ impl Settings {
         let mut meant: Vec<_> = self.sources.iter().filter(|(pattern, _)| is_meant(pattern)).collect();
         meant.sort_by_key(|(pattern, _)| pattern.len());
         meant.into_iter().fold(Source::default(), |general, (_, own)| Source {
+            files: own.files.clone().or(general.files),
             check_every: own.check_every.or(general.check_every),
             settle: own.settle.or(general.settle),
             stale_after: own.stale_after.or(general.stale_after),

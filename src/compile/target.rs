@@ -48,7 +48,7 @@ impl Target {
     ) -> Result<Self, Diagnostic> {
         let file = File::new(settings::FILE, snapshot.text(settings::FILE)?.unwrap_or(&"".into()));
         let is_for_duckdb = settings.dialect == Some(Dialect::DuckDb);
-        match settings.engine {
+        match options.engine.or(settings.engine) {
             Some(Engine::BigQuery) if is_for_duckdb => {
                 return Err(file.error("dialect", "SQL that is written for DuckDB cannot run in BigQuery"));
             }

@@ -50,6 +50,7 @@ pub struct Caller {
     pub environment: String,
     pub variables: BTreeMap<String, String>,
     pub naming: Naming,
+    pub engine: Option<crate::compile::settings::Engine>,
     pub now: Option<chrono::DateTime<chrono::Utc>>,
     pub branch: Option<Branch>,
 }
@@ -195,6 +196,7 @@ impl Service {
         };
         let is_same_setting = caller.variables.iter().all(|(name, value)| options.variables.get(name) == Some(value))
             && (caller.naming == Naming::default() || caller.naming == options.naming)
+            && (caller.engine.is_none() || caller.engine == options.engine)
             && caller.now.is_none()
             && (caller.environment == options.environment || (branch.is_some() && caller.branch.is_none()));
         if self.role != Role::Daemon || (is_same_source && is_same_setting) {
@@ -213,6 +215,7 @@ impl Service {
             environment: caller.environment.clone(),
             variables: caller.variables.clone(),
             naming: caller.naming.clone(),
+            engine: caller.engine,
             now: caller.now,
             dotenv: None,
         };

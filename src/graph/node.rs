@@ -416,6 +416,8 @@ pub struct Policy {
     pub timeout: Duration,
     pub retry: Retry,
     pub failed_tests_block: bool,
+    /// What it says that matters only in BigQuery, when it runs elsewhere.
+    pub passed_over: BTreeSet<&'static str>,
 }
 
 /// Where `downriver.yaml` names a node.
@@ -440,6 +442,7 @@ impl Default for Policy {
             timeout: Duration::from_secs(3 * 60 * 60),
             retry: Retry::default(),
             failed_tests_block: true,
+            passed_over: BTreeSet::new(),
         }
     }
 }

@@ -161,6 +161,9 @@ impl Job<'_> {
 
     pub fn mark_built(&mut self, scope: Scope) {
         (self.report.outcome, self.report.scope, self.report.is_standing) = (Outcome::Built, Some(scope), false);
+        let passed_over = Vec::from_iter(self.node.policy.passed_over.iter().copied()).join(", ");
+        let note = format!("passed over, as only for BigQuery: {passed_over}");
+        self.report.notes.extend((!passed_over.is_empty() && !self.report.notes.contains(&note)).then_some(note));
     }
 }
 

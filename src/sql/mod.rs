@@ -8,6 +8,7 @@ mod names;
 pub mod references;
 pub mod statement;
 pub mod tokens;
+pub mod translate;
 
 pub use dialect::{Dialect, Family, backslashed, comma_list, identifier, literal};
 pub use names::{Column, DEFAULT_SCHEMA, Dataset, TableId, TableName};

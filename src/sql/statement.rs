@@ -3,6 +3,7 @@
 use super::google::script;
 use super::references::dotted_name;
 use super::tokens::{self, SyntaxError, Token};
+use super::translate::EXECUTES;
 use super::{Dialect, TableId, TableName};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,6 +85,8 @@ impl Effect {
             "select" | "from" | "values" | "(" | "describe" | "show" | "summarize" | "load" | "install" | "force"
             | "reset" | "analyze" => Self::Prepares,
             "set" if rest.iter().take(2).any(|name| name.is_any(&["schema", "search_path"])) => Self::Unknown,
+            // What it runs stays in the warehouse, since only GoogleSQL is taken.
+            "set" if rest.get(1).is_some_and(|name| name.is(EXECUTES)) => Self::Changes(vec![EXECUTES.to_owned()]),
             "set" => Self::Prepares,
             "pragma" if rest.get(1).is_some_and(|next| next.is("=")) => Self::Prepares,
             "begin" | "start" | "commit" | "end" | "checkpoint" => Self::ControlsTransaction,

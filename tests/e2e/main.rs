@@ -20,6 +20,7 @@ mod errors;
 mod ga4;
 mod git;
 mod git_transports;
+mod googlesql;
 mod history;
 mod incremental;
 mod ordered_operations;

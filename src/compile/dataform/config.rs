@@ -34,6 +34,8 @@ pub struct Config {
     pub core_version: Option<String>,
     /// Set when the project is for BigQuery.
     pub home: Option<Dataset>,
+    /// Whether its GoogleSQL runs on DuckDB.
+    pub is_translated: bool,
 }
 
 impl Config {
@@ -98,7 +100,7 @@ impl Config {
                 .filter_map(|(key, asked, own)| Some((key.to_owned(), json!(asked.as_ref().or(own.as_ref())?)))),
         );
         let core_version = given["dataformCoreVersion"].as_str().map(str::to_owned);
-        Ok(Some(Self { file: file.path, values: values.into(), core_version, home: None }))
+        Ok(Some(Self { file: file.path, values: values.into(), core_version, home: None, is_translated: false }))
     }
 
     /// Where a table goes unless it says otherwise. The name is only the prefix, if there is one.

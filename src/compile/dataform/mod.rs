@@ -5,7 +5,9 @@ mod config;
 mod engine;
 mod evaluations;
 mod link;
+mod local;
 mod nodes;
+mod spelling;
 mod sqlx;
 
 use std::collections::{BTreeMap, HashMap};
@@ -35,6 +37,7 @@ pub struct Input<'a> {
     pub snapshot: &'a Snapshot,
     pub config: &'a Config,
     pub prelude: &'a Prelude,
+    pub settings: &'a super::settings::Settings,
     pub now: DateTime<Utc>,
     /// `None` where only the SQL is wanted, and not what counts as an edit.
     pub ledger: Option<&'a Ledger>,
@@ -53,7 +56,7 @@ pub struct UnitTest {
 pub struct Cache {
     evaluations: Evaluations,
     nodes: HashMap<Target, (Linked, Arc<Node>)>,
-    made_with: Option<(Prelude, bool, bool)>,
+    made_with: Option<(Prelude, [bool; 3])>,
     /// It stays the same from one compile to the next, so that its evaluation can be kept.
     probe: Option<DateTime<Utc>>,
     /// Anchors of edits that may not be in the ledger, as when their build has failed.
@@ -80,7 +83,7 @@ impl Cache {
         let compiled = link::link(input.config, &evaluation, &job.foreign);
         let maker =
             Maker { prelude: input.prelude, config: input.config, is_dev: input.is_dev, can_run: input.can_run };
-        let made_with = Some((input.prelude.clone(), input.is_dev, input.can_run));
+        let made_with = Some((input.prelude.clone(), [input.is_dev, input.can_run, input.config.is_translated]));
         let mut earlier = std::mem::take(&mut self.nodes);
         if std::mem::replace(&mut self.made_with, made_with.clone()) != made_with {
             earlier.clear();
@@ -96,10 +99,23 @@ impl Cache {
         let probe = *self.probe.get_or_insert(input.now + PROBE_DISTANCE);
         graph.errors.extend(compiled.errors.iter().cloned());
         for linked in &compiled.actions {
-            let id = maker.table(&linked.target).id();
+            let id = input.config.table(&linked.target).id();
             if matches!(linked.action.list, List::Declarations | List::Tests) {
                 graph.errors.extend(linked.errors.iter().cloned());
-                graph.declared.extend((linked.action.list == List::Declarations).then_some(id));
+                if linked.action.list == List::Declarations {
+                    match input
+                        .settings
+                        .source(&full_name(&linked.target))
+                        .files
+                        .filter(|_| input.config.home.is_none())
+                    {
+                        None => drop(graph.declared.insert(id)),
+                        Some(files) => match maker.view_of_files(linked, &files) {
+                            Ok(view) => graph.add(Arc::new(view)),
+                            Err(error) => graph.reject(id, vec![error]),
+                        },
+                    }
+                }
                 continue;
             }
             let source = source_of(&files, linked);
@@ -127,6 +143,10 @@ impl Cache {
         self.evaluations.keep_only(&instants);
         Ok((compiled, evaluation.has_read_clock))
     }
+}
+
+fn full_name(target: &Target) -> String {
+    Vec::from_iter(target.database.iter().chain(&target.schema).chain([&target.name]).map(String::as_str)).join(".")
 }
 
 fn source_of(files: &Files, linked: &Linked) -> Arc<str> {
@@ -244,7 +264,9 @@ impl Compiled {
     pub fn unit_tests(&self) -> Vec<UnitTest> {
         let tests =
             self.actions.iter().filter(|linked| linked.action.list == List::Tests).map(|linked| &linked.action.fields);
-        let runnable = |sql: &String| nodes::for_engine(sql, &self.config).map_err(|error| error.message);
+        let runnable = |sql: &String| {
+            spelling::Speller::new(&self.config).query(sql).map(|(_, query)| query).map_err(|error| error.message)
+        };
         let queries = |test: &action::Fields| Ok([runnable(&test.test_query)?, runnable(&test.expected_output_query)?]);
         tests
             .map(|test| UnitTest {
@@ -253,6 +275,11 @@ impl Compiled {
                 queries: queries(test),
             })
             .collect()
+    }
+
+    pub fn declarations(&self) -> Vec<TableName> {
+        let declared = self.actions.iter().filter(|linked| linked.action.list == List::Declarations);
+        declared.map(|linked| self.config.table(&linked.target)).collect()
     }
 
     /// The table of each action whose name no other has, for `ref` in a Rill model.

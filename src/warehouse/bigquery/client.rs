@@ -206,7 +206,10 @@ impl Client {
             let request = request.body(body.map(Value::to_string).unwrap_or_default())?;
             let exchange = || {
                 let mut response = crate::http::agent(REQUEST_TIMEOUT).run(request)?;
-                Ok::<_, ureq::Error>((response.status(), response.body_mut().read_to_string()?))
+                Ok::<_, ureq::Error>((
+                    response.status(),
+                    response.body_mut().with_config().limit(u64::MAX).read_to_string()?,
+                ))
             };
             let (status, text) = exchange().map_err(|error| failure("connectionError", &error.to_string()))?;
             let answer: Value = match serde_json::from_str(&text) {

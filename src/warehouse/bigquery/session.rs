@@ -266,10 +266,19 @@ impl Session for BigQuerySession<'_> {
         let Some(schema) = self.metadata(table)?.filter(sources::is_observable).and_then(|found| found.schema) else {
             refuse!("only a table has a preview in BigQuery: to read a view is billed");
         };
-        let path = format!("{}/data?maxResults={limit}&formatOptions.useInt64Timestamp=true", protection::path(table));
-        let page = self.runner.client.request(&self.runner.cancel, &path, None)?;
-        let rows = page["rows"].as_array().into_iter().flatten().filter_map(|row| row.as_object());
-        Ok(Rows { columns: values::columns(&schema), rows: rows.map(|row| values::row(row, &schema)).collect() })
+        let (path, mut rows) =
+            (format!("{}/data?formatOptions.useInt64Timestamp=true", protection::path(table)), Vec::new());
+        // A page holds 10 MB at most.
+        while rows.len() < limit {
+            let next = format!("{path}&startIndex={}&maxResults={}", rows.len(), limit - rows.len());
+            let page = self.runner.client.request(&self.runner.cancel, &next, None)?;
+            let found = page["rows"].as_array().into_iter().flatten().filter_map(|row| row.as_object());
+            rows.extend(found.map(|row| values::row(row, &schema)));
+            if page["pageToken"].as_str().is_none_or(str::is_empty) {
+                break;
+            }
+        }
+        Ok(Rows { columns: values::columns(&schema), rows })
     }
 
     fn query(&mut self, sql: &str) -> Result<Rows> {

@@ -3,6 +3,8 @@
 mod compare;
 mod connection;
 mod fit;
+mod googlesql;
+mod hooks;
 mod ledger;
 mod session;
 mod write;
@@ -82,6 +84,7 @@ impl DuckDb {
                     .with("enable_external_file_cache", "false")?
                     .with("temp_directory", spill.to_string_lossy())?;
                 let instance = Connection::open_in_memory_with_flags(config)?;
+                googlesql::register(&instance)?;
                 // Closing checkpoints anyway, and one in the middle of a pass would hold up every node.
                 instance.execute_batch("SET GLOBAL TimeZone = 'UTC'; SET GLOBAL checkpoint_threshold = '64MB'")?;
                 instance

@@ -11,7 +11,7 @@ use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
 use crate::sql::{Column, Dialect, TableName, comma_list, identifier, literal};
-use crate::warehouse::{CannotWatch, Change, Fault, IN_HOOK, Load, Object, Replaces, Write, Written};
+use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write, Written};
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
 const OLD_ROWS: &str = "temp._downriver_old";
@@ -70,27 +70,6 @@ impl DuckDbSession<'_> {
             written.columns = self.link.describe(&format!("FROM {table}"))?;
         }
         Ok(written)
-    }
-
-    fn run_hooks(&mut self, statements: &[String]) -> Result<()> {
-        for sql in statements {
-            match Effect::of_sql(sql, Dialect::DuckDb)? {
-                Effect::Detaches => self.after_commit.push(sql.clone()),
-                // The line would be the hook's, and the caller would look for it in the query.
-                _ => drop(self.link.execute(sql).map_err(|error| {
-                    match error.downcast::<Fault>() {
-                        Ok(fault) => Fault {
-                            message: format!("{IN_HOOK}{}", fault.message),
-                            line: Some((1, sql.lines().next().unwrap_or_default().to_owned())),
-                            ..fault
-                        }
-                        .into(),
-                        Err(other) => other,
-                    }
-                })?),
-            }
-        }
-        Ok(())
     }
 
     fn create(&mut self, table: &TableName, query: &str) -> Result<Written> {

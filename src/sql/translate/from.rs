@@ -1,0 +1,143 @@
+//! `FROM`: tables, joins and `UNNEST`.
+
+use sqlparser::ast::{Expr, Ident, JoinConstraint, JoinOperator, ObjectName, TableFactor, TableWithJoins};
+
+use super::query::Shape;
+use super::{Result, Translator, joined, lower, quoted};
+use crate::sql::google::shards::SUFFIX;
+use crate::sql::identifier;
+
+#[derive(Default)]
+pub struct Scope {
+    /// Whether the select list has a star, which must not show more than BigQuery's would.
+    pub has_star: bool,
+    pub items: Vec<Item>,
+    pub ctes: Vec<String>,
+}
+
+pub struct Item {
+    pub name: String,
+    /// A column that `name.*` leaves out.
+    pub hidden: Option<String>,
+}
+
+/// One pair of backticks can hold several.
+pub fn parts(name: &ObjectName) -> Vec<Ident> {
+    let split = |part: &Ident| {
+        Vec::from_iter(part.value.split('.').map(|value| Ident { value: value.to_owned(), ..part.clone() }))
+    };
+    name.0.iter().filter_map(|part| part.as_ident()).flat_map(split).collect()
+}
+
+/// A dataset is a schema, and the project is left out.
+pub fn table_name(path: &[impl AsRef<str>]) -> String {
+    let own = path[path.len().saturating_sub(2)..]
+        .iter()
+        .map(AsRef::as_ref)
+        .filter(|part| !part.eq_ignore_ascii_case("_session"));
+    Vec::from_iter(own.map(identifier)).join(".")
+}
+
+pub fn object_name(name: &ObjectName) -> String {
+    table_name(&Vec::from_iter(parts(name).into_iter().map(|part| part.value)))
+}
+
+impl Translator {
+    pub(super) fn is_in_from(&self, name: &str) -> bool {
+        self.scopes.iter().flat_map(|scope| &scope.items).any(|item| item.name == name)
+    }
+
+    fn add_item(&mut self, name: &Ident, hidden: Option<String>) {
+        self.scopes.last_mut().expect("a FROM has a scope").items.push(Item { name: lower(name), hidden });
+    }
+
+    /// A comma binds as tightly as a join does, which in DuckDB it does not.
+    pub(super) fn from(&mut self, items: &[TableWithJoins]) -> Result {
+        Ok(items.iter().map(|item| self.joins(item)).collect::<Result<Vec<_>>>()?.join(" CROSS JOIN "))
+    }
+
+    pub(super) fn joins(&mut self, item: &TableWithJoins) -> Result {
+        let mut text = self.table(&item.relation)?;
+        for join in &item.joins {
+            use JoinOperator::*;
+            let (kind, constraint) = match &join.join_operator {
+                Join(constraint) | Inner(constraint) | CrossJoin(constraint) => ("", constraint),
+                Left(constraint) | LeftOuter(constraint) => ("LEFT ", constraint),
+                Right(constraint) | RightOuter(constraint) => ("RIGHT ", constraint),
+                FullOuter(constraint) => ("FULL ", constraint),
+                _ => return self.refuse(join, "this kind of join"),
+            };
+            let table = self.table(&join.relation)?;
+            text += &match constraint {
+                JoinConstraint::On(condition) => format!(" {kind}JOIN {table} ON {}", self.expression(condition)?),
+                JoinConstraint::Using(names) => {
+                    format!(" {kind}JOIN {table} USING ({})", joined(names, |name| Ok(object_name(name)))?)
+                }
+                JoinConstraint::None if kind.is_empty() => format!(" CROSS JOIN {table}"),
+                JoinConstraint::None => format!(" {kind}JOIN {table} ON true"),
+                _ => return self.refuse(join, "this kind of join"),
+            };
+        }
+        Ok(text)
+    }
+
+    pub(super) fn table(&mut self, factor: &TableFactor) -> Result {
+        match factor {
+            TableFactor::Table { name, alias, args: None, version: None, sample: None, .. } => {
+                let path = parts(name);
+                let (last, alias) = (&path[path.len() - 1], alias.as_ref().map(|alias| &alias.name));
+                let is_quoted_path = name.0.len() < path.len() || path.iter().all(|part| part.quote_style.is_some());
+                if path.len() > 1 && !is_quoted_path && self.is_in_from(&lower(&path[0])) {
+                    return self.unnest(&Expr::CompoundIdentifier(path.clone()), alias.or(Some(last)), None);
+                }
+                if path.iter().any(|part| ["information_schema", "__tables__"].contains(&&*lower(part))) {
+                    return self.refuse(factor, "BigQuery's metadata");
+                }
+                if path.len() > 1 || !self.scopes.iter().any(|scope| scope.ctes.contains(&lower(last))) {
+                    self.tables_read.insert(object_name(name));
+                }
+                self.add_item(alias.unwrap_or(last), last.value.ends_with('*').then(|| SUFFIX.to_owned()));
+                Ok(object_name(name) + &alias.map(|alias| format!(" AS {}", quoted(alias))).unwrap_or_default())
+            }
+            TableFactor::Derived { subquery, alias, sample: None, .. } => {
+                let query = self.query(subquery, Shape::Columns)?;
+                alias.iter().for_each(|alias| self.add_item(&alias.name, None));
+                Ok(format!(
+                    "({query}){}",
+                    alias.as_ref().map(|alias| format!(" AS {}", quoted(&alias.name))).unwrap_or_default()
+                ))
+            }
+            TableFactor::UNNEST { alias, array_exprs, with_offset, with_offset_alias, .. }
+                if array_exprs.len() == 1 =>
+            {
+                let offset = with_offset.then(|| with_offset_alias.clone().unwrap_or_else(|| "offset".into()));
+                self.unnest(&array_exprs[0], alias.as_ref().map(|alias| &alias.name), offset)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                Ok(format!("({})", self.joins(table_with_joins)?))
+            }
+            TableFactor::Pivot { .. } => self.refuse(factor, "PIVOT"),
+            TableFactor::Unpivot { .. } => self.refuse(factor, "UNPIVOT"),
+            other => self.refuse(other, other),
+        }
+    }
+
+    /// To a depth of two, `unnest` gives a struct's fields, and any other element as it is.
+    fn unnest(&mut self, array: &Expr, alias: Option<&Ident>, offset: Option<Ident>) -> Result {
+        let (array, own) = (self.expression(array)?, self.next_name("unnest"));
+        let name = alias.map_or_else(|| own.clone(), quoted);
+        let (mut columns, table) = match self.scopes.last().is_some_and(|scope| scope.has_star) {
+            true => (format!("unnest(_downriver_list, max_depth := 2) AS {name}"), &name),
+            false => (
+                format!("unnest(_downriver_list) AS {name}, unnest(_downriver_list, max_depth := 2) AS {own}_element"),
+                &own,
+            ),
+        };
+        if let Some(offset) = &offset {
+            columns += &format!(", generate_subscripts(_downriver_list, 1) - 1 AS {}", quoted(offset));
+            self.add_item(offset, None);
+        }
+        alias.iter().for_each(|alias| self.add_item(alias, offset.as_ref().map(|offset| offset.value.clone())));
+        Ok(format!("(SELECT {columns} FROM (SELECT {array} AS _downriver_list)) AS {table}"))
+    }
+}
