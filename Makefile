@@ -6,7 +6,7 @@ JS_TOOLS := target/js
 SERVICES := target/services
 PREFIX ?= /usr/local
 
-.PHONY: build demo test lint bench install example-data prepare
+.PHONY: build demo test test-bigquery test-others lint bench install example-data prepare
 
 build: prepare
 	cargo build --release $(PREBUILT)
@@ -16,8 +16,21 @@ demo: prepare
 
 test: prepare $(JS_TOOLS)/.installed $(SERVICES)/.installed
 	scripts/need.sh git openssl openssh-server openssh-client systemd chromium
+ifdef ARGS
 	cargo test $(PREBUILT) $(ARGS)
-	$(if $(ARGS),,NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs)
+else
+	cargo test $(PREBUILT) --no-run
+	$(MAKE) --jobs 2 --output-sync test-bigquery test-others
+endif
+
+# The emulator can use only one core, so the other tests run beside these.
+test-bigquery:
+	cargo test $(PREBUILT) --test e2e -- bigquery
+
+test-others:
+	cargo test $(PREBUILT) --lib
+	cargo test $(PREBUILT) --test e2e -- --skip bigquery
+	NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs
 
 lint: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh shellcheck

@@ -61,6 +61,19 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/api/plan", post(plan))
         .route("/api/pause", post(|site| set_paused(site, true)))
         .route("/api/resume", post(|site| set_paused(site, false)))
+        .route("/api/{*rest}", get(async || Failure(StatusCode::NOT_FOUND, "the API has no such path".to_owned())))
+        .layer(axum::middleware::map_response(error_as_json))
+}
+
+/// Axum words its own refusals, such as that of a bad parameter, as plain text.
+async fn error_as_json(response: Response) -> Response {
+    let (status, is_json) =
+        (response.status(), response.headers().get("content-type").is_some_and(|kind| kind == "application/json"));
+    if is_json {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), 1 << 16).await.unwrap_or_default();
+    Failure(status, String::from_utf8_lossy(&text).into_owned()).into_response()
 }
 
 struct StopsWhenDropped(Cancel);

@@ -114,7 +114,9 @@ fn a_node_tells_its_keys_its_change_and_no_secret() {
         change.contains("-SELECT 1 AS one") && change.contains("+SELECT length(") && !change.contains("very-secret"),
         "{change}"
     );
-    assert_eq!(api.send("/api/nodes/nothing", &[], None).0, 400);
+    for path in ["/api/nodes/nothing", "/api/runs?limit=x"] {
+        assert!(matches!(api.send(path, &[], None), (400, text) if text.starts_with("{\"error\":")), "{path}");
+    }
 }
 
 #[test]

@@ -113,6 +113,9 @@ impl Translator {
                     arguments.iter().map(|part| self.as_text(part)).collect::<Result<Vec<_>>>()?.join(" || ")
                 ));
             }
+            ("last_day", [date, part]) if part.to_string().eq_ignore_ascii_case("month") => {
+                return self.scalar(name, place, &[date], failing);
+            }
             ("format", [format, values @ ..]) => return self.format(format, values),
             ("regexp_extract" | "regexp_extract_all", [text, pattern]) => {
                 let groups = constant_text(pattern)
@@ -203,14 +206,15 @@ impl Translator {
 
     fn aggregate<'a>(&mut self, mut name: &str, function: &'a Function, arguments: &[&'a Expr]) -> Result {
         let (mut arguments, mut modifiers, mut limit) = (arguments.to_vec(), Modifiers::default(), None);
-        let mut ignores_nulls = function.null_treatment == Some(NullTreatment::IgnoreNulls);
+        let ignores_nulls = function.null_treatment == Some(NullTreatment::IgnoreNulls);
+        if name == "percentile_cont" && function.null_treatment.is_some() && !ignores_nulls {
+            return self.refuse(function, "PERCENTILE_CONT with RESPECT NULLS");
+        }
         if let FunctionArguments::List(list) = &function.args {
             modifiers.before_arguments =
                 if list.duplicate_treatment == Some(DuplicateTreatment::Distinct) { "DISTINCT " } else { "" };
             for part in &list.clauses {
                 match part {
-                    FunctionArgumentClause::IgnoreOrRespectNulls(NullTreatment::IgnoreNulls) => ignores_nulls = true,
-                    FunctionArgumentClause::IgnoreOrRespectNulls(_) if name != "percentile_cont" => {}
                     FunctionArgumentClause::OrderBy(keys) => {
                         modifiers.after_arguments = clause("ORDER BY", Some(self.ordering(keys)))?
                     }

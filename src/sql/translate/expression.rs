@@ -2,13 +2,13 @@
 
 use sqlparser::ast::{
     AccessExpr, ArrayElemTypeDef, BinaryOperator, CastFormat, CastKind, DataType, Expr, Ident, InTarget, StructField,
-    Subscript, UnaryOperator,
+    Subscript, UnaryOperator, Value,
 };
 
 use super::calls::{function_name, plain_arguments};
 use super::literals::{self, anonymous_field, constant_integer, constant_text, is_null};
 use super::query::Shape;
-use super::templates::{Failing, expand};
+use super::templates::{Failing, Template, expand};
 use super::{Result, Translator, clause, joined, lower, quoted, variable};
 use crate::sql::literal;
 
@@ -165,8 +165,12 @@ impl Translator {
         if path[0].quote_style.is_none() && name.starts_with('@') {
             return self.refuse_at(path[0].span.start.line, format!("the variable {name}"));
         }
-        if let Some((_, text)) = self.bound.iter().rfind(|(bound, _)| *bound == name) {
+        let is_hidden = |text: &str| text.contains("_downriver_parameter_") && self.is_in_from(&name);
+        if let Some((_, text)) = self.bound.iter().rfind(|(bound, text)| *bound == name && !is_hidden(text)) {
             return Ok(format!("({text}){fields}"));
+        }
+        if let Some(row) = self.range_variable(path)? {
+            return Ok(row + &fields);
         }
         if self.variables.contains_key(&name) && !self.is_in_from(&name) {
             if self.aliases.contains(&name) {
@@ -204,7 +208,9 @@ impl Translator {
                     let shift = i64::from(kind.ends_with("offset"));
                     let failing = if kind.starts_with("safe") { Failing::GivesNull } else { Failing::Raises };
                     match constant_integer(index).and_then(|index| index.checked_add(shift)) {
-                        Some(place) if place > 0 && failing == Failing::GivesNull => format!("({text}[{place}])"),
+                        Some(place) if place > 0 && failing == Failing::GivesNull => {
+                            format!("(list_select({text}, [{place}])[1])")
+                        }
                         _ => expand("_element", &[text, format!("({} + {shift})", self.expression(index)?)], failing),
                     }
                 }
@@ -222,9 +228,10 @@ impl Translator {
             Expr::Identifier(name) => {
                 self.variables.get(&lower(name)).is_some_and(|known| known.as_deref() == Some("DATE"))
             }
-            Expr::Function(call) => {
-                matches!(function_name(call).as_str(), "date" | "current_date" | "parse_date" | "last_day")
-            }
+            Expr::Function(call) => match function_name(call).as_str() {
+                "date_add" | "date_sub" | "date_trunc" => true,
+                name => matches!(name, "date" | "current_date" | "parse_date" | "last_day"),
+            },
             _ => false,
         }
     }
@@ -238,12 +245,39 @@ impl Translator {
         }
     }
 
+    /// Beside a NUMERIC, a constant with a fraction is a NUMERIC too.
+    fn operand(&mut self, own: &Expr, other: &Expr) -> Result {
+        let is_fraction = |side: &Expr| matches!(side, Expr::Value(value) if matches!(&value.value, Value::Number(digits, _) if digits.contains('.')));
+        match is_fraction(own) && !matches!(other, Expr::Value(_)) {
+            true => {
+                Ok(expand("_fraction_beside", &[literal(&own.to_string()), self.expression(other)?], Failing::Raises))
+            }
+            false => self.expression(own),
+        }
+    }
+
     fn binary(&mut self, whole: &Expr, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Result {
         use BinaryOperator::*;
+        let is_interval = [left, right].iter().any(|side| matches!(side, Expr::Interval(_)));
         Ok(match operator {
             StringConcat if is_text(whole) => format!("({} || {})", self.as_text(left)?, self.as_text(right)?),
-            Divide if constant_integer(right).is_none_or(|divisor| divisor == 0) => {
-                expand("_divide", &[self.expression(left)?, self.expression(right)?], Failing::Raises)
+            Divide | Multiply if !is_interval => {
+                let name = match (operator, constant_integer(right)) {
+                    (Multiply, _) => "_multiply",
+                    (_, None | Some(0)) => "_divide",
+                    _ => "_divide_by_constant",
+                };
+                let first =
+                    if constant_integer(left).is_some() { self.value(left)? } else { self.operand(left, right)? };
+                expand(name, &[first, self.operand(right, left)?], Failing::Raises)
+            }
+            // A NULL field makes the answer unknown, where DuckDB takes it for a value.
+            Eq | NotEq
+                if let (Expr::Tuple(one), Expr::Tuple(other)) = (left, right)
+                    && one.len() == other.len() =>
+            {
+                let each = one.iter().zip(other).map(|(one, other)| self.binary(whole, one, operator, other));
+                format!("({})", each.collect::<Result<Vec<_>>>()?.join(if *operator == Eq { " AND " } else { " OR " }))
             }
             Minus if self.is_date(right) => return self.refuse(whole, "the difference of two dates by `-`"),
             // DuckDB adds only 32-bit integers to a date.
@@ -251,11 +285,11 @@ impl Translator {
                 format!("({} {operator} CAST({} AS INTEGER))", self.expression(left)?, self.expression(right)?)
             }
             Plus | Minus if constant_integer(right).is_none() => {
-                format!("({} {operator} {})", self.expression(left)?, self.expression(right)?)
+                format!("({} {operator} {})", self.operand(left, right)?, self.operand(right, left)?)
             }
             Plus | Minus | Multiply => format!("({} {operator} {})", self.value(left)?, self.expression(right)?),
             Divide | StringConcat | And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | BitwiseAnd | BitwiseOr => {
-                format!("({} {operator} {})", self.expression(left)?, self.expression(right)?)
+                format!("({} {operator} {})", self.operand(left, right)?, self.operand(right, left)?)
             }
             BitwiseXor => format!("xor({}, {})", self.value(left)?, self.value(right)?),
             _ => return self.refuse(whole, format!("the operator {operator}")),
@@ -280,8 +314,9 @@ impl Translator {
         }
         let text = self.expression(subject)?;
         Ok(match target.as_str() {
-            "VARCHAR" | "BIGINT" | "BOOLEAN" | "DATE" | "BLOB"
-                if !is_null(subject) && constant_integer(subject).is_none() =>
+            _ if Template::of(&format!("_to_{target}"), 1).is_some()
+                && !is_null(subject)
+                && constant_integer(subject).is_none() =>
             {
                 expand(&format!("_to_{target}"), &[text], failing)
             }

@@ -13,12 +13,26 @@ pub struct Scope {
     pub has_star: bool,
     pub items: Vec<Item>,
     pub ctes: Vec<String>,
+    /// The columns of `USING`, which a star gives first.
+    pub joined_on: Vec<Ident>,
+    /// The columns that a star leaves out.
+    pub hidden: Vec<String>,
 }
 
 pub struct Item {
     pub name: String,
-    /// A column that `name.*` leaves out.
-    pub hidden: Option<String>,
+    /// The columns that `name.*` leaves out.
+    pub hidden: Vec<String>,
+    role: Role,
+}
+
+enum Role {
+    Table {
+        may_be_missing: bool,
+    },
+    /// With the column that holds it.
+    Element(String),
+    Offset,
 }
 
 /// One pair of backticks can hold several.
@@ -47,8 +61,30 @@ impl Translator {
         self.scopes.iter().flat_map(|scope| &scope.items).any(|item| item.name == name)
     }
 
-    fn add_item(&mut self, name: &Ident, hidden: Option<String>) {
-        self.scopes.last_mut().expect("a FROM has a scope").items.push(Item { name: lower(name), hidden });
+    fn scope(&mut self) -> &mut Scope {
+        self.scopes.last_mut().expect("a FROM has a scope")
+    }
+
+    fn add_table(&mut self, name: &Ident, hidden: Vec<String>) {
+        self.scope().hidden.extend(hidden.clone());
+        self.scope().items.push(Item { name: lower(name), hidden, role: Role::Table { may_be_missing: false } });
+    }
+
+    /// What a path starts with, if that is named in the nearest `FROM`. Such a name hides a column.
+    pub(super) fn range_variable(&self, path: &[Ident]) -> Result<Option<String>> {
+        let nearest = self.scopes.iter().rfind(|scope| !scope.items.is_empty());
+        let item = nearest.and_then(|scope| scope.items.iter().find(|item| item.name == lower(&path[0])));
+        match item.map(|item| &item.role) {
+            Some(Role::Element(column)) => Ok(Some(column.clone())),
+            // DuckDB would give a row of NULLs for the row that is not there.
+            Some(Role::Table { may_be_missing: true }) if path.len() == 1 => {
+                self.refuse_at(path[0].span.start.line, format!("the whole row of {}, which is outer-joined,", path[0]))
+            }
+            Some(Role::Table { .. }) if path.len() == 1 && self.aliases.contains(&lower(&path[0])) => {
+                self.refuse_at(path[0].span.start.line, format!("`{}`, which is both a table and a column,", path[0]))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// A comma binds as tightly as a join does, which in DuckDB it does not.
@@ -67,7 +103,18 @@ impl Translator {
                 FullOuter(constraint) => ("FULL ", constraint),
                 _ => return self.refuse(join, "this kind of join"),
             };
+            let known = self.scope().items.len();
             let table = self.table(&join.relation)?;
+            for (index, item) in self.scope().items.iter_mut().enumerate() {
+                if let Role::Table { may_be_missing } = &mut item.role {
+                    *may_be_missing |= kind == "FULL " || kind == if index < known { "RIGHT " } else { "LEFT " };
+                }
+            }
+            if let JoinConstraint::Using(names) = constraint {
+                let (names, earlier) = (Vec::from_iter(names.iter().flat_map(parts)), &mut self.scope().joined_on);
+                earlier.retain(|old| !names.iter().any(|new| lower(new) == lower(old)));
+                earlier.splice(..0, names);
+            }
             text += &match constraint {
                 JoinConstraint::On(condition) => format!(" {kind}JOIN {table} ON {}", self.expression(condition)?),
                 JoinConstraint::Using(names) => {
@@ -96,12 +143,15 @@ impl Translator {
                 if path.len() > 1 || !self.scopes.iter().any(|scope| scope.ctes.contains(&lower(last))) {
                     self.tables_read.insert(object_name(name));
                 }
-                self.add_item(alias.unwrap_or(last), last.value.ends_with('*').then(|| SUFFIX.to_owned()));
+                self.add_table(
+                    alias.unwrap_or(last),
+                    Vec::from_iter(last.value.ends_with('*').then(|| SUFFIX.to_owned())),
+                );
                 Ok(object_name(name) + &alias.map(|alias| format!(" AS {}", quoted(alias))).unwrap_or_default())
             }
             TableFactor::Derived { subquery, alias, sample: None, .. } => {
                 let query = self.query(subquery, Shape::Columns)?;
-                alias.iter().for_each(|alias| self.add_item(&alias.name, None));
+                alias.iter().for_each(|alias| self.add_table(&alias.name, Vec::new()));
                 Ok(format!(
                     "({query}){}",
                     alias.as_ref().map(|alias| format!(" AS {}", quoted(&alias.name))).unwrap_or_default()
@@ -126,18 +176,20 @@ impl Translator {
     fn unnest(&mut self, array: &Expr, alias: Option<&Ident>, offset: Option<Ident>) -> Result {
         let (array, own) = (self.expression(array)?, self.next_name("unnest"));
         let name = alias.map_or_else(|| own.clone(), quoted);
-        let (mut columns, table) = match self.scopes.last().is_some_and(|scope| scope.has_star) {
-            true => (format!("unnest(_downriver_list, max_depth := 2) AS {name}"), &name),
-            false => (
-                format!("unnest(_downriver_list) AS {name}, unnest(_downriver_list, max_depth := 2) AS {own}_element"),
-                &own,
-            ),
-        };
+        let (other, has_star) = (format!("{own}_other"), self.scope().has_star);
+        // A star must show a struct's fields. Without one, the name can be the element's for subqueries too.
+        let (table, element, fields) = if has_star { (&name, &other, &name) } else { (&own, &name, &other) };
+        let mut columns =
+            format!("unnest(_downriver_list) AS {element}, unnest(_downriver_list, max_depth := 2) AS {fields}");
+        let mut hidden = Vec::from_iter(has_star.then(|| other.clone()));
+        self.scope().hidden.extend(hidden.clone());
         if let Some(offset) = &offset {
             columns += &format!(", generate_subscripts(_downriver_list, 1) - 1 AS {}", quoted(offset));
-            self.add_item(offset, None);
+            hidden.push(offset.value.clone());
+            self.scope().items.push(Item { name: lower(offset), hidden: Vec::new(), role: Role::Offset });
         }
-        alias.iter().for_each(|alias| self.add_item(alias, offset.as_ref().map(|offset| offset.value.clone())));
+        let item = |alias| Item { name: lower(alias), hidden, role: Role::Element(format!("{table}.{element}")) };
+        self.scope().items.extend(alias.map(item));
         Ok(format!("(SELECT {columns} FROM (SELECT {array} AS _downriver_list)) AS {table}"))
     }
 }

@@ -8,6 +8,7 @@ mod expression;
 mod from;
 mod literals;
 mod query;
+mod respell;
 mod script;
 mod statement;
 mod templates;
@@ -18,9 +19,8 @@ use std::fmt::Display;
 
 use sqlparser::ast::{Ident, Spanned};
 use sqlparser::dialect::BigQueryDialect;
-use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::tokens::SyntaxError;
 use super::{identifier, literal};
@@ -88,41 +88,6 @@ fn clause(start: &str, text: Option<Result>) -> Result {
     Ok(text.transpose()?.filter(|text| !text.is_empty()).map(|text| format!(" {start} {text}")).unwrap_or_default())
 }
 
-/// The parser does not know `ARRAY<T>[…]`, so it becomes a cast.
-fn respelled(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-    let spelled = |own: TokenWithSpan| match own.token {
-        Token::Whitespace(_) => Vec::new(),
-        Token::ShiftRight => vec![TokenWithSpan::new(Token::Gt, own.span); 2],
-        _ => vec![own],
-    };
-    let mut tokens: Vec<TokenWithSpan> = tokens.into_iter().flat_map(spelled).collect();
-    for start in (0..tokens.len()).rev() {
-        let end_of = |from: usize, opening: Token, closing: Token| {
-            tokens.get(from).filter(|first| first.token == opening)?;
-            let mut depth = 0;
-            (from..tokens.len()).find(|index| {
-                depth += i32::from(tokens[*index].token == opening) - i32::from(tokens[*index].token == closing);
-                depth == 0
-            })
-        };
-        let is_array = matches!(&tokens[start].token, Token::Word(word) if word.keyword == Keyword::ARRAY);
-        let Some(type_end) = is_array.then(|| end_of(start + 1, Token::Lt, Token::Gt)).flatten() else { continue };
-        let Some(end) = end_of(type_end + 1, Token::LBracket, Token::RBracket) else { continue };
-        let made = |token: Token| vec![TokenWithSpan::new(token, tokens[start].span)];
-        let (data_type, elements) = (tokens[start..=type_end].to_vec(), tokens[type_end + 1..=end].to_vec());
-        let cast = [
-            made(Token::make_keyword("CAST")),
-            made(Token::LParen),
-            elements,
-            made(Token::make_keyword("AS")),
-            data_type,
-            made(Token::RParen),
-        ];
-        tokens.splice(start..=end, cast.concat());
-    }
-    tokens
-}
-
 impl Translator {
     pub fn start_script(&mut self) {
         *self = Self { passed_over: std::mem::take(&mut self.passed_over), ..Self::default() };
@@ -131,7 +96,7 @@ impl Translator {
     /// A query, with the statements that must run before it.
     pub fn whole_query(&mut self, sql: &str) -> Result<(Vec<String>, String)> {
         let query = self.parse(sql, Parser::parse_query)?;
-        let query = self.query(&query, query::Shape::Columns)?;
+        let query = self.query(&query, query::Shape::Table)?;
         Ok((self.take_guards(), query))
     }
 
@@ -155,7 +120,7 @@ impl Translator {
         let tokens = tokens.map_err(|error| self.error_at(error.location.line, error.message))?;
         let mut parser = Parser::new(&BigQueryDialect)
             .with_recursion_limit(DEEPEST_NESTING)
-            .with_tokens_with_locations(respelled(tokens));
+            .with_tokens_with_locations(respell::for_the_parser(tokens));
         let result = read(&mut parser).and_then(|parsed| {
             while parser.consume_token(&Token::SemiColon) {}
             parser.expect_token(&Token::EOF).map(|_| parsed)

@@ -14,13 +14,14 @@ use super::from::{Scope, parts};
 use super::literals::{anonymous_field, constant_integer};
 use super::templates::{Failing, Template, expand};
 use super::{Result, Translator, clause, joined, lower, quoted};
-use crate::sql::google::shards::SUFFIX;
 use crate::sql::identifier;
 
 /// What a query's reader takes from each row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Shape {
     Columns,
+    /// Columns to be stored, so each needs a type.
+    Table,
     /// Under `AS STRUCT`, all columns as one struct.
     Value,
 }
@@ -33,8 +34,8 @@ enum Output {
     },
     /// A table's columns, as a star.
     Star(String),
-    /// A struct's fields.
-    Fields(String),
+    /// A struct's fields, with the star that picks from them.
+    Fields(String, String),
 }
 
 /// The columns that later clauses can name, and what each of them is.
@@ -85,6 +86,7 @@ impl Translator {
             SetExpr::Select(select) => self.select(select, shape, &[]),
             SetExpr::Query(query) => Ok(format!("({})", self.query(query, shape)?)),
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let shape = if shape == Shape::Table { Shape::Columns } else { shape };
                 let quantifier = if *set_quantifier == SetQuantifier::DistinctByName {
                     "BY NAME".to_owned()
                 } else {
@@ -129,14 +131,31 @@ impl Translator {
     fn select_in_scope(&mut self, select: &Select, shape: Shape, order: &[OrderByExpr]) -> Result {
         use ValueTableMode::*;
         let from = clause("\nFROM", Some(self.from(&select.from)))?;
-        let outputs = select.projection.iter().map(|item| self.output(item)).collect::<Result<Vec<_>>>()?;
+        let mut outputs = self.outputs(&select.projection)?;
+        for output in outputs.iter_mut().filter(|_| shape == Shape::Table) {
+            match output {
+                Output::Column { text, .. } if text == "NULL" => "CAST(NULL AS BIGINT)".clone_into(text),
+                Output::Column { text, .. } if text == "([])" => "CAST([] AS BIGINT[])".clone_into(text),
+                _ => {}
+            }
+        }
+        let mut picking = None;
         let is_packed = shape == Shape::Value && matches!(select.value_table_mode, Some(AsStruct | DistinctAsStruct));
         let list = match (select.value_table_mode, &outputs[..]) {
             _ if is_packed => packed(&outputs),
-            (Some(AsValue | DistinctAsValue), [Output::Column { text, .. }]) if shape == Shape::Columns => {
-                format!("unnest({text})")
+            (Some(AsValue | DistinctAsValue), [Output::Column { text, .. }]) if shape != Shape::Value => {
+                format!("unnest(struct_concat({text}))")
             }
-            _ => joined(&outputs, |output| Ok(listed(output)))?,
+            (_, [Output::Fields(subject, star)]) if star != "*" && select.distinct.is_none() => {
+                picking = Some(star);
+                format!("unnest({subject})")
+            }
+            _ => joined(&outputs, |output| {
+                listed(output).map_or_else(
+                    || self.refuse(select, "EXCEPT or REPLACE on a computed struct beside other columns"),
+                    Ok,
+                )
+            })?,
         };
         let is_distinct = select.distinct == Some(Distinct::Distinct)
             || matches!(select.value_table_mode, Some(DistinctAsStruct | DistinctAsValue));
@@ -174,7 +193,7 @@ impl Translator {
             Result::Ok(text + &clause("\nORDER BY", Some(own.ordering(order)))?)
         })?;
         self.aliases.extend(aliases.into_iter().map(|(name, _)| name));
-        Ok(text)
+        Ok(picking.map_or_else(|| text.clone(), |star| format!("SELECT {star} FROM ({text})")))
     }
 
     fn grouping(&mut self, key: &Expr, aliases: &Aliases, packed: Option<&Vec<Output>>) -> Result {
@@ -217,11 +236,6 @@ impl Translator {
             SelectItem::ExprWithAlias { expr, alias } => {
                 return Ok(Output::Column { text: self.value(expr)?, name: Some(alias.clone()), is_renamed: true });
             }
-            SelectItem::Wildcard(options) => {
-                let own = self.scopes.last().into_iter().flat_map(|scope| &scope.items);
-                let hidden = own.filter_map(|item| item.hidden.clone()).find(|name| name == SUFFIX);
-                return Ok(Output::Star(self.star("*", hidden, options)?));
-            }
             SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
                 let path = parts(name);
                 let own = self.scopes.last().into_iter().flat_map(|scope| &scope.items);
@@ -239,20 +253,46 @@ impl Translator {
             }
             other => return self.refuse(other, other),
         };
-        Ok(Output::Fields(match self.star("*", None, options)? {
-            star if star == "*" => subject,
-            star => format!(
-                "(SELECT _downriver_row FROM (SELECT {star} FROM (SELECT unnest({subject}))) AS _downriver_row)"
-            ),
-        }))
+        Ok(Output::Fields(subject, self.star("*", Vec::new(), options)?))
     }
 
-    fn star(&mut self, star: &str, hidden: Option<String>, options: &WildcardAdditionalOptions) -> Result {
+    fn outputs(&mut self, items: &[SelectItem]) -> Result<Vec<Output>> {
+        let mut outputs = Vec::new();
+        for item in items {
+            let SelectItem::Wildcard(options) = item else {
+                outputs.push(self.output(item)?);
+                continue;
+            };
+            let (scope, mut options) = (self.scopes.last().expect("a select has a scope"), options.clone());
+            let mut hidden = scope.hidden.clone();
+            hidden.dedup();
+            for name in scope.joined_on.clone() {
+                let mut excepted = options
+                    .opt_except
+                    .iter()
+                    .flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements));
+                if excepted.any(|other| lower(other) == lower(&name)) {
+                    continue;
+                }
+                let replaced = options
+                    .opt_replace
+                    .as_mut()
+                    .and_then(|list| list.items.extract_if(.., |item| lower(&item.column_name) == lower(&name)).next());
+                let text = replaced.as_ref().map_or_else(|| Ok(quoted(&name)), |item| self.value(&item.expr))?;
+                hidden.push(name.value.clone());
+                outputs.push(Output::Column { text, name: Some(name), is_renamed: replaced.is_some() });
+            }
+            outputs.push(Output::Star(self.star("*", hidden, &options)?));
+        }
+        Ok(outputs)
+    }
+
+    fn star(&mut self, star: &str, hidden: Vec<String>, options: &WildcardAdditionalOptions) -> Result {
         let excepted = options
             .opt_except
             .iter()
             .flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements));
-        let excluded = joined(excepted.map(quoted).chain(hidden.as_deref().map(identifier)), Ok)?;
+        let excluded = joined(excepted.map(quoted).chain(hidden.iter().map(|name| identifier(name))), Ok)?;
         let replaced = options.opt_replace.iter().flat_map(|list| &list.items);
         let replaced =
             joined(replaced, |item| Ok(format!("{} AS {}", self.value(&item.expr)?, quoted(&item.column_name))))?;
@@ -276,7 +316,7 @@ impl Translator {
                 && !aggregates(select)
             {
                 self.scopes.push(Scope::default());
-                let outputs = select.projection.iter().map(|item| self.output(item)).collect::<Result<Vec<_>>>();
+                let outputs = self.outputs(&select.projection);
                 self.scopes.pop();
                 return Ok(packed(&outputs?));
             }
@@ -350,12 +390,16 @@ fn aliases_of(outputs: &[Output]) -> Aliases {
     outputs.iter().filter_map(alias).collect()
 }
 
-fn listed(output: &Output) -> String {
-    match output {
+fn listed(output: &Output) -> Option<String> {
+    Some(match output {
         Output::Column { text, name: Some(name), is_renamed: true } => format!("\n{text} AS {}", quoted(name)),
         Output::Column { text, .. } | Output::Star(text) => format!("\n{text}"),
-        Output::Fields(subject) => format!("\nunnest({subject})"),
-    }
+        Output::Fields(subject, star) if star == "*" => format!("\nunnest({subject})"),
+        Output::Fields(subject, star) if subject.starts_with('"') && !subject.contains('.') => {
+            format!("\n{subject}.{star}")
+        }
+        Output::Fields(..) => return None,
+    })
 }
 
 fn packed(outputs: &[Output]) -> String {
@@ -364,7 +408,10 @@ fn packed(outputs: &[Output]) -> String {
             format!("{{{}: {text}}}", name.as_ref().map_or_else(|| anonymous_field(index), quoted))
         }
         Output::Star(star) => format!("struct_pack(*COLUMNS({star}))"),
-        Output::Fields(subject) => subject.clone(),
+        Output::Fields(subject, star) if star == "*" => subject.clone(),
+        Output::Fields(subject, star) => {
+            format!("(SELECT _downriver_row FROM (SELECT {star} FROM (SELECT unnest({subject}))) AS _downriver_row)")
+        }
     });
     format!("(struct_concat({}))", crate::sql::comma_list(parts))
 }

@@ -41,7 +41,7 @@ impl Translator {
                 Vec::from_iter(
                     words
                         .iter()
-                        .take(3)
+                        .take(if words[0].is_any(&["for", "while"]) { 1 } else { 5 })
                         .take_while(|word| word.kind == tokens::Kind::Word)
                         .map(|word| word.value.to_uppercase()),
                 )

@@ -36,7 +36,7 @@ impl Translator {
 
     fn change_in_scope(&mut self, statement: &Statement) -> Result {
         Ok(match statement {
-            Statement::Query(query) => self.query(query, Shape::Columns)?,
+            Statement::Query(query) => self.query(query, Shape::Table)?,
             Statement::Insert(insert) => {
                 let (TableObject::TableName(name), Some(rows)) = (&insert.table, &insert.source) else {
                     return self.refuse(statement, "this INSERT");
@@ -61,11 +61,18 @@ impl Translator {
                 let from = update.from.as_ref().map(
                     |(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from))| self.from(from),
                 );
-                let (from, assignments) = (clause("FROM", from)?, self.assignments(&update.assignments)?);
-                format!(
-                    "UPDATE {table} SET {assignments}{from}{}",
-                    clause("WHERE", update.selection.as_ref().map(|condition| self.expression(condition)))?
-                )
+                let (from, assignments) = (from.transpose()?, self.assignments(&update.assignments)?);
+                let condition = update
+                    .selection
+                    .as_ref()
+                    .map_or_else(|| Ok("true".to_owned()), |condition| self.expression(condition))?;
+                match from {
+                    None => format!("UPDATE {table} SET {assignments} WHERE {condition}"),
+                    // Like BigQuery's UPDATE, this fails if a row is matched twice.
+                    Some(from) => format!(
+                        "MERGE INTO {table} USING {from} ON {condition} WHEN MATCHED THEN UPDATE SET {assignments}"
+                    ),
+                }
             }
             Statement::Merge(merge) => {
                 let mut text = format!(
@@ -205,15 +212,23 @@ impl Translator {
                 .data_type(data_type)
                 .map(|target| if target.starts_with("STRUCT") { text } else { format!("CAST({text} AS {target})") }),
         };
+        // A subquery in the body could capture an argument's names, so those are bound outside it.
+        let value = if body.to_string().to_uppercase().contains("SELECT") { "_value" } else { "" };
         let (mut names, mut parameters) = (Vec::new(), Vec::new());
         for (index, parameter) in function.args.iter().flatten().enumerate() {
             parameters.push(format!("_downriver_parameter_{index}"));
             names.push((
                 parameter.name.as_ref().map(lower).unwrap_or_default(),
-                cast(self, parameters[index].clone(), &parameter.data_type)?,
+                cast(self, parameters[index].clone() + value, &parameter.data_type)?,
             ));
         }
         let mut body = self.binding(names, |own| own.value(body))?;
+        if !value.is_empty() && !parameters.is_empty() {
+            body = format!(
+                "(SELECT {body} FROM (SELECT {}))",
+                joined(&parameters, |name| Ok(format!("{name} AS {name}{value}")))?
+            );
+        }
         if let Some(sqlparser::ast::FunctionReturnType::DataType(data_type)) = &function.return_type {
             body = cast(self, body, data_type)?;
         }

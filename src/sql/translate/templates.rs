@@ -51,12 +51,13 @@ impl Template {
 
     pub fn fill(self, arguments: &[String], failing: Failing, modifiers: &Modifiers) -> String {
         static MARK: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"\$(\d)(?::[A-Z]+)?|\$\*|\(%|%\)|FAIL\(('[^']*')\)|\bCAST\(").expect("valid pattern")
+            Regex::new(r"\$(\d)(?::[A-Z]+)?|\$\*|\(%|%\)|FAIL\(('[^']*')\)|\bCAST\(|REAL\(").expect("valid pattern")
         });
         let Modifiers { before_arguments, after_arguments, after_call } = modifiers;
         let filled = MARK.replace_all(self.0, |mark: &Captures<'_>| match (&mark[0], mark.get(1), failing) {
             (_, Some(number), _) => arguments[usize::from(number.as_str().as_bytes()[0] - b'1')].clone(),
             ("$*", ..) => arguments.join(", "),
+            ("REAL(", ..) => "0.000000001 * floor(".to_owned(),
             ("(%", ..) => format!("({before_arguments}"),
             ("%)", ..) => format!("{after_arguments}){after_call}"),
             ("CAST(", _, Failing::Raises) => "CAST(".to_owned(),

@@ -74,6 +74,8 @@ fn formats(format: &str, is_parsing: bool) -> std::result::Result<Vec<String>, S
             ("%h", _) => "%b",
             ("%E4Y", _) => "%Y",
             ("%e", true) => "%d",
+            ("%l", true) => "%I",
+            ("%k", true) => "%H",
             ("%E*S" | "%E3S" | "%E6S", true) => "%S\u{1}",
             ("%Ez" | "%z", true) => "%z",
             ("%E3S", false) => "%S.%g",

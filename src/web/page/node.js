@@ -143,7 +143,7 @@ function sqlOf({ change, file, sql }) {
   const near = change?.lines.filter((_, index, all) => all.slice(Math.max(0, index - 3), index + 4).some((line) => line[0] !== " "));
   const lines = near?.map((line) => el(line[0] === "+" ? "ins" : line[0] === "-" ? "del" : "span", {}, `${line[0]} ${line.slice(1)}`));
   return [
-    change && titled(change.is_built ? "The last change that was built" : "Changed since the last build", el("pre", { class: "code" }, ...(lines ?? []))),
+    change && titled(change.is_built ? "The last change that was built" : "Changed since the last build", quiet("In the SQL as the engine is given it."), el("pre", { class: "code" }, ...(lines ?? []))),
     titled(file, el("pre", { class: "code numbered" }, ...sql.trimEnd().split("\n").map((line) => el("span", {}, line)))),
   ];
 }
