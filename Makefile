@@ -20,7 +20,7 @@ ifdef ARGS
 	cargo test $(PREBUILT) $(ARGS)
 else
 	cargo test $(PREBUILT) --no-run
-	$(MAKE) --jobs 2 --output-sync test-bigquery test-others
+	$(MAKE) --jobs 2 test-bigquery test-others
 endif
 
 # The emulator can use only one core, so the other tests run beside these.

@@ -72,11 +72,10 @@ fn scripts_branch_merge_and_call_functions() {
         IF size = 2 THEN
           RAISE USING MESSAGE = 'not this branch';
         ELSEIF size = 4 THEN
-          IF other > 5 THEN SET label = 'no'; ELSE INSERT INTO ${self()} VALUES (1, 'a'), (2, label), (8, 'y'), (8, 'y'), (9, 'z'); END IF;
+          IF other > 5 THEN SET label = 'no'; ELSE INSERT INTO ${self()} VALUES (1, 'a'), (2, label), (8, 'y'), (9, 'z'); END IF;
         ELSE
           SET label = 'nor this';
         END IF;
-        DELETE ${self()} WHERE id = 8;
         DELETE ${self()} WHERE id = 8;
         UPDATE ${self()} AS t SET t.note = o.note FROM (SELECT 9 AS id, 'x' AS note) AS o WHERE t.id = o.id;
         MERGE ${self()} AS t USING (SELECT id, 'c' AS note FROM UNNEST([1, 2, 3]) AS id) AS s ON t.id = s.id

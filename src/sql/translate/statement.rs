@@ -148,7 +148,7 @@ impl Translator {
         let (head, rest) = words.split_at(words.iter().take_while(|word| word.is_any(&keywords)).count());
         let has = |text: &str| head.iter().any(|word| word.is(text));
         if has("create") && has("function") {
-            return self.function(&sql[tokens::extent(words)]);
+            return if has("table") { Ok(None) } else { self.function(&sql[tokens::extent(words)]) };
         }
         let name = dotted_name(rest);
         let (path, rest) = (Vec::from_iter(name.iter().step_by(2).map(|part| &part.value)), &rest[name.len()..]);
