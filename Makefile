@@ -4,9 +4,11 @@ export DUCKDB_LIB_DIR := $(CURDIR)/target/duckdb
 PREBUILT := --locked --no-default-features
 JS_TOOLS := target/js
 SERVICES := target/services
+# The emulator uses one core and slows as it fills, so each of these groups gets its own.
+BIGQUERY_TESTS := bigquery_faults in_bigquery engines::bigquery bigquery_sources bigquery_ga4 bigquery_care bigquery_scripts
 PREFIX ?= /usr/local
 
-.PHONY: build demo test test-bigquery test-others lint bench install example-data prepare
+.PHONY: build demo test lint bench install example-data prepare
 
 build: prepare
 	cargo build --release $(PREBUILT)
@@ -20,17 +22,10 @@ ifdef ARGS
 	cargo test $(PREBUILT) $(ARGS)
 else
 	cargo test $(PREBUILT) --no-run
-	$(MAKE) --jobs 2 test-bigquery test-others
-endif
-
-# The emulator can use only one core, so the other tests run beside these.
-test-bigquery:
-	cargo test $(PREBUILT) --test e2e -- bigquery
-
-test-others:
-	cargo test $(PREBUILT) --lib
-	cargo test $(PREBUILT) --test e2e -- --skip bigquery
+	printf '%s\n' $(BIGQUERY_TESTS) | xargs -P 2 -n 1 cargo test $(PREBUILT) --test e2e --
+	cargo test $(PREBUILT) -- $(addprefix --skip ,$(BIGQUERY_TESTS))
 	NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs
+endif
 
 lint: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh shellcheck

@@ -141,12 +141,12 @@ impl Compiler {
         let connection = project.target.connection();
         let home = connection.map(|connection| &connection.home);
         let rill = self.rill.compile(snapshot, options, &settings, home, &self.tables_by_name, &mut project.graph)?;
-        let is_for_bigquery = match settings.engine {
-            Some(engine) => engine == settings::Engine::BigQuery || settings.dialect == Some(Dialect::GoogleSql),
-            None => settings.dialect.map_or(config.is_some(), |dialect| dialect == Dialect::GoogleSql),
-        };
+        let names_bigquery = settings.engine == Some(settings::Engine::BigQuery) || settings.bigquery.dataset.is_some();
+        let is_for_bigquery =
+            settings.dialect.map_or(names_bigquery || config.is_some(), |dialect| dialect == Dialect::GoogleSql);
         if let Some(model) = project.graph.nodes.values().next().filter(|_| is_for_bigquery && home.is_none()) {
-            return Err(model.error("this model is in GoogleSQL, and only Dataform actions are translated to DuckDB"));
+            let error = model.error("this model is in GoogleSQL, and only Dataform actions are translated to DuckDB");
+            return Err(error.hint("if all of the project's SQL is DuckDB's, put `dialect: duckdb` in downriver.yaml"));
         }
         if let Some(mut config) = config {
             config.home = home.cloned();

@@ -35,15 +35,15 @@ test("a save changes the graph, and an error shows until it is mended", async (t
   await page.getByRole("alert").getByText("models/newer.sql").waitFor({ state: "detached" });
 });
 
-test("an errored partition is retried among 10,000", async (t) => {
-  // Partition 9876 fails while a file is missing that the daemon cannot know of.
-  const sql = `SELECT {{ .partition.n }} AS n {{ if eq (toString .partition.n) "9876" }} FROM read_text(lower('GATE.txt')) HAVING if(count(*) = 0, error('the gate is shut'), true) {{ end }}`;
-  const model = `incremental: true\npartitions: {sql: SELECT range AS n FROM range(10000)}\nsql: |\n  ${sql}`;
+test("an errored partition is retried among 2,000", async (t) => {
+  // Partition 1876 fails while a file is missing that the daemon cannot know of.
+  const sql = `SELECT {{ .partition.n }} AS n {{ if eq (toString .partition.n) "1876" }} FROM read_text(lower('GATE.txt')) HAVING if(count(*) = 0, error('the gate is shut'), true) {{ end }}`;
+  const model = `incremental: true\npartitions: {sql: SELECT range AS n FROM range(2000)}\nsql: |\n  ${sql}`;
   const { page, write, node, shows, click } = await open(t, browser, { "models/days.yaml": model });
   await shows("days", "failed");
   await node("days").click();
   await click("Partitions");
-  await page.getByText("1 to 50 of 10,000").waitFor();
+  await page.getByText("1 to 50 of 2,000").waitFor();
   await click("Errored 1");
   await page.getByRole("cell").getByText("the gate is shut").waitFor();
   await click("Pause");

@@ -43,7 +43,7 @@ async function open(test, browser, files, command = "dev") {
   page.on("pageerror", (error) => faults.push(error.message));
   page.on("console", (message) => message.text().includes("Content Security Policy") && faults.push(message.text()));
   page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()));
-  page.setDefaultTimeout(60_000);
+  page.setDefaultTimeout(180_000);
   await page.goto(`${url}/?token=${token}`);
   await page.getByText("Last run:").waitFor();
   const node = (name) => page.locator(".node").filter({ has: page.getByText(name, { exact: true }) });

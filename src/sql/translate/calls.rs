@@ -167,7 +167,9 @@ impl Translator {
     fn arguments(&mut self, name: &str, template: Template, arguments: &[&Expr]) -> Result<Vec<String>> {
         let each = arguments.iter().enumerate().map(|(index, argument)| match template.constant_type(index) {
             Some(data_type) => self.typed(argument, data_type),
-            None if crate::sql::functions::lists(PASS_A_VALUE_ON, name) => self.value(argument),
+            None if crate::sql::functions::lists(PASS_A_VALUE_ON, name) => {
+                self.alternative(argument, &arguments[usize::from(name == "if")..])
+            }
             None => self.expression(argument),
         });
         each.collect()

@@ -118,11 +118,19 @@ impl Translator {
             Expr::BinaryOp { left, op, right } => self.binary(expression, left, op, right)?,
             Expr::Case { operand, conditions, else_result, .. } => {
                 let mut text = format!("CASE{}", clause("", operand.as_ref().map(|operand| self.expression(operand)))?);
+                let results =
+                    Vec::from_iter(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()));
                 for branch in conditions {
-                    text +=
-                        &format!(" WHEN {} THEN {}", self.expression(&branch.condition)?, self.value(&branch.result)?);
+                    text += &format!(
+                        " WHEN {} THEN {}",
+                        self.expression(&branch.condition)?,
+                        self.alternative(&branch.result, &results)?
+                    );
                 }
-                format!("({text}{} END)", clause("ELSE", else_result.as_ref().map(|result| self.value(result)))?)
+                format!(
+                    "({text}{} END)",
+                    clause("ELSE", else_result.as_ref().map(|result| self.alternative(result, &results)))?
+                )
             }
             Expr::Cast { kind: kind @ (CastKind::Cast | CastKind::SafeCast), expr, data_type, format } => {
                 let failing = if *kind == CastKind::Cast { Failing::Raises } else { Failing::GivesNull };
@@ -256,6 +264,14 @@ impl Translator {
         }
     }
 
+    /// One of several values that share a type.
+    pub(super) fn alternative(&mut self, own: &Expr, all: &[&Expr]) -> Result {
+        match all.iter().find(|other| !matches!(other, Expr::Value(_))) {
+            Some(other) if constant_integer(own).is_none() => self.operand(own, other),
+            _ => self.value(own),
+        }
+    }
+
     fn binary(&mut self, whole: &Expr, left: &Expr, operator: &BinaryOperator, right: &Expr) -> Result {
         use BinaryOperator::*;
         let is_interval = [left, right].iter().any(|side| matches!(side, Expr::Interval(_)));
@@ -283,6 +299,9 @@ impl Translator {
             // DuckDB adds only 32-bit integers to a date.
             Plus | Minus if self.is_date(left) && !matches!(right, Expr::Interval(_)) => {
                 format!("({} {operator} CAST({} AS INTEGER))", self.expression(left)?, self.expression(right)?)
+            }
+            Minus if !is_interval && !matches!(right, Expr::Value(_)) && !matches!(left, Expr::Value(_)) => {
+                expand("_subtract", &[self.expression(left)?, self.expression(right)?], Failing::Raises)
             }
             Plus | Minus if constant_integer(right).is_none() => {
                 format!("({} {operator} {})", self.operand(left, right)?, self.operand(right, left)?)
