@@ -55,3 +55,8 @@ pub fn duration(millis: u64) -> String {
 pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
     time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true)
 }
+
+/// Enough of a statement to find it by.
+pub fn first_words(sql: &str) -> String {
+    sql.split_whitespace().take(3).collect::<Vec<_>>().join(" ")
+}

@@ -305,7 +305,7 @@ impl<'a> Draft<'a> {
 
     pub fn lay_out(&mut self, layout: &Layout) {
         layout.logic().iter().for_each(|logic| self.note(Pass::Full, logic));
-        self.time_column = layout.partitioned().filter(|by| !by.unit.contains(',')).map(|by| by.column);
+        self.time_column = layout.partitioned().filter(|by| by.is_by_time()).map(|by| by.column);
     }
 
     fn note_sql(&mut self, pass: Pass, logic: Digest) {

@@ -17,11 +17,8 @@ type Moves = BTreeMap<TableId, TableName>;
 /// Leaves in a linked graph the edited nodes and their readers, moved to suffixed datasets. They
 /// read the others from production.
 pub fn confine(graph: &mut Graph, production: &Ledger, suffix: &str) {
-    let is_edited = |node: &&Arc<Node>| {
-        node.policy.disabled.is_none()
-            && production.definition(&node.id).is_none_or(|applied| applied.logic != node.definition.logic)
-    };
-    let edited = graph.nodes.values().filter(is_edited).map(|node| &node.id).chain(graph.broken.keys());
+    let edited =
+        graph.nodes.values().filter(|node| production.is_edited(node)).map(|node| &node.id).chain(graph.broken.keys());
     let kept = graph.with_descendants(edited.cloned().collect());
     let (nodes, unchanged): (Vec<_>, Vec<_>) =
         std::mem::take(&mut graph.nodes).into_values().partition(|node| kept.contains(&node.id));
@@ -78,7 +75,7 @@ fn write_outside(node: &Node, moves: &Moves) -> Option<Diagnostic> {
         effect.writes() && !moves.values().any(|table| Some(table.id()) == target)
     };
     let outside = node.hooks.iter().find(|sql| Effect::of_sql(sql, Dialect::GoogleSql).is_ok_and(is_outside))?;
-    let start = outside.split_whitespace().take(3).collect::<Vec<_>>().join(" ");
+    let start = crate::wording::first_words(outside);
     let error = node.error(format!("`{start} …` may write outside the dev datasets"));
     Some(error.hint("leave the statement out, or disable the action, when a variable says that this is dev"))
 }

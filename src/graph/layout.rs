@@ -38,6 +38,12 @@ pub struct Partitioned {
     pub unit: String,
 }
 
+impl Partitioned {
+    pub fn is_by_time(&self) -> bool {
+        !self.unit.contains(',')
+    }
+}
+
 impl Layout {
     pub fn is_plain(&self) -> bool {
         *self == Self::default()

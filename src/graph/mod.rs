@@ -184,10 +184,10 @@ impl Graph {
 }
 
 /// `ids` and everything that `next` leads to from them.
-pub fn closure<'a, Next: Iterator<Item = &'a TableId>>(
-    mut ids: BTreeSet<TableId>,
-    next: impl Fn(&TableId) -> Next,
-) -> BTreeSet<TableId> {
+pub fn closure<'a, Id: Clone + Ord + 'a, Next: Iterator<Item = &'a Id>>(
+    mut ids: BTreeSet<Id>,
+    next: impl Fn(&Id) -> Next,
+) -> BTreeSet<Id> {
     let mut pending = Vec::from_iter(ids.iter().cloned());
     while let Some(id) = pending.pop() {
         pending.extend(next(&id).filter(|other| ids.insert((*other).clone())).cloned());

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use chrono::{DateTime, DurationRound, TimeDelta, Utc};
 pub use records::*;
 
-use crate::graph::{Definition, Kind, closure};
+use crate::graph::{Definition, Kind, Node, closure};
 use crate::secrets;
 use crate::sql::TableId;
 use crate::sql::lineage::{Catalog, Known, Unproved};
@@ -115,6 +115,12 @@ impl Ledger {
 
     pub fn definition(&self, id: &TableId) -> Option<&Definition> {
         self.built(id).map(|built| &*built.definition)
+    }
+
+    /// Whether an enabled node is new, or has other logic than its table was built from.
+    pub fn is_edited(&self, node: &Node) -> bool {
+        node.policy.disabled.is_none()
+            && self.definition(&node.id).is_none_or(|applied| applied.logic != node.definition.logic)
     }
 
     pub fn is_view(&self, id: &TableId) -> bool {

@@ -10,6 +10,7 @@ use super::decide::shared_keys;
 use super::reach;
 use crate::graph::{Definition, Kind, closure};
 use crate::ledger::{Built, Ledger, Owed, Source, Values};
+use crate::sql::google::LEAST_BILLED;
 use crate::sql::lineage::{Catalog, Changed, Known, Lineage, Unproved};
 use crate::sql::{Column, Dialect, Family, TableId};
 
@@ -24,7 +25,6 @@ const NEGLIGIBLE_MILLIS: u64 = 25;
 
 /// About what BigQuery bills to keep, and then to compare, one value.
 const BYTES_PER_COMPARED_VALUE: u64 = 24;
-const NEGLIGIBLE_BYTES: u64 = 10 << 20;
 
 /// A change to one table that is about to be written.
 pub struct Impact {
@@ -170,7 +170,7 @@ impl Impact {
                 });
                 let saved: u64 =
                     downstream.iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_bytes).sum();
-                values.saturating_mul(BYTES_PER_COMPARED_VALUE) <= saved.max(NEGLIGIBLE_BYTES)
+                values.saturating_mul(BYTES_PER_COMPARED_VALUE) <= saved.max(LEAST_BILLED)
             }
         };
         (!reached.is_empty() && is_worth_it).then(|| Vec::from_iter(columns))

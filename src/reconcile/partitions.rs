@@ -289,13 +289,10 @@ impl Job<'_> {
         let (generation, columns) = (built.generation, built.columns.clone());
         let recorded = record.partitions_of(generation);
         self.pins.release();
-        let scripts = match self.node.watched_files().any(|file| is_remote(file)) {
-            true => in_parallel(batch, |listed| self.partition_script(listed, &built, loader.is_aside, loader.state)),
-            false => batch
-                .iter()
-                .map(|listed| self.partition_script(listed, &built, loader.is_aside, loader.state))
-                .collect(),
-        };
+        let (is_aside, state) = (loader.is_aside, loader.state);
+        let script = |listed: &&Listed| self.partition_script(listed, &built, is_aside, state);
+        let fetches = self.node.watched_files().any(|file| is_remote(file));
+        let scripts = if fetches { in_parallel(batch, script) } else { batch.iter().map(script).collect() };
         let scripts = scripts.into_iter().collect::<Result<Vec<_>>>()?;
         let mut session = self.session()?;
         let has_own_rows = node.loading.strategy == Strategy::OwnRows;

@@ -8,6 +8,7 @@ use super::job::Job;
 use crate::ledger::{Built, Source, Values};
 use crate::plan::reach::Window;
 use crate::plan::{self, sources};
+use crate::sql::google::LEAST_BILLED;
 use crate::sql::google::shards::SUFFIX;
 use crate::sql::lineage::Lineage;
 use crate::warehouse::{Cloud, Session};
@@ -19,8 +20,6 @@ const SLOW_MILLIS: u64 = 250;
 const SHARE_FOR_AN_UNSORTED_KEY: f64 = 0.03;
 /// Values other than times prune next to nothing, so a dry run needs only a few of them.
 const VALUES_IN_A_DRY_RUN: usize = 100;
-/// Below this, BigQuery bills all queries alike.
-const NEGLIGIBLE_BYTES: u64 = 10 << 20;
 
 pub struct Slice<'k> {
     pub column: &'k str,
@@ -77,7 +76,7 @@ impl Job<'_> {
         let ((cost, ..), slice) = costed.into_iter().min_by_key(|(cost, _)| *cost).context("a slice has no key")?;
         let advice =
             if slice.values.are_times() || window.is_some() { "" } else { "; partitions and a `reach` would bound it" };
-        Ok(match cost <= whole.max(NEGLIGIBLE_BYTES) {
+        Ok(match cost <= whole.max(LEAST_BILLED) {
             true => Ok(slice),
             false => Err(format!("a slice by {} would be billed more{advice}", slice.column)),
         })

@@ -54,10 +54,7 @@ impl Observer<'_> {
     pub fn check_sources(&self, graph: &Graph, asks: &Asks<'_>, ledger: &Ledger) -> Result<Vec<Entry>> {
         let Some(cloud) = self.warehouse.cloud() else { return Ok(Vec::new()) };
         let tables = sources_of(graph, ledger, |id| asks.of(id).is_some());
-        let is_edited = graph.nodes.values().any(|node| {
-            node.policy.disabled.is_none()
-                && ledger.definition(&node.id).is_none_or(|applied| applied.logic != node.definition.logic)
-        });
+        let is_edited = graph.nodes.values().any(|node| ledger.is_edited(node));
         let checked = in_parallel(&tables, |table| {
             let result = self.check(cloud, graph, ledger, table, is_edited);
             // Its readers fail, and the rest goes on.
@@ -126,7 +123,7 @@ impl Observer<'_> {
         old: Option<&Source>,
     ) -> Result<Source> {
         let policy = self.files.settings().source(table.id().as_str());
-        let time_column = found.partitioned.as_ref().filter(|by| !by.unit.contains(',')).map(|by| by.column.clone());
+        let time_column = found.partitioned.as_ref().filter(|by| by.is_by_time()).map(|by| by.column.clone());
         let whole = Part { version: found.version, modified: found.modified };
         let parts = match (table.shard_prefix(), &time_column) {
             (Some(_), _) => found.shards.clone(),

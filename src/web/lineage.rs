@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::layout;
 use crate::daemon::Service;
 use crate::digest::Digest;
-use crate::graph::Graph;
+use crate::graph::{Graph, closure};
 use crate::ledger::Ledger;
 use crate::sql::{ANY_PLACEHOLDER, TableId};
 
@@ -91,11 +91,7 @@ impl Lineage {
             let (from, to) = if is_upstream { (id, read) } else { (read, id) };
             next.entry(from).or_default().push(to);
         }
-        let (mut reached, mut open) = (BTreeSet::from([start]), vec![start]);
-        while let Some(id) = open.pop() {
-            open.extend(next.get(id).into_iter().flatten().filter(|other| reached.insert(other)));
-        }
-        reached
+        closure([start].into(), |id| next.get(id).into_iter().flatten())
     }
 
     /// Every node, with a place if the focus keeps it, and the edges between those.

@@ -58,7 +58,7 @@ impl Maker<'_> {
             Diagnostic { line: found.map_or(line, |index| index + 1), ..error(message) }
         })?;
         if let Some(statement) = draft.outside_write().filter(|_| self.is_dev) {
-            let start = statement.split_whitespace().take(3).collect::<Vec<_>>().join(" ");
+            let start = crate::wording::first_words(statement);
             return Err(error(format!("`{start} …` may write outside the dev warehouse"))
                 .hint("disable the action when a variable says that this is dev"));
         }

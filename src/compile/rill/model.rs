@@ -248,7 +248,7 @@ impl Builder<'_> {
         }
         let partitioning = self.partitioning(&template, &mut draft)?;
         if let Some(statement) = draft.outside_write().filter(|_| self.context.environment == "dev") {
-            let start = statement.split_whitespace().take(3).collect::<Vec<_>>().join(" ");
+            let start = crate::wording::first_words(statement);
             let key = if model.post_exec.as_ref().is_some_and(|hook| hook.contains(&start)) {
                 "post_exec"
             } else {

@@ -3,3 +3,6 @@
 pub mod names;
 pub mod script;
 pub mod shards;
+
+/// BigQuery bills no query for fewer bytes.
+pub const LEAST_BILLED: u64 = 10 << 20;

@@ -267,11 +267,7 @@ impl Translator {
             let mut hidden = scope.hidden.clone();
             hidden.dedup();
             for name in scope.joined_on.clone() {
-                let mut excepted = options
-                    .opt_except
-                    .iter()
-                    .flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements));
-                if excepted.any(|other| lower(other) == lower(&name)) {
+                if excepted(&options).any(|other| lower(other) == lower(&name)) {
                     continue;
                 }
                 let replaced = options
@@ -288,11 +284,7 @@ impl Translator {
     }
 
     fn star(&mut self, star: &str, hidden: Vec<String>, options: &WildcardAdditionalOptions) -> Result {
-        let excepted = options
-            .opt_except
-            .iter()
-            .flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements));
-        let excluded = joined(excepted.map(quoted).chain(hidden.iter().map(|name| identifier(name))), Ok)?;
+        let excluded = joined(excepted(options).map(quoted).chain(hidden.iter().map(|name| identifier(name))), Ok)?;
         let replaced = options.opt_replace.iter().flat_map(|list| &list.items);
         let replaced =
             joined(replaced, |item| Ok(format!("{} AS {}", self.value(&item.expr)?, quoted(&item.column_name))))?;
@@ -367,6 +359,10 @@ impl Translator {
         let results = format!("list_transform({found}, lambda {element}: {result})");
         Ok(Some(expand("_only_element", &[found, results], Failing::Raises)))
     }
+}
+
+fn excepted(options: &WildcardAdditionalOptions) -> impl Iterator<Item = &Ident> {
+    options.opt_except.iter().flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements))
 }
 
 fn has_any(within: &impl sqlparser::ast::Visit, is_meant: impl Fn(&Expr) -> bool) -> bool {

@@ -19,9 +19,7 @@ impl Runner<'_> {
     pub fn record(&mut self, sequence: u64, record: &Record, report: Option<&str>) -> Result<()> {
         let finished = self.engine.state.lock().finished.clone();
         self.queue_all(ledger::append(&self.engine.log(), sequence, record, report, &finished)?);
-        self.queue_all(
-            self.in_transaction.then(|| Statement { sql: "COMMIT TRANSACTION".to_owned(), ..Statement::default() }),
-        );
+        self.queue_all(self.in_transaction.then(|| Statement::plain("COMMIT TRANSACTION")));
         if let Err(error) = self.flush(Purpose::Bookkeeping) {
             let is_recorded = self.close().and_then(|()| {
                 anyhow::ensure!(!self.engine.is_left_unclean(), "its job may still be running");

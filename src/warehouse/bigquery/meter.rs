@@ -4,9 +4,7 @@ use std::collections::HashMap;
 
 use crate::cancel::Stop;
 use crate::sql::TableId;
-
-/// BigQuery bills no query for less.
-pub const LEAST_BILLED: u64 = 10 << 20;
+use crate::sql::google::LEAST_BILLED;
 
 #[derive(Default)]
 pub struct Meter {

@@ -17,11 +17,17 @@ use crate::warehouse::{Fault, Rows};
 const MOST_PARAMETER_BYTES: usize = 2 << 20;
 const LONGEST_LABEL: usize = 63;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Statement {
     pub sql: String,
     /// Text that is too long to stand in SQL.
     pub parameters: Vec<(String, String)>,
+}
+
+impl Statement {
+    pub fn plain(sql: impl Into<String>) -> Self {
+        Self { sql: sql.into(), parameters: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +88,7 @@ impl<'a> Runner<'a> {
 
     pub fn queue(&mut self, sql: String) {
         self.use_session();
-        self.queued.push(Statement { sql, parameters: Vec::new() });
+        self.queued.push(Statement::plain(sql));
     }
 
     pub fn queue_all(&mut self, statements: impl IntoIterator<Item = Statement>) {
@@ -96,7 +102,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn execute(&mut self, sql: &str, purpose: Purpose) -> Result<()> {
-        self.queued.push(Statement { sql: sql.to_owned(), parameters: Vec::new() });
+        self.queued.push(Statement::plain(sql));
         self.flush(purpose).map(drop)
     }
 
@@ -105,7 +111,7 @@ impl<'a> Runner<'a> {
     }
 
     pub fn query_some(&mut self, sql: &str, purpose: Purpose, limit: Option<usize>) -> Result<Rows> {
-        self.queued.push(Statement { sql: sql.to_owned(), parameters: Vec::new() });
+        self.queued.push(Statement::plain(sql));
         let id = self.flush(purpose)?;
         self.client.results(&self.cancel, &id, limit)
     }
@@ -117,7 +123,7 @@ impl<'a> Runner<'a> {
 
     /// Runs a statement that changes rows, and gives their number.
     pub fn change(&mut self, sql: &str) -> Result<u64> {
-        self.queued.push(Statement { sql: sql.to_owned(), parameters: Vec::new() });
+        self.queued.push(Statement::plain(sql));
         self.number("SELECT @@row_count")
     }
 

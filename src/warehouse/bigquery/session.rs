@@ -19,7 +19,7 @@ use crate::ledger::{Built, Entry, Values};
 use crate::refuse;
 use crate::runtime::in_parallel;
 use crate::sql::references::redirect;
-use crate::sql::{Column, Dataset, Dialect, TableId, TableName, comma_list, statement, tokens};
+use crate::sql::{Column, Dataset, Dialect, TableId, TableName, statement, tokens};
 use crate::warehouse::{Fault, NotCommitted, Object, Objects, Rows, Session, Stored, Write, Written};
 
 /// Temporary tables can be named as if they were in this dataset.
@@ -92,11 +92,6 @@ impl<'a> BigQuerySession<'a> {
         let name = format!("_downriver_recursive_{}", Digest::of([&sql]));
         self.runner.queue(format!("CREATE OR REPLACE TEMP TABLE {name} AS {sql}"));
         Ok(format!("SELECT * FROM {name}"))
-    }
-
-    pub fn read(&mut self, sql: &str) -> Result<Rows> {
-        let sql = self.localized(sql)?;
-        self.runner.query(&sql, Purpose::Read)
     }
 
     pub fn metadata(&self, table: &TableName) -> Result<Option<Table>> {
@@ -282,7 +277,8 @@ impl Session for BigQuerySession<'_> {
     }
 
     fn query(&mut self, sql: &str) -> Result<Rows> {
-        self.read(sql)
+        let sql = self.localized(sql)?;
+        self.runner.query(&sql, Purpose::Read)
     }
 
     fn provide(&mut self, _name: &str, _rows: &[Row]) -> Result<()> {
@@ -327,8 +323,7 @@ impl Session for BigQuerySession<'_> {
             return Ok(());
         }
         let kind = self.metadata(&table)?.map(|found| found.r#type.replace('_', " ")).unwrap_or_default();
-        let options = comma_list(options.iter().map(|(name, value)| format!("{name} = {value}")));
-        self.runner.execute(&format!("ALTER {kind} {table} SET OPTIONS ({options})"), Purpose::Bookkeeping)
+        self.runner.execute(&format!("ALTER {kind} {table} SET{}", self.options_clause()), Purpose::Bookkeeping)
     }
 
     fn rename(&mut self, from: &TableName, to: &TableName, _object: Object) -> Result<()> {

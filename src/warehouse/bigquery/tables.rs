@@ -68,8 +68,7 @@ pub fn clustering(table: &Table) -> Vec<String> {
 /// A condition that every row meets, for a table that refuses a query with no partition filter.
 pub fn any_partition(table: &Table) -> Option<String> {
     let by = partitioned(table).filter(|_| table.require_partition_filter == Some(true))?;
-    let (column, least) =
-        (quoted(&by.column), if by.unit.contains(',') { "-9223372036854775808" } else { "'0001-01-02'" });
+    let (column, least) = (quoted(&by.column), if by.is_by_time() { "'0001-01-02'" } else { "-9223372036854775808" });
     Some(format!("({column} IS NULL OR {column} >= {least} OR {column} < {least})"))
 }
 
