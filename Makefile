@@ -7,8 +7,9 @@ SERVICES := target/services
 # The emulator uses one core and slows as it fills, so each of these groups gets its own.
 BIGQUERY_TESTS := bigquery_faults in_bigquery engines::bigquery bigquery_sources bigquery_ga4 bigquery_care bigquery_scripts
 PREFIX ?= /usr/local
+ARCHIVE = $(shell target/release/downriver --version | tr ' ' -)-$(shell rustc --print host-tuple)
 
-.PHONY: build demo test lint bench install example-data prepare
+.PHONY: build demo test lint bench soak install dist example-data prepare
 
 build: prepare
 	cargo build --release $(PREBUILT)
@@ -17,7 +18,7 @@ demo: prepare
 	cargo run $(PREBUILT) -- dev --project example-project
 
 test: prepare $(JS_TOOLS)/.installed $(SERVICES)/.installed
-	scripts/need.sh git openssl openssh-server openssh-client systemd chromium
+	scripts/need.sh git openssl openssh-server openssh-client systemd chromium faketime
 ifdef ARGS
 	cargo test $(PREBUILT) $(ARGS)
 else
@@ -37,13 +38,21 @@ lint: prepare $(JS_TOOLS)/.installed
 	$(JS_TOOLS)/node_modules/.bin/tsc --project src/web/page
 
 bench: prepare $(JS_TOOLS)/.installed
+	scripts/need.sh git time
 	scripts/install-peers.sh target/peers
 	cargo bench $(PREBUILT) --bench bench -- $(ARGS)
 
+soak: prepare
+	DOWNRIVER_SOAK=$(or $(ARGS),20m) cargo test --release $(PREBUILT) --test e2e -- soak --nocapture
+
 install: build
-	install -d "$(DESTDIR)$(PREFIX)/bin" "$(DESTDIR)$(PREFIX)/lib/downriver"
-	install -m 755 target/release/downriver "$(DESTDIR)$(PREFIX)/bin/"
-	install -m 644 target/duckdb/libduckdb.* "$(DESTDIR)$(PREFIX)/lib/downriver/"
+	scripts/install.sh target/release/downriver "$(DESTDIR)$(PREFIX)"
+
+dist: build
+	rm -rf target/dist
+	scripts/install.sh target/release/downriver target/dist/$(ARCHIVE)
+	tar -C target/dist -czf target/dist/$(ARCHIVE).tar.gz $(ARCHIVE)
+	@echo target/dist/$(ARCHIVE).tar.gz
 
 example-data: prepare
 	cargo run $(PREBUILT) --example example-data

@@ -21,5 +21,5 @@ mkdir -p "$destination"
 scratch=$(mktemp -d "$destination/download.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 (cd "$scratch" && npm pack --silent "@duckdb/node-bindings-$platform@$version" >/dev/null && tar xzf ./*.tgz)
-mv "$scratch"/package/libduckdb.* "$destination"/
+mv "$scratch"/package/{libduckdb.*,LICENSE} "$destination"/
 touch "$destination"/libduckdb.*

@@ -8,6 +8,7 @@ present() {
     openssh-server) [ -x /usr/sbin/sshd ] ;;
     openssh-client) command -v ssh-keygen ;;
     systemd) command -v systemd-analyze ;;
+    time) [ -x /usr/bin/time ] ;;
     python3-venv) python3 -c 'import ensurepip' 2>/dev/null ;;
     *) command -v "$1" ;;
   esac >/dev/null

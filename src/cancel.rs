@@ -1,7 +1,7 @@
 //! Stops running work from another thread.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
@@ -65,6 +65,20 @@ impl Cancel {
     /// One that stops by itself, for work that checks it often.
     pub fn after(limit: Duration) -> Self {
         Self(Arc::new((Mutex::new(State { limit: Some((Instant::now(), limit)), ..State::default() }), Condvar::new())))
+    }
+
+    /// Runs `work`, and interrupts it after `limit` or once there is another reason to.
+    pub fn watching<T>(limit: Duration, reason: impl Fn() -> Option<Stop> + Send, work: impl FnOnce(&Self) -> T) -> T {
+        let (cancel, (is_working, ended)) = (&Self::after(limit), mpsc::channel::<()>());
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(Duration::from_millis(20)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    reason().or(cancel.check().err()).inspect(|why| cancel.stop(*why));
+                }
+            });
+            let _is_working = is_working;
+            work(cancel)
+        })
     }
 
     /// An interrupt that lands between two statements is lost, so call this until the work ends.

@@ -1,6 +1,7 @@
 //! Errors that the user can mend: a fault in a project file, or in the call.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
@@ -62,6 +63,14 @@ macro_rules! refuse {
     ($($argument:tt)*) => {
         return Err($crate::diagnostic::Refusal(format!($($argument)*)).into())
     };
+}
+
+/// Makes a panic an error, so that a fault of ours costs no more than `work`.
+pub fn catch_panic<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        anyhow::bail!("downriver hit an internal error; please report it: {}", text.unwrap_or_default())
+    })
 }
 
 pub fn is_users_mistake(error: &anyhow::Error) -> bool {

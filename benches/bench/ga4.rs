@@ -1,7 +1,9 @@
 //! The GA4 workload: the `ga4` template, less its tests, on 9 million events in 90 files.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::growth::Costs;
 use crate::support::{Export, Project};
 use crate::{bare_duckdb, checksum, median, ratio, seconds, timed};
 
@@ -19,11 +21,41 @@ fn bare(project: &Project) -> Duration {
     bare_duckdb(&project.scratch.path().join("bare.duckdb"), &statements.collect::<Vec<_>>())
 }
 
-pub fn run() {
-    let (project, export) = (Project::new(&[]), Export::new());
+fn project(export: &Export, days: u64) -> (Project, Vec<PathBuf>) {
+    let project = Project::new(&[]);
     project.cli("init --template ga4").exits(0);
     project.remove("models/sessions.yaml");
-    let files: Vec<_> = (0..DAYS).map(|day| export.write_day(&project, day, SESSIONS_A_DAY)).collect();
+    let files = (0..days).map(|day| export.write_day(&project, day, SESSIONS_A_DAY)).collect();
+    (project, files)
+}
+
+fn add_late_sessions(export: &Export, files: &[PathBuf], day: u64) {
+    let late = format!("FROM ga4_sessions({day}, {SESSIONS_A_DAY}, {SESSIONS_A_DAY} + 20, {SESSIONS_A_DAY})");
+    export.write(&files[day as usize], &format!("FROM ga4_day({day}, {SESSIONS_A_DAY}) UNION ALL {late}"));
+}
+
+/// Each day has 100,000 events. The memory limit is below what the largest build would take.
+pub fn events(days: usize) -> Costs {
+    let (export, days) = (Export::new(), days as u64);
+    let (mut project, files) = project(&export, days);
+    project.write("downriver.yaml", "memory_limit: 4GB");
+    let mut costs = Costs::of(&mut project);
+    costs.once("Cold build", &project, "run");
+    costs.command("No change", &project, "run");
+    costs
+        .after("20 late sessions", &project, "run", |round| add_late_sessions(&export, &files, 20 + 10 * round as u64));
+    costs.after("A new day", &project, "run", |round| {
+        drop(export.write_day(&project, days + round as u64, SESSIONS_A_DAY))
+    });
+    let agree = "SELECT (SELECT sum(sessions) FROM daily_report) = (SELECT count(*) FROM sessions)";
+    assert_eq!(project.rows(agree), "true");
+    println!("{days} days have {} events.\n", project.rows("SELECT count(*) FROM events"));
+    costs
+}
+
+pub fn run() {
+    let export = Export::new();
+    let (project, files) = project(&export, DAYS);
     let time_run = |expected: &str| timed(|| drop(project.run().did(expected)));
 
     let mut bare_times = Vec::new();
@@ -45,9 +77,7 @@ pub fn run() {
 
     let sliced = "daily_landing_pages:slice daily_report:slice events:partitions sessions:slice visits:slice";
     let late = median(5, |round| {
-        let day = 20 + 10 * round as u64;
-        let late = format!("FROM ga4_sessions({day}, {SESSIONS_A_DAY}, {SESSIONS_A_DAY} + 20, {SESSIONS_A_DAY})");
-        export.write(&files[day as usize], &format!("FROM ga4_day({day}, {SESSIONS_A_DAY}) UNION ALL {late}"));
+        add_late_sessions(&export, &files, 20 + 10 * round as u64);
         time_run(sliced)
     });
     row("20 late sessions in an old file", late);

@@ -3,7 +3,9 @@
 
 mod dataform;
 mod ga4;
+mod growth;
 mod peers;
+mod scale;
 mod service;
 #[path = "../../tests/e2e/support.rs"]
 mod support;
@@ -14,14 +16,21 @@ use std::time::{Duration, Instant};
 fn main() {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let has = |name: &str| arguments.iter().any(|argument| argument == name);
-    let workloads: [(&str, &dyn Fn()); 4] = [
+    let usual: &[(&str, &dyn Fn())] = &[
         ("wide", &|| wide::run(!has("--no-peers"))),
         ("ga4", &ga4::run),
         ("service", &service::run),
         ("dataform", &dataform::run),
+        ("models", &|| growth::compare("models", &[5, 500, 5000], scale::models)),
+        ("chain", &|| growth::compare("deep", &[100, 1000], scale::chain)),
+        ("files", &|| growth::compare("files", &[1000, 10_000], scale::files)),
+        ("columns", &|| growth::compare("columns", &[50, 500], scale::columns)),
+        ("history", &|| growth::compare("runs", &[200, 2000], scale::history)),
+        ("commits", &|| growth::compare("commits", &[5000, 50_000], scale::commits)),
     ];
-    let runs_all = !workloads.iter().any(|(name, _)| has(name));
-    for (name, run) in workloads.iter().filter(|(name, _)| runs_all || has(name)) {
+    let long: &[(&str, &dyn Fn())] = &[("events", &|| growth::compare("days", &[90, 900], ga4::events))];
+    let named: Vec<_> = usual.iter().chain(long).filter(|(name, _)| has(name)).collect();
+    for (name, run) in if named.is_empty() { usual.iter().collect() } else { named } {
         println!("\n## {name}\n");
         run();
     }

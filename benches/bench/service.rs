@@ -9,12 +9,6 @@ use crate::{median, seconds, timed};
 const COMMITS: usize = 1000;
 const IDLE: Duration = Duration::from_secs(60);
 
-fn resident_megabytes(daemon: &Daemon) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", daemon.child.id())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
-}
-
 /// Of all its threads, in user and kernel mode. Linux counts it in hundredths of a second.
 fn processor_seconds(daemon: &Daemon) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{}/stat", daemon.child.id())).unwrap();
@@ -35,12 +29,12 @@ pub fn run() {
         wide::write(&repository.work, LEAF, Edits { leaf: round + 1, ..Edits::default() });
         let commit = repository.push("Edit the leaf");
         if (round + 1).is_multiple_of(COMMITS / 10) {
-            let descriptors = std::fs::read_dir(format!("/proc/{}/fd", daemon.child.id())).unwrap().count();
+            let descriptors = daemon.open_files();
             let file = host.database().metadata().unwrap().len() as f64 / 1024.0 / 1024.0;
             memory.push(format!(
                 "| {} | {:.0} MiB | {descriptors} | {file:.0} MiB |",
                 round + 1,
-                resident_megabytes(&daemon)
+                daemon.mebibytes("VmRSS")
             ));
         }
         timed(|| {

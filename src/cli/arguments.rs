@@ -189,6 +189,10 @@ pub enum Command {
         #[command(flatten)]
         force: Force,
     },
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of downriver.yaml
+    Schema,
 }
 
 #[derive(Args)]

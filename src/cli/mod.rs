@@ -16,9 +16,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
-use crate::compile::settings::Engine;
+use crate::compile::settings::{Engine, Settings};
 use crate::daemon::{self, Call, Operated};
 use crate::diagnostic::is_users_mistake;
 use crate::reconcile::operate::{Operation, Prune};
@@ -79,6 +79,16 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
             global.engine.unwrap_or(Engine::DuckDb),
             context.json,
         ),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "downriver", &mut script);
+            output::print(String::from_utf8(script)?);
+            Ok(0)
+        }
+        Command::Schema => {
+            output::print(format!("{:#}", Settings::schema()));
+            Ok(0)
+        }
         Command::Pause => set_paused(context, true),
         Command::Resume => set_paused(context, false),
         Command::Restore { model, force } => operate(context, Operation::Restore { model: model.name() }, force.force),

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::yaml::{self, File, List, Scalar};
 use crate::diagnostic::Diagnostic;
@@ -15,26 +17,33 @@ use crate::sql::Dialect;
 
 pub const FILE: &str = "downriver.yaml";
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    /// The zone in which SQL runs, as `Europe/Oslo`.
     pub time_zone: Option<String>,
+    /// DuckDB's threads, and how many models build at once.
     pub threads: Option<std::num::NonZeroUsize>,
+    /// As `8GB`. Larger work spills to disk.
     pub memory_limit: Option<String>,
     /// How many runs `history` remembers.
     pub history: Option<usize>,
+    /// Project variables.
     pub vars: BTreeMap<String, Scalar>,
+    /// Where tables are built.
     pub engine: Option<Engine>,
     /// The SQL that Dataform actions are written in.
     pub dialect: Option<Dialect>,
     #[serde(rename = "dataform")]
     pub naming: Naming,
     pub schedules: Vec<ScheduleEntry>,
-    /// These three name nodes, or tags as `tag:name`.
+    /// Operations that may run on each change, by name or as `tag:name`.
     pub auto: List,
+    /// Nodes that run only when asked, by name or as `tag:name`.
     pub manual: List,
+    /// What a change of logic does to a node, by name or as `tag:name`.
     pub change_mode: BTreeMap<String, ChangeMode>,
-    /// By node or tag, as `change_mode` is.
+    /// How far in time the inputs of a row can lie, by name or as `tag:name`.
     pub reach: BTreeMap<String, Span>,
     pub bigquery: BigQuery,
     /// By a pattern of table names or URLs.
@@ -43,7 +52,7 @@ pub struct Settings {
     pub cache_size: Option<Size>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BigQuery {
     pub project: Option<String>,
@@ -86,7 +95,7 @@ impl Default for BigQuery {
 }
 
 /// How a table in BigQuery, or a remote file, is watched, and what stands for the table in DuckDB.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
     /// A path or glob. It can be given in place of the whole entry.
@@ -113,7 +122,7 @@ fn matches(pattern: &str, name: &str) -> bool {
     wildmatch::WildMatch::new_case_insensitive(pattern).matches(name)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
 pub struct Span(pub Duration);
 
@@ -126,7 +135,7 @@ impl TryFrom<Scalar> for Span {
 }
 
 /// In bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
 pub struct Size(pub u64);
 
@@ -141,7 +150,7 @@ impl TryFrom<Scalar> for Size {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema, serde::Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 #[value(rename_all = "lower")]
 pub enum Engine {
@@ -149,7 +158,7 @@ pub enum Engine {
     BigQuery,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ScheduleEntry {
     #[serde(rename = "name")]
@@ -210,6 +219,23 @@ impl Settings {
     /// How often any source must be looked at.
     pub fn shortest_check_interval(&self) -> Duration {
         self.sources.values().map(Source::check_interval).min().unwrap_or(Duration::MAX)
+    }
+
+    /// A JSON Schema for the file, with the shorthands that [`Self::read`] takes.
+    pub fn schema() -> serde_json::Value {
+        let mut schema =
+            schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<Self>().to_value();
+        let properties = &mut schema["properties"];
+        let source = properties["sources"]["additionalProperties"].take();
+        properties["sources"]["additionalProperties"] = json!({"anyOf": [{"type": "string"}, source]});
+        let overrides = json!({"type": ["object", "null"], "properties": properties, "additionalProperties": false});
+        let reference = json!({"$ref": "#/definitions/Overrides"});
+        properties["environments"] = json!({"type": "object", "additionalProperties": reference});
+        (properties["dev"], properties["prod"]) = (reference.clone(), reference);
+        let schedule = &mut schema["definitions"]["ScheduleEntry"]["properties"];
+        schedule["models"] = schedule["actions"].clone();
+        (schema["definitions"]["Overrides"], schema["title"]) = (overrides, json!(FILE));
+        schema
     }
 
     pub fn runs_remembered(&self) -> usize {

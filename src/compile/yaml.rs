@@ -1,7 +1,9 @@
 //! YAML files: parsing, layering, and errors that point at a key's line.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
 use serde_yaml::{Mapping, Value};
 
@@ -169,5 +171,25 @@ impl TryFrom<Value> for List {
         items
             .map(|items: Vec<String>| Self(items.into_iter().filter(|item| !item.is_empty()).collect()))
             .ok_or("expected a list")
+    }
+}
+
+impl JsonSchema for Scalar {
+    fn schema_name() -> Cow<'static, str> {
+        "Scalar".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "number", "boolean", "null"]})
+    }
+}
+
+impl JsonSchema for List {
+    fn schema_name() -> Cow<'static, str> {
+        "List".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [generator.subschema_for::<Scalar>(), generator.subschema_for::<Vec<Scalar>>()]})
     }
 }

@@ -83,7 +83,7 @@ impl Service {
         };
         let target = Target::BigQuery(Box::new(Connection { ledger, production: None, ..own.clone() }));
         let folder = self.origin.lock().folder.path.clone();
-        let stored = open(&target, Role::Reader, &self.home, &folder).session(&self.control.shutdown)?.read_ledger()?;
+        let stored = open(&target, Role::Reader, &self.home, &folder).read_ledger(&self.control.shutdown)?;
         Ok(Some(Arc::new(stored.entries.into_iter().collect())))
     }
 

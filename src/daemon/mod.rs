@@ -15,7 +15,7 @@ pub mod status;
 mod watcher;
 
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ pub use health::Health;
 pub use home::Home;
 pub use service::{Listener, Role, Service};
 
-use crate::diagnostic::Refusal;
+use crate::diagnostic::{Refusal, catch_panic};
 use crate::reconcile::{Report, Request, Trigger};
 use crate::secrets::redact;
 use alerts::Alerts;
@@ -101,7 +101,7 @@ pub fn run(service: &Arc<Service>, mut lock: File, settings: &Settings) -> Resul
         service.queue.push(Trigger::Start);
     }
     signals::tell_systemd(&[NotifyState::Ready]);
-    let (mut rescan, mut last_pass, mut is_first) = (SHORTEST_RESCAN, Utc::now(), true);
+    let (mut rescan, mut last_pass, mut is_first, mut failures) = (SHORTEST_RESCAN, Utc::now(), true, 0_u32);
     while shutdown.check().is_ok() {
         let due = service.next_due(last_pass).filter(|_| !service.is_paused());
         let expects_work =
@@ -124,9 +124,7 @@ pub fn run(service: &Arc<Service>, mut lock: File, settings: &Settings) -> Resul
             reclaim_home(service, &mut lock)?;
             service.reconcile_holding(&request)
         };
-        let result =
-            catch_unwind(AssertUnwindSafe(pass)).unwrap_or_else(|_| Err(anyhow!("downriver hit an internal error")));
-        match service.release_and_announce(result, &request) {
+        match service.release_and_announce(catch_panic(pass), &request) {
             Ok(report) => {
                 is_first &= report
                     .is_none_or(|report| report.is_refused || !report.errors.is_empty() && report.nodes.is_empty())
@@ -141,7 +139,12 @@ pub fn run(service: &Arc<Service>, mut lock: File, settings: &Settings) -> Resul
         if watcher.as_mut().is_some_and(|watcher| watcher.follow(service)) {
             service.queue.push(Trigger::Rescan);
         }
-        if service.health.lock().runs() == runs_before {
+        let has_failed = service.health.lock().error.is_some();
+        failures = if has_failed { failures + 1 } else { 0 };
+        if has_failed {
+            // The ledger may not have taken the failure, as on a full disk, and costly work must not loop.
+            rescan = (SHORTEST_RESCAN * (1 << failures.min(6)) / 2).min(LONGEST_RESCAN).max(started.elapsed());
+        } else if service.health.lock().runs() == runs_before {
             rescan = (started.elapsed() * RESCAN_DUTY).clamp(SHORTEST_RESCAN, LONGEST_RESCAN);
         }
         let current = service.origin.lock().current();

@@ -12,6 +12,8 @@ use super::health::Health;
 use super::origin::{NeedsFetch, Origin};
 use super::queue::Queue;
 use crate::compile::{Options, Target};
+use crate::diagnostic::catch_panic;
+use crate::graph::Node;
 use crate::inputs::Caches;
 use crate::ledger::Refused;
 use crate::reconcile::{Control, Deployment, Report, Request, Store, Trigger, Workspace};
@@ -106,13 +108,19 @@ impl Service {
     /// Cancels the nodes of the running reconcile that an edit has outdated, and their readers.
     pub fn supersede(&self) {
         let Some(running) = self.running.lock().clone() else { return };
-        let Some(newest) = self.origin.lock().peek(&self.workspace.last_store().unwrap_or_default().ledger()) else {
-            return;
-        };
+        let store = self.workspace.last_store().unwrap_or_default();
+        let Ok(Some(newest)) = catch_panic(|| Ok(self.origin.lock().peek(&store.ledger()))) else { return };
         let (old, new) = (&running.project.graph, &newest.project.graph);
+        let other_sql = |node: &Node| {
+            let (tests, listing) = (node.tests.iter().map(|test| test.logic), node.partitioning.as_ref());
+            let increment = node.accumulates().then_some(node.definition.details);
+            (Vec::from_iter(tests), listing.map(|listing| listing.logic), increment, node.policy.timeout)
+        };
         // A file that does not compile replaces nothing, so what is running is still the best there is.
-        let is_edited = |node: &&Arc<crate::graph::Node>| match new.nodes.get(&node.id) {
-            Some(edited) => edited.definition.logic != node.definition.logic,
+        let is_edited = |node: &&Arc<Node>| match new.nodes.get(&node.id) {
+            Some(edited) if edited.definition.logic != node.definition.logic => true,
+            // What never ends may be a test, a partition list or the SQL of an incremental run.
+            Some(edited) => !Arc::ptr_eq(edited, node) && other_sql(edited) != other_sql(node),
             None => !new.is_unusable && !new.defines(&node.id),
         };
         let outdated = old.with_descendants(old.nodes.values().filter(is_edited).map(|node| node.id.clone()).collect());

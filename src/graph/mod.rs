@@ -33,7 +33,7 @@ pub struct Setup {
 }
 
 /// Overrides of where a Dataform project's tables go.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Naming {
     pub default_database: Option<String>,

@@ -2,6 +2,7 @@
 
 mod buckets;
 mod cache;
+mod csv;
 mod digests;
 mod glob;
 mod look;
@@ -153,9 +154,8 @@ impl<'a> Files<'a> {
         Self::new(&self.root, self.project, self.caches, self.look, &self.cancel)
     }
 
-    /// Fetches the remote files that some SQL reads, and keeps the engine from reading a bracket in
-    /// a file's name as a glob. With `is_stored`, as in a view, paths are also made absolute, since
-    /// other programs will run the SQL from elsewhere.
+    /// SQL with its files ready to be read. With `is_stored`, as in a view, paths are made absolute,
+    /// since other programs will run the SQL from elsewhere.
     pub fn prepare(
         &self,
         sql: &str,
@@ -164,11 +164,19 @@ impl<'a> Files<'a> {
         pins: &Pins,
         cancel: &Cancel,
     ) -> Result<String> {
-        if dialect != Dialect::DuckDb || !is_stored && !sql.contains(['[', '?']) && !is_url(sql) {
+        match dialect {
+            Dialect::DuckDb => csv::read_cleanly(&self.with_local_paths(sql, is_stored, pins, cancel)?, &self.root),
+            Dialect::GoogleSql => Ok(sql.to_owned()),
+        }
+    }
+
+    /// Fetches remote files, and keeps the engine from reading a bracket in a file's name as a glob.
+    fn with_local_paths(&self, sql: &str, is_stored: bool, pins: &Pins, cancel: &Cancel) -> Result<String> {
+        if !is_stored && !sql.contains(['[', '?']) && !is_url(sql) {
             return Ok(sql.to_owned());
         }
         let mut edits = Vec::new();
-        for FileReference { pattern, range, listing } in References::of(sql, dialect)?.files {
+        for FileReference { pattern, range, listing } in References::of(sql, Dialect::DuckDb)?.files {
             edits.extend(match listing {
                 _ if range.is_empty() => None,
                 Some(call) if is_remote(&pattern) => {

@@ -313,3 +313,8 @@ impl Catalog for Ledger {
         self.table(id).map(Built::known)
     }
 }
+
+/// `now`, unless the clock has been set back to before one of the `earlier` times.
+pub fn later_than(earlier: impl Iterator<Item = DateTime<Utc>>, now: DateTime<Utc>) -> DateTime<Utc> {
+    earlier.map(|time| time + TimeDelta::microseconds(1)).fold(now, Ord::max)
+}

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chrono::{DateTime, NaiveDate, Utc};
+use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostic::Diagnostic;
@@ -248,6 +248,15 @@ pub struct Failure {
     /// Whether nothing is wrong with the node but its price.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_over_budget: bool,
+}
+
+impl Failure {
+    pub const LONGEST_DELAY: TimeDelta = TimeDelta::hours(1);
+
+    /// A retry that is further off than any delay means that the clock was set back.
+    pub fn is_due(&self, now: DateTime<Utc>) -> bool {
+        self.retry_at.is_some_and(|time| time <= now || time > now + Self::LONGEST_DELAY * 2)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -69,7 +69,7 @@ pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
             if !matches!(step.action, Action::Nothing | Action::Hold | Action::Pinned)
                 && !facts.ask.by_user
                 && !case.is_due
-                && failure.retry_at.is_none_or(|time| time > facts.now)
+                && !failure.is_due(facts.now)
                 && failure.attempt == attempt(node, facts) =>
         {
             let reason = if failure.is_over_budget {

@@ -61,7 +61,9 @@ pub fn run(pass: &Pass<'_>, node: &Node, cancel: &Cancel) -> Result<TestResults>
                 continue;
             }
             Ok(rows) => failure(node, test, format!("failed on {}", count(rows, "row"))),
-            Err(error) if error.is::<Stop>() => return Err(error),
+            Err(error) if error.downcast_ref().is_some_and(|stop| !matches!(stop, Stop::TimedOut(_))) => {
+                return Err(error);
+            }
             Err(error) => {
                 let cause = error.downcast_ref::<Fault>().map_or_else(|| format!("{error:#}"), ToString::to_string);
                 failure(node, test, format!("could not run: {cause}"))

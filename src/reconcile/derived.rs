@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 
 use super::Scope;
-use super::job::{Job, ShortcutFailed};
+use super::failure::ShortcutFailed;
+use super::job::Job;
 use super::publish::Publication;
 use super::slices::{Slice, within};
 use super::store::object_of;

@@ -7,7 +7,7 @@ use super::job::Job;
 use super::publish::Publication;
 use super::{NodeReport, Scope};
 use crate::graph::{Bindings, Kind, PARTITION_COLUMN};
-use crate::ledger::{Built, Entry, Generation, Kept, Owed};
+use crate::ledger::{Built, Entry, Generation, Kept, Owed, later_than};
 use crate::plan::{history, partitions};
 use crate::sql::TableName;
 use crate::sql::lineage::Changed;
@@ -78,7 +78,8 @@ impl Job<'_> {
             }
         }
         let generation = old.generation;
-        let kept = Kept { table, built: Some(old), is_view: false, at: self.pass.now, is_precious };
+        let at = later_than(self.record().kept.values().map(|kept| kept.at), self.pass.now);
+        let kept = Kept { table, built: Some(old), is_view: false, at, is_precious };
         entries.push(Entry::Kept(id(), generation, Some(Box::new(kept))));
         Ok(entries)
     }

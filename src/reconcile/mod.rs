@@ -4,6 +4,7 @@ mod admission;
 mod adoption;
 mod checks;
 mod derived;
+mod failure;
 mod incremental;
 mod job;
 mod kept;
@@ -185,7 +186,7 @@ impl Workspace {
         {
             return Ok(store);
         }
-        let store = Arc::new(Store::new(self.warehouse().session(cancel)?.read_ledger()?));
+        let store = Arc::new(Store::new(self.warehouse().read_ledger(cancel)?));
         *self.store.lock() = Some(store.clone());
         Ok(store)
     }

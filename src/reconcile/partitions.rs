@@ -15,16 +15,16 @@ use super::store::aside_name;
 use super::{PartitionCounts, Scope};
 use crate::cancel::Stop;
 use crate::graph::{BY_PARTITIONS, Bindings, PARTITION_COLUMN, Script, Strategy};
-use crate::ledger::{Built, Entry, Generation, Partition, State, Values};
+use crate::ledger::{Built, Entry, Generation, Partition, State, Values, later_than};
 use crate::plan::partitions::{self, Listed};
 use crate::runtime::in_parallel;
 use crate::sql::lineage::{Changed, Lineage};
 use crate::sql::references::is_remote;
-use crate::warehouse::{Cause, Change, Fault, Load, Replaces, Write, Written};
+use crate::warehouse::{Cause, Change, Fault, Load, MOST_UNITED_SOURCES, Replaces, Write, Written};
 
 /// Each batch is one statement and one commit. This much work is the most that a crash undoes.
 const BATCH_DURATION: Duration = Duration::from_secs(5);
-const LARGEST_BATCH: usize = 256;
+const LARGEST_SCAN: usize = 5000;
 /// When this many in a row fail on their SQL and none has loaded, the model itself is wrong.
 const MOST_FAILURES_BEFORE_ANY_LOAD: usize = 20;
 
@@ -38,6 +38,7 @@ pub struct Loader<'l> {
     pub loaded: usize,
     pub failures: Vec<(String, anyhow::Error)>,
     pub was_fitted: bool,
+    was_one_scan: bool,
     keeps_order: bool,
 }
 
@@ -50,6 +51,7 @@ impl Loader<'_> {
             loaded: 0,
             failures: Vec::new(),
             was_fitted: false,
+            was_one_scan: false,
             keeps_order: true,
         }
     }
@@ -115,7 +117,7 @@ impl Job<'_> {
         // A new partition may take the place of one that went, so the one stays until the other is in.
         let (successors, others): (Vec<&Listed>, Vec<&Listed>) =
             work.load.iter().partition(|listed| removed > 0 && is_untried(recorded.get(&listed.key)));
-        if successors.len() > if self.node.reads_itself { 1 } else { LARGEST_BATCH } {
+        if successors.len() > if self.node.reads_itself { 1 } else { MOST_UNITED_SOURCES } {
             return self.rebuild(Changed::Rows);
         } else if !successors.is_empty() {
             match self.retrying(|job| job.load_batch(&successors, &mut loader)) {
@@ -175,7 +177,7 @@ impl Job<'_> {
         }
         // A small change is one commit. A long load finds its pace from its first partition.
         let mut size = if can_batch && pending.len() <= 16 { pending.len() } else { 1 };
-        let mut done = 0;
+        let (mut done, mut has_split) = (0, false);
         while done < pending.len() || !loader.removed.is_empty() {
             self.show(format!("{done} of {} partitions", pending.len()));
             let batch = &pending[done..pending.len().min(done + size)];
@@ -189,8 +191,9 @@ impl Job<'_> {
                     (done, loader.loaded) = (done + batch.len(), loader.loaded + batch.len());
                     let pace =
                         BATCH_DURATION.as_secs_f64() / started.elapsed().as_secs_f64().max(1e-4) * batch.len() as f64;
-                    let most = if loader.failures.is_empty() && !loader.was_fitted { LARGEST_BATCH } else { 2 * size };
-                    size = if can_batch { (pace as usize).clamp(1, most.clamp(1, LARGEST_BATCH)) } else { 1 };
+                    let largest = if loader.was_one_scan { LARGEST_SCAN } else { MOST_UNITED_SOURCES };
+                    let most = if has_split { 2 * size } else { largest };
+                    size = if can_batch { (pace as usize).clamp(1, most.clamp(1, largest)) } else { 1 };
                 }
                 (Err(error), _)
                     if error.is::<Stop>()
@@ -211,7 +214,7 @@ impl Job<'_> {
                     }
                     loader.failures.push((only.key.clone(), error));
                 }
-                (Err(_), _) => size = batch.len() / 2,
+                (Err(_), _) => (size, has_split) = (batch.len() / 2, true),
             }
         }
         Ok(())
@@ -345,6 +348,7 @@ impl Job<'_> {
         };
         loader.removed.clear();
         loader.was_fitted |= written.was_fitted;
+        loader.was_one_scan = written.was_one_scan;
         for listed in batch {
             let elapsed = Duration::from_millis(started.elapsed().as_millis() as u64 / batch.len() as u64);
             tracing::info!(model = node.name(), key = listed.key, data = %serde_json::json!(listed.data), ?elapsed, "partition loaded");
@@ -359,9 +363,13 @@ impl Job<'_> {
         written: &Written,
         started: Instant,
     ) -> Vec<Entry> {
-        let mut entries = Vec::new();
+        let (record, mut entries) = (self.record(), Vec::new());
+        // Merges are replayed in the order of these times, so it must outlast a clock that is set back.
+        let is_merged = matches!(self.node.loading.strategy, Strategy::Merge(_));
+        let earlier = record.partitions_of(generation).values().take_while(|_| is_merged);
+        let now = later_than(earlier.filter_map(|known| known.executed_on), Utc::now());
         // Another partition that wrote these values before has lost them, and must not delete them later.
-        for (key, other) in self.record().partitions_of(generation).iter().filter(|_| written.values.is_some()) {
+        for (key, other) in record.partitions_of(generation).iter().take_while(|_| written.values.is_some()) {
             let overwritten = other
                 .wrote
                 .as_ref()
@@ -379,7 +387,7 @@ impl Job<'_> {
         }
         entries.extend(batch.iter().map(|listed| {
             self.entry(generation, listed, |partition| {
-                (partition.error, partition.executed_on, partition.is_loaded) = (None, Some(Utc::now()), true);
+                (partition.error, partition.executed_on, partition.is_loaded) = (None, Some(now), true);
                 partition.elapsed_millis = started.elapsed().as_millis() as u64 / batch.len() as u64;
                 partition.wrote.clone_from(&written.values);
             })

@@ -13,6 +13,7 @@ use super::request::Asks;
 use super::{Control, NodeReport, Outcome, Report, Store, checks};
 use crate::cancel::{Cancel, Stop};
 use crate::compile::Project;
+use crate::diagnostic::catch_panic;
 use crate::graph::{Graph, Node};
 use crate::inputs::Files;
 use crate::ledger::Entry;
@@ -117,7 +118,7 @@ impl<'a> Pass<'a> {
                         let (jobs, sender) = (&jobs, finished_sender.clone());
                         std::thread::Builder::new().stack_size(WORKER_STACK).spawn_scoped(scope, move || {
                             std::iter::from_fn(|| jobs.lock().recv().ok())
-                                .try_for_each(|job| sender.send(job.run()).ok())
+                                .try_for_each(|job| sender.send(catch_panic(|| Ok(job.run()))).ok())
                         })?;
                     }
                     job_sender.send(job).ok();
@@ -126,7 +127,8 @@ impl<'a> Pass<'a> {
                     return Ok(());
                 }
                 if let Ok(done) = finished.recv_timeout(TICK) {
-                    self.finish(done, walk);
+                    let stop_others = |_: &_| walk.running.values().for_each(|other| other.cancel.stop(Stop::Shutdown));
+                    self.finish(done.inspect_err(stop_others)?, walk);
                 }
                 self.supervise(walk, &mut last_progress);
             }
@@ -233,7 +235,11 @@ impl<'a> Pass<'a> {
             let mut status = pending.unwrap_or_else(|| self.store.node(&node.id).status.clone());
             let is_stale = checks::are_stale(node, &self.store.ledger(), &status, &ask);
             if is_stale {
-                status.tests = Some(checks::run(self, node, &self.control.shutdown)?);
+                let stop_reason = || self.stop_reason(&node.id);
+                match Cancel::watching(node.policy.timeout, stop_reason, |cancel| checks::run(self, node, cancel)) {
+                    Err(error) if error.is::<Stop>() => continue,
+                    results => status.tests = Some(results?),
+                }
                 walk.entries.push(Entry::Status(node.id.clone(), Box::new(status.clone())));
             }
             if status.tests.as_ref().is_some_and(|results| !results.failed.is_empty()) {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 
-use super::job::{Job, ShortcutFailed};
+use super::failure::ShortcutFailed;
+use super::job::Job;
 use super::store::object_of;
 use super::{Outcome, Scope};
 use crate::graph::Kind;
@@ -114,6 +115,8 @@ impl Job<'_> {
             Err(error) if error.is::<crate::warehouse::CannotWatch>() => return Err(error.context(ShortcutFailed)),
             other => other?,
         };
+        // No input is known to cause a panic, so debug builds let a test ask for one.
+        debug_assert!(std::env::var("DOWNRIVER_PANIC_ON").ok().is_none_or(|text| !self.node.source.contains(&text)));
         // What it did to its own inputs is no reason to run again.
         for (table, _) in self.node.changes.iter().filter_map(|changed| store.object(changed)) {
             if let Some(version) =

@@ -12,7 +12,7 @@ sqlparser::derive_dialect!(DuckDbGrammar, DuckDbDialect, preserve_type_id = true
     supports_in_unparenthesized_expr = true,
 });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
     #[default]

@@ -227,9 +227,7 @@ impl References {
         } else if !is_google && names_file(&path) {
             self.files.push(FileReference { pattern: path, range: tokens::extent(name), listing: None });
         } else if !frames.iter().any(|frame| frame.ctes.contains(&path.to_ascii_lowercase())) {
-            let has_alias =
-                next.is_some_and(|next| next.is_name() && !next.is_any(ENDS_TABLE_LIST) && !next.is_any(FOLLOWS_TABLE));
-            self.note_table(&parts, tokens::extent(name), in_from && !has_alias);
+            self.note_table(&parts, tokens::extent(name), in_from && !next.is_some_and(starts_alias));
         }
         self.aliases.extend(is_google.then(|| (last.value.to_ascii_lowercase(), first.range.start)));
     }
@@ -290,6 +288,11 @@ impl References {
             self.volatile.get_or_insert_with(|| "TABLESAMPLE".to_owned());
         }
     }
+}
+
+/// Whether the token after an item of a `FROM` clause gives it a name.
+pub fn starts_alias(next: &Token) -> bool {
+    next.is_name() && !next.is_any(ENDS_TABLE_LIST) && !next.is_any(FOLLOWS_TABLE)
 }
 
 /// Whether the word at `index` is followed by the name of a table that a statement acts on.

@@ -3,21 +3,28 @@
 pub mod bigquery;
 mod columns;
 pub mod duckdb;
+mod fault;
+mod rows;
+mod write;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
+
 use std::sync::Arc;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+pub use fault::*;
+pub use rows::Rows;
+pub use write::*;
+
 use crate::cancel::Cancel;
 use crate::digest::Digest;
-use crate::graph::{Layout, NEW_ROW, Node, Partitioned, Row, SchemaChange, Setup};
+use crate::graph::{Layout, Node, Partitioned, Row, Setup};
 use crate::ledger::{Built, Entry, FORMAT, Values};
 use crate::refuse;
-use crate::sql::{Column, Family, TableId, TableName};
+use crate::sql::{Column, TableId, TableName};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -31,6 +38,11 @@ pub trait Warehouse: Send + Sync {
 
     /// Waits while another program holds the warehouse.
     fn session(&self, cancel: &Cancel) -> Result<Box<dyn Session + '_>>;
+
+    /// Needs none of the project's set-up, which may be broken, and must not run in a newer release's file.
+    fn read_ledger(&self, cancel: &Cancel) -> Result<Stored> {
+        self.session(cancel)?.read_ledger()
+    }
 
     /// While held, the warehouse stays open between sessions. Calls nest.
     fn hold(&self, is_held: bool) -> Result<()>;
@@ -189,9 +201,6 @@ pub trait Session {
     fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)>;
 }
 
-/// Starts the message of a fault in a statement before or after the query.
-pub const IN_HOOK: &str = "in a hook: ";
-
 pub type Objects = HashMap<TableId, (TableName, Object)>;
 
 /// What a warehouse holds when it is opened.
@@ -207,206 +216,3 @@ pub enum Object {
     Table,
     View,
 }
-
-pub struct Write<'a> {
-    pub table: &'a TableName,
-    pub change: Change<'a>,
-    pub before: &'a [String],
-    pub after: &'a [String],
-    /// The columns in which old and new rows will be compared.
-    pub watch: Option<&'a [String]>,
-}
-
-impl<'a> Write<'a> {
-    pub fn new(table: &'a TableName, change: Change<'a>) -> Self {
-        Self { table, change, before: &[], after: &[], watch: None }
-    }
-}
-
-pub enum Change<'a> {
-    View(&'a str),
-    Table(&'a str),
-    /// Another table takes this one's place. This one is renamed to `keep_as`, or dropped.
-    Swap {
-        with: &'a TableName,
-        keep_as: Option<&'a TableName>,
-    },
-    Load(Load<'a>),
-    /// Only the hooks run.
-    Statements,
-}
-
-/// Adds the rows of some queries, in place of some of the rows that are there.
-pub struct Load<'a> {
-    /// Each with the partition key to store beside its rows, if any.
-    pub sources: Vec<(Option<&'a str>, &'a str)>,
-    pub replaces: Replaces<'a>,
-    /// See [`crate::graph::Loading::replaces_only`].
-    pub replaces_only: &'a [String],
-    pub refuses_rival_rows: bool,
-    /// `None` creates the table.
-    pub columns: Option<&'a [Column]>,
-    pub fit: Fit,
-    /// Whether a query among several may rely on the order in which its file holds its rows.
-    pub keeps_order: bool,
-}
-
-impl<'a> Load<'a> {
-    pub fn new(
-        sources: Vec<(Option<&'a str>, &'a str)>,
-        replaces: Replaces<'a>,
-        columns: &'a [Column],
-        fit: Fit,
-    ) -> Self {
-        Self {
-            sources,
-            replaces,
-            replaces_only: &[],
-            refuses_rival_rows: false,
-            columns: (!columns.is_empty()).then_some(columns),
-            fit,
-            keeps_order: true,
-        }
-    }
-
-    /// `replaces_only` as two runs of `AND …`: those that name the new row, and those that do not.
-    /// The latter can stay outside a subquery, where a bare column is the table's.
-    fn conditions(&self) -> (String, String) {
-        let each = self.replaces_only.iter().map(|condition| format!(" AND ({condition}\n)"));
-        each.partition(|condition| condition.to_uppercase().contains(NEW_ROW))
-    }
-}
-
-pub enum Replaces<'a> {
-    Nothing,
-    Where(String),
-    /// Rows that agree with a new row in these columns.
-    Matching(&'a [String]),
-    /// Rows that share a value of this expression with a new row, or that have one of these values.
-    ValuesOf(&'a str, Option<&'a Values>),
-}
-
-/// What to do when new rows have other columns than the table.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fit {
-    Exact,
-    ByName(SchemaChange),
-    /// By name where the names agree, else in order.
-    ByNameOrPosition(SchemaChange),
-}
-
-#[derive(Default)]
-pub struct Written {
-    pub rows_added: u64,
-    pub rows_removed: u64,
-    /// Set when the table was counted, as after a hook.
-    pub total_rows: Option<u64>,
-    pub columns: Vec<Column>,
-    /// Whether the hooks left nothing under the table's name.
-    pub is_absent: bool,
-    /// Whether new rows had other columns than the table.
-    pub was_fitted: bool,
-    /// Whether some hooks can run only after the commit.
-    pub is_unfinished: bool,
-    /// Whether the object was made anew, without its layout's descriptions.
-    pub lacks_description: bool,
-    /// For [`Replaces::ValuesOf`], the values in the new rows, if they are few.
-    pub values: Option<Values>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Rows {
-    pub columns: Vec<Column>,
-    /// Each value as the engine prints it.
-    pub rows: Vec<Vec<Option<String>>>,
-}
-
-impl Rows {
-    /// Rows as JSON objects. A number that JSON would round stays text.
-    pub fn objects(&self) -> Vec<Row> {
-        let object = |row: &Vec<Option<String>>| {
-            let values = self.columns.iter().zip(row);
-            values
-                .map(|(column, text)| {
-                    (column.name.clone(), text.as_deref().map(|text| typed(text, &column.data_type)).into())
-                })
-                .collect()
-        };
-        self.rows.iter().map(object).collect()
-    }
-}
-
-fn typed(text: &str, data_type: &str) -> serde_json::Value {
-    let parsed = || serde_json::from_str::<serde_json::Value>(text).ok();
-    let value = match Family::of(data_type) {
-        Family::Nested | Family::Boolean | Family::Float => parsed(),
-        Family::Integer => parsed().filter(|number| !number.is_f64()),
-        Family::Decimal if text.trim_end_matches('0').len() <= 15 => parsed(),
-        Family::Timestamp if data_type.ends_with("ZONE") => {
-            chrono::DateTime::parse_from_str(text, "%F %T%.f%#z").ok().map(|time| serde_json::json!(time.to_utc()))
-        }
-        Family::Timestamp => {
-            chrono::NaiveDateTime::parse_from_str(text, "%F %T%.f").ok().map(|time| serde_json::json!(time.and_utc()))
-        }
-        _ => None,
-    };
-    value.unwrap_or_else(|| text.into())
-}
-
-/// Marks an error of a commit that is known not to have taken effect.
-#[derive(Debug)]
-pub struct NotCommitted;
-
-impl fmt::Display for NotCommitted {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("nothing was changed")
-    }
-}
-
-/// Marks an error in keeping a table's old rows for a comparison.
-#[derive(Debug)]
-pub struct CannotWatch;
-
-impl fmt::Display for CannotWatch {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("the old rows could not be kept")
-    }
-}
-
-/// An error from the engine.
-#[derive(Clone, Debug)]
-pub struct Fault {
-    pub message: String,
-    /// The number and text of the line at fault.
-    pub line: Option<(usize, String)>,
-    pub cause: Cause,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    /// The SQL is wrong, whatever the data.
-    Query,
-    Data,
-    /// Worth trying again at once: a dropped connection, a conflict.
-    Passing,
-    /// Worth trying again later: a full disk, too little memory.
-    Resources,
-}
-
-impl Fault {
-    pub fn passing(message: String) -> Self {
-        Self { message, line: None, cause: Cause::Passing }
-    }
-
-    pub fn in_data(message: String) -> Self {
-        Self { message, line: None, cause: Cause::Data }
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Fault {}

@@ -24,6 +24,8 @@ pub struct Project {
     /// The environment whose warehouse `rows` and `sql` open.
     pub environment: &'static str,
     pub variables: Vec<(String, String)>,
+    /// A program and its arguments, through which the binary is started.
+    pub launcher: Vec<String>,
 }
 
 impl Project {
@@ -31,7 +33,7 @@ impl Project {
         let scratch = tempfile::tempdir().unwrap();
         let root = scratch.path().join("project");
         fs::create_dir(&root).unwrap();
-        let project = Self { scratch, root, environment: "prod", variables: Vec::new() };
+        let project = Self { scratch, root, environment: "prod", variables: Vec::new(), launcher: Vec::new() };
         files.iter().for_each(|(path, text)| project.write(path, text));
         project
     }
@@ -102,8 +104,9 @@ impl Project {
 
     /// The binary with a home of its own, so that it finds no credentials but a test's.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(BINARY);
-        command.env_clear().env("HOME", self.scratch.path()).current_dir(&self.root);
+        let mut words = self.launcher.iter().map(String::as_str).chain([BINARY]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words).env_clear().env("HOME", self.scratch.path()).current_dir(&self.root);
         // Without these, a cloud client would ask the machine's metadata server.
         command.env("GOOGLE_APPLICATION_CREDENTIALS", self.scratch.path().join("no-key.json"));
         command.env("AWS_EC2_METADATA_DISABLED", "true").envs(self.variables.clone());
@@ -339,6 +342,17 @@ impl Daemon {
     pub fn url(&self) -> String {
         self.logs("listening on ");
         self.log().split("listening on ").nth(1).unwrap().split_whitespace().next().unwrap().to_owned()
+    }
+
+    /// A field of its `/proc` status that is a size, such as `VmRSS`.
+    pub fn mebibytes(&self, field: &str) -> f64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+        line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+    }
+
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.child.id())).unwrap().count()
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::ledger::Values;
 use crate::sql::{Column, Dialect, Family, comma_list};
-use crate::warehouse::typed;
+use crate::warehouse::rows::typed;
 
 pub fn quoted(name: &str) -> String {
     Dialect::GoogleSql.identifier(name)

@@ -1,15 +1,15 @@
-//! Runs statements on one connection: cancellation, errors, and the project's set-up.
+//! Runs statements on one connection, so that they can be cancelled and their errors told apart.
 
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use duckdb::{Connection, OptionalExt};
 use regex::Regex;
 
 use crate::cancel::Cancel;
-use crate::graph::Setup;
+
 use crate::secrets::redact;
-use crate::sql::{Column, Dialect, Family, comma_list, identifier, literal, tokens};
+use crate::sql::{Column, Family, comma_list, identifier};
 use crate::warehouse::{Cause, Fault, Rows};
 
 pub struct Link {
@@ -133,7 +133,7 @@ impl Link {
     }
 }
 
-fn fault(message: &str, sql: &str) -> Fault {
+pub fn fault(message: &str, sql: &str) -> Fault {
     static PASSING: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"^(HTTP|IO|Connection|TransactionContext).*(?i:conflict|time(d )?out|bad gateway|connection|\b(429|50[0-4])\b|could not set lock)";
         Regex::new(pattern).expect("valid pattern")
@@ -161,46 +161,4 @@ fn fault(message: &str, sql: &str) -> Fault {
         Cause::Data
     };
     Fault { message: redact(text.trim()), line, cause }
-}
-
-/// Prepares a new connection. What the database as a whole keeps is done only when `is_first`.
-pub fn apply_setup(connection: &Connection, setup: &Setup, is_first: bool) -> Result<()> {
-    let settings = [
-        ("TimeZone", setup.time_zone.clone()),
-        ("memory_limit", setup.memory_limit.clone()),
-        ("threads", setup.threads.map(|threads| threads.to_string())),
-    ];
-    for (name, value) in settings.into_iter().filter(|_| is_first) {
-        if let Some(value) = value {
-            let statement = format!("SET GLOBAL {name} = {}", literal(&value));
-            connection
-                .execute_batch(&statement)
-                .map_err(|error| fault(&error.to_string(), ""))
-                .with_context(|| format!("the setting {name}"))?;
-        }
-    }
-    for (file, sql) in &setup.statements {
-        let words = tokens::tokenize(sql, Dialect::DuckDb)?;
-        let lasts_one_connection = words[0].is_any(&["set", "pragma", "use"])
-            || words.iter().take(4).any(|word| word.is_any(&["temp", "temporary"]));
-        if !is_first && !lasts_one_connection {
-            continue;
-        }
-        // The statement runs each time the file is opened, and an edit to it must take effect.
-        let is_replaceable =
-            words[0].is("create") && words.get(1).is_some_and(|kind| kind.is_any(&["macro", "function", "view"]));
-        let has_guard = words.get(2).is_some_and(|word| word.is("if"));
-        let sql = if is_replaceable && !has_guard {
-            format!("CREATE OR REPLACE {}", &sql[words[1].range.start..])
-        } else {
-            sql.clone()
-        };
-        match connection.execute_batch(&sql).map_err(|error| error.to_string()) {
-            Err(message) if !message.contains("already exists") => {
-                return Err(fault(&message, &sql)).with_context(|| format!("{file}: init_sql"));
-            }
-            _ => {}
-        }
-    }
-    Ok(())
 }

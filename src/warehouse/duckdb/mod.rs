@@ -1,31 +1,36 @@
 //! The DuckDB engine. The file is open only while something uses it, so other programs can read it.
 
+mod batch;
 mod compare;
 mod connection;
 mod fit;
 mod googlesql;
 mod hooks;
 mod ledger;
+mod parquet;
 mod session;
+mod setup;
 mod write;
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
-use super::{Access, Cause, Fault, Session, Warehouse};
+use super::{Access, Cause, Fault, Session, Stored, Warehouse};
 use crate::cancel::Cancel;
 use crate::diagnostic::line_at;
 use crate::graph::Setup;
 use crate::inputs::Stamp;
 use crate::sql::{DEFAULT_SCHEMA, identifier, literal};
 use connection::Link;
+use session::DuckDbSession;
 
 /// The file is attached under a fixed name. Its own name could clash with a schema's.
 const CATALOG: &str = "_downriver_warehouse";
@@ -56,6 +61,8 @@ struct State {
     applied: Option<Setup>,
     /// The file and its write-ahead log as we left them.
     left_as: Option<[Option<Stamp>; 2]>,
+    /// Of the file that is attached.
+    inode: Option<u64>,
     /// Whether it was found changed on opening, and the ledger has not been read since.
     is_unread: bool,
 }
@@ -69,6 +76,10 @@ impl DuckDb {
     fn stamps(&self) -> [Option<Stamp>; 2] {
         [self.path.clone(), self.path.with_added_extension("wal")]
             .map(|path| fs::metadata(path).ok().map(|found| Stamp::of(&found)))
+    }
+
+    fn inode(&self) -> Option<u64> {
+        fs::metadata(&self.path).ok().map(|file| file.ino())
     }
 
     fn instance<'s>(&self, state: &'s mut State) -> Result<&'s Connection> {
@@ -99,10 +110,14 @@ impl DuckDb {
             return Ok(None);
         }
         state.is_unread |= state.left_as != Some(self.stamps());
+        // A full disk or a kill can leave less than the headers of a new file, which hold no data.
+        if self.access == Access::Write && fs::metadata(&self.path).is_ok_and(|file| file.len() == 0) {
+            let _ = fs::remove_file(&self.path);
+        }
         let mode = if self.access == Access::Read { ", READ_ONLY" } else { "" };
         let statement = format!("ATTACH {} AS {CATALOG} (TYPE duckdb{mode})", literal(&self.path.to_string_lossy()));
         match self.instance(state)?.execute_batch(&statement).map_err(|error| error.to_string()) {
-            Ok(()) => state.is_attached = true,
+            Ok(()) => (state.is_attached, state.inode) = (true, self.inode()),
             Err(message) if message.contains("Could not set lock") => {
                 let holder = message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
                 return Ok(Some(holder.unwrap_or("another program").to_owned()));
@@ -113,13 +128,13 @@ impl DuckDb {
     }
 
     /// A connection to the file. The caller must [`Self::release`] it.
-    fn connect(&self, cancel: &Cancel) -> Result<Connection> {
+    fn connect(&self, cancel: &Cancel, prepare: impl FnOnce(&mut State) -> Result<Connection>) -> Result<Connection> {
         let started = Instant::now();
         loop {
             let mut state = self.state.lock();
             let Some(holder) = self.attach(&mut state)? else {
                 *self.blocked_by.lock() = None;
-                let connection = self.prepared_connection(&mut state);
+                let connection = prepare(&mut state);
                 state.users += 1;
                 drop(state);
                 return connection.inspect_err(|_| drop(self.release(None)));
@@ -137,7 +152,13 @@ impl DuckDb {
         }
     }
 
-    fn prepared_connection(&self, state: &mut State) -> Result<Connection> {
+    fn plain_connection(&self, state: &mut State) -> Result<Connection> {
+        let connection = self.instance(state)?.try_clone()?;
+        connection.execute_batch(&format!("USE {CATALOG}"))?;
+        Ok(connection)
+    }
+
+    fn prepared_connection(&self, state: &mut State, cancel: &Cancel) -> Result<Connection> {
         let is_new_setup = state.applied.as_ref() != Some(&state.setup);
         if is_new_setup {
             state.idle.clear();
@@ -145,9 +166,8 @@ impl DuckDb {
         if let Some(connection) = state.idle.pop() {
             return Ok(connection);
         }
-        let connection = self.instance(state)?.try_clone()?;
-        connection.execute_batch(&format!("USE {CATALOG}"))?;
-        match connection::apply_setup(&connection, &state.setup, is_new_setup) {
+        let connection = self.plain_connection(state)?;
+        match setup::apply(&connection, &state.setup, is_new_setup, cancel) {
             // A reader can do without the macros that it may not create: the file has them.
             Err(error) if self.access == Access::Write => return Err(error),
             _ => state.applied = Some(state.setup.clone()),
@@ -179,7 +199,13 @@ impl DuckDb {
         let closed = state.instance.take().map(|instance| instance.execute_batch(&format!("DETACH {CATALOG}")));
         (state.is_attached, state.applied) = (false, None);
         state.schemas.clear();
-        state.left_as = closed.as_ref().is_some_and(Result::is_ok).then(|| self.stamps());
+        let is_in_place = self.access == Access::Read || self.inode() == state.inode;
+        state.left_as = (is_in_place && closed.as_ref().is_some_and(Result::is_ok)).then(|| self.stamps());
+        ensure!(
+            is_in_place,
+            "{} was deleted or replaced during the run, which must be made again",
+            self.path.display()
+        );
         closed.transpose().map(drop).with_context(|| format!("cannot close {}", self.path.display()))
     }
 }
@@ -191,7 +217,15 @@ impl Warehouse for DuckDb {
 
     fn session(&self, cancel: &Cancel) -> Result<Box<dyn Session + '_>> {
         cancel.check()?;
-        Ok(Box::new(session::DuckDbSession::new(self, Link::new(self.connect(cancel)?, cancel))))
+        let connection = self.connect(cancel, |state| self.prepared_connection(state, cancel))?;
+        Ok(Box::new(DuckDbSession::new(self, Link::new(connection, cancel))))
+    }
+
+    fn read_ledger(&self, cancel: &Cancel) -> Result<Stored> {
+        let connection = self.connect(cancel, |state| self.plain_connection(state))?;
+        let mut session = DuckDbSession::new(self, Link::new(connection, cancel));
+        session.is_reusable = false;
+        session.read_ledger()
     }
 
     fn hold(&self, is_held: bool) -> Result<()> {

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
+use super::batch::Batch;
 use super::compare::{self, Patch, Watched};
 use super::session::{DuckDbSession, SCRATCH, keyword};
-use super::{CATALOG, fit};
+use super::{CATALOG, fit, parquet};
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
-use crate::sql::{Column, Dialect, TableName, comma_list, identifier, literal};
+use crate::sql::{Dialect, TableName, comma_list, identifier, literal};
 use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write, Written};
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
@@ -39,6 +40,9 @@ impl DuckDbSession<'_> {
             self.watched = Some(Watched::new(Some(OLD_ROWS), &table.to_string(), columns));
         }
         self.run_hooks(write.before)?;
+        if let Change::View(query) | Change::Table(query) = write.change {
+            parquet::check_columns(&self.link, query)?;
+        }
         let mut written = match &write.change {
             Change::View(query) => {
                 let temporary = if table.schema == "temp" { "TEMP " } else { "" };
@@ -99,14 +103,26 @@ impl DuckDbSession<'_> {
     }
 
     fn load(&mut self, table: &TableName, load: &Load<'_>, watch: Option<&[String]>) -> Result<Written> {
-        let (query, source_columns) = self.combine(table, &load.sources)?;
-        if load.sources.len() > 1 {
+        let batch = Batch::of(&self.link, table, &load.sources)?;
+        let written = self.load_batch(table, load, &batch, watch)?;
+        Ok(Written { was_one_scan: batch.is_one_scan, ..written })
+    }
+
+    fn load_batch(
+        &mut self,
+        table: &TableName,
+        load: &Load<'_>,
+        batch: &Batch,
+        watch: Option<&[String]>,
+    ) -> Result<Written> {
+        let query = &batch.query;
+        if load.sources.len() > 1 && !batch.is_one_scan {
             // Otherwise the branches of the union run one after the other, each on one core.
             self.is_reusable = false;
             self.link.execute(&format!("SET SESSION preserve_insertion_order = {}", load.keeps_order))?;
         }
         let Some(columns) = load.columns else {
-            let mut written = self.create(table, &query)?;
+            let mut written = self.create(table, query)?;
             if let Replaces::ValuesOf(expression, _) = load.replaces {
                 written.values =
                     compare::distinct_values(&self.link, &table.to_string(), expression, MOST_PARTITION_VALUES)?;
@@ -118,7 +134,7 @@ impl DuckDbSession<'_> {
         let keys: Option<BTreeSet<_>> =
             load.sources.iter().map(|(key, _)| key.map(|key| Some(key.to_owned()))).collect();
         if let Some(keys) = keys.filter(|_| matches!(load.replaces, Replaces::Nothing))
-            && source_columns.map_or_else(|| self.link.describe(&query), Ok)? == columns
+            && batch.columns.clone().map_or_else(|| self.link.describe(query), Ok)? == columns
         {
             written.rows_added = self.link.execute(&format!("INSERT INTO {table} {query}"))?;
             if let Some(watch) = watch {
@@ -128,7 +144,7 @@ impl DuckDbSession<'_> {
             return Ok(written);
         }
         self.is_reusable = false;
-        written.rows_added = self.link.create(NEW_ROWS, &query)?;
+        written.rows_added = self.link.create(NEW_ROWS, query)?;
         let found = self.link.describe(NEW_ROWS)?;
         if found != columns {
             written.columns = fit::fit(&self.link, table, columns, &found, load.fit)?;
@@ -174,33 +190,6 @@ impl DuckDbSession<'_> {
             ))
             .into()),
             None => Ok(()),
-        }
-    }
-
-    /// One query for all sources, and their columns if those had to be looked at.
-    fn combine(&self, table: &TableName, sources: &[(Option<&str>, &str)]) -> Result<(String, Option<Vec<Column>>)> {
-        let branches: Vec<String> = (sources.iter())
-            .map(|(key, query)| match key {
-                Some(key) => format!(
-                    "SELECT {} AS {PARTITION_COLUMN}, COLUMNS(lambda name: name <> '{PARTITION_COLUMN}') FROM ({query}\n)",
-                    literal(key)
-                ),
-                None => format!("({query}\n)"),
-            })
-            .collect();
-        match branches.as_slice() {
-            [] => Ok((format!("FROM {table} LIMIT 0"), None)),
-            [only] => Ok((only.clone(), None)),
-            [first, others @ ..] => {
-                // A union would cast unlike columns silently.
-                let columns = self.link.describe(first)?;
-                for other in others {
-                    if self.link.describe(other)? != columns {
-                        return Err(Fault::in_data("the partitions have unlike columns".to_owned()).into());
-                    }
-                }
-                Ok((branches.join(" UNION ALL "), Some(columns)))
-            }
         }
     }
 

@@ -67,7 +67,7 @@ const READ: &str = "SELECT k, j, d, v, CASE WHEN v % 9 > 0 THEN [v % 4, j][:v % 
 
 pub struct DuckDb(Project);
 
-fn contents(connection: &Connection, count: usize) -> Vec<String> {
+pub fn contents(connection: &Connection, count: usize) -> Vec<String> {
     (0..count).map(|index| format!("{:?}", content_of(connection, &format!("m{index}")))).collect()
 }
 

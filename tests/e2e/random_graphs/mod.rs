@@ -4,6 +4,7 @@
 
 mod bigquery;
 mod duckdb;
+mod soak;
 
 use std::collections::BTreeMap;
 
@@ -72,6 +73,20 @@ fn row(random: &mut Rng) -> String {
 }
 
 impl World {
+    fn draw<E: Engine>(random: &mut Rng) -> Self {
+        Self {
+            models: (2..E::MODELS + 2).map(|index| Model::draw::<E>(index, random)).collect(),
+            files: ["p0", "p1", "p2", "p3", "one"]
+                .map(|name| (name.to_owned(), (0..25).map(|_| row(random)).collect()))
+                .into(),
+            failing: None,
+        }
+    }
+
+    fn queries<E: Engine>(&self) -> Vec<String> {
+        self.models.iter().map(Model::sql::<E>).collect()
+    }
+
     fn write<E: Engine>(&self, engine: &mut E) {
         engine.write_sources(&self.files);
         for (model, index) in self.models.iter().zip(2..) {
@@ -116,17 +131,11 @@ fn check<E: Engine>(seed: u64) -> usize {
         let mut world = match history.last() {
             Some(_) if random.usize(..8) == 0 => random.choice(&history).unwrap().clone(),
             Some(last) => World { failing: last.failing.filter(|_| random.bool()), ..last.clone() },
-            None => World {
-                models: (2..E::MODELS + 2).map(|index| Model::draw::<E>(index, &mut random)).collect(),
-                files: ["p0", "p1", "p2", "p3", "one"]
-                    .map(|name| (name.to_owned(), (0..25).map(|_| row(&mut random)).collect()))
-                    .into(),
-                failing: None,
-            },
+            None => World::draw::<E>(&mut random),
         };
         (0..random.usize(1..=3)).for_each(|_| world.change::<E>(&mut random));
         world.write(&mut engine);
-        let (project, queries) = (engine.project(), Vec::from_iter(world.models.iter().map(Model::sql::<E>)));
+        let (project, queries) = (engine.project(), world.queries::<E>());
         let Some(expected) = engine.expected(&queries) else { continue };
         let output = project.command(&["run", "--json"]).env("DOWNRIVER_LOG", "downriver=debug").output().unwrap();
         let (report, log) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());

@@ -1,0 +1,73 @@
+//! The places where DuckDB's SQL reads files of one format, with the options that it gives.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Dialect;
+use super::references::References;
+use super::tokens::{self, SyntaxError, Token};
+use crate::sql::{identifier, literal};
+
+/// A call to a reader, or a path that stands for one.
+pub struct Read {
+    pub patterns: Vec<String>,
+    /// Each with the first token of its value.
+    pub options: BTreeMap<String, String>,
+    pub range: Range<usize>,
+    is_call: bool,
+    /// The name by which the query knows the rows, unless an alias follows.
+    implied_alias: Option<String>,
+}
+
+impl Read {
+    pub fn all_in(sql: &str, readers: &[&str], extensions: &[&str]) -> Result<Vec<Self>, SyntaxError> {
+        let lowercase = sql.to_ascii_lowercase();
+        if !extensions.iter().any(|extension| lowercase.contains(extension)) {
+            return Ok(Vec::new());
+        }
+        let all = tokens::tokenize(sql, Dialect::DuckDb)?;
+        let files = References::in_tokens(&all, Dialect::DuckDb).files;
+        let (mut reads, mut next) = (Vec::new(), 0);
+        while let Some(token) = all.get(next).filter(|_| !all[0].is("copy")) {
+            let is_call =
+                all.get(next + 1).is_some_and(|next| next.is("(")) && super::functions::reads_files(&token.value);
+            let own = &all[next..=if is_call { tokens::closing(&all, next + 1) } else { next }];
+            let follows_keyword = next > 0 && all[next - 1].is_any(&["from", "join", ","]);
+            next += own.len();
+            let range = tokens::extent(own);
+            let within = files.iter().filter(|file| file.range.start >= range.start && file.range.end <= range.end);
+            let patterns: Vec<String> =
+                within.filter(|file| !file.range.is_empty()).map(|file| file.pattern.clone()).collect();
+            let (folder_and_stem, extension) = token.value.rsplit_once('.').unwrap_or((&token.value, ""));
+            let is_meant =
+                if is_call { token.is_any(readers) } else { extensions.contains(&&*extension.to_lowercase()) };
+            if is_meant && follows_keyword && !patterns.is_empty() {
+                let name = folder_and_stem.rsplit('/').next().unwrap_or_default().to_owned();
+                let implied_alias = (!all.get(next).is_some_and(super::references::starts_alias)).then_some(name);
+                reads.push(Self { patterns, options: options_of(own), range, is_call, implied_alias });
+            }
+        }
+        Ok(reads)
+    }
+
+    pub fn has_any(&self, options: &[&str]) -> bool {
+        options.iter().any(|option| self.options.contains_key(*option))
+    }
+
+    /// What can stand in its place: a call to `reader` with further options, and perhaps a filter.
+    pub fn respelled(&self, sql: &str, reader: &str, options: &[String], filter: Option<String>) -> String {
+        let start = match self.is_call {
+            true => sql[self.range.start..self.range.end - 1].to_owned(),
+            false => format!("{reader}({}", literal(&self.patterns[0])),
+        };
+        let call = options.iter().fold(start, |call, option| format!("{call}, {option}")) + ")";
+        let rows = filter.map_or_else(|| call.clone(), |filter| format!("(SELECT * FROM {call} WHERE {filter})"));
+        self.implied_alias.iter().fold(rows, |rows, alias| format!("{rows} AS {}", identifier(alias)))
+    }
+}
+
+fn options_of(call: &[Token]) -> BTreeMap<String, String> {
+    let given =
+        call.windows(4).filter(|four| four[0].is(",") && four[1].is_name() && four[2].is_any(&["=", ":=", "=>"]));
+    given.map(|four| (four[1].value.to_ascii_lowercase(), four[3].value.clone())).collect()
+}

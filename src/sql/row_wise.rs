@@ -1,0 +1,183 @@
+//! Turns one query for each of many Parquet files into a single query over all of them.
+//!
+//! That gives the same rows when the query is row-wise: each output row follows from one row of
+//! the file. The engine's `file_index` column is passed up through each `SELECT`, and tells them apart.
+
+use std::ops::{ControlFlow, Range};
+
+use sqlparser::ast::{
+    Cte, Expr, GroupByExpr, JoinOperator, Query, Select, SetExpr, Statement, TableAlias, TableFactor, visit_expressions,
+};
+use sqlparser::parser::Parser;
+
+use super::functions::{self, Function};
+use super::references::References;
+use super::tokens::{self, Kind, Offsets, Token};
+use super::{Dialect, comma_list, literal};
+
+pub const FILE_INDEX: &str = "file_index";
+pub const PARQUET_READERS: &[&str] = &["read_parquet", "parquet_scan"];
+/// These look at other rows, or would take in the added column.
+const NOT_ROW_WISE: &[&str] =
+    &["over", "sample", "tablesample", "positional", "natural", "columns", "#", "unnamed_subquery", FILE_INDEX];
+
+/// Queries that are row-wise, and alike but for their strings.
+pub struct Batch<'a> {
+    sql: &'a str,
+    /// The path or glob that each query reads.
+    pub patterns: Vec<String>,
+    pattern_place: Range<usize>,
+    names_no_reader: bool,
+    /// Each other string that differs, with its value in each query.
+    strings: Vec<(Range<usize>, Vec<String>)>,
+    additions: Vec<(Range<usize>, String)>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn of(queries: &[&'a str]) -> Option<Self> {
+        let sql = *queries.first()?;
+        let all = tokens::tokenize(sql, Dialect::DuckDb).ok()?;
+        let references = References::in_tokens(&all, Dialect::DuckDb);
+        let [file] = references.files.as_slice() else { return None };
+        let at = all.iter().position(|token| token.range == file.range && token.value == file.pattern)?;
+        require(references.unversioned.is_none() && !all.iter().any(|token| token.is_any(NOT_ROW_WISE)))?;
+
+        let statements = Parser::parse_sql(&*Dialect::DuckDb.grammar(), sql).ok()?;
+        let [Statement::Query(query)] = statements.as_slice() else { return None };
+        let mut chain = Chain::default();
+        let reader = chain.follow(query)?;
+        let names_no_reader = reader == file.pattern && reader.ends_with(".parquet");
+        let calls_reader = PARQUET_READERS.contains(&&*reader.to_lowercase()) && all[at - 1].is("(");
+        require((names_no_reader || calls_reader) && chain.is_read_once(&all) && calls_only_builtins(query))?;
+
+        let mut strings = strings_in(queries, &all)?;
+        let patterns = strings.remove(strings.iter().position(|(place, _)| *place == file.range)?).1;
+        strings.retain(|(_, values)| values.iter().any(|value| *value != values[0]));
+        let additions = chain.selects.iter().map(|select| {
+            let start = Offsets::new(sql).of(select.select_token.0.span.start);
+            match all.iter().find(|token| token.range.start == start)? {
+                word if word.is("select") => Some((word.range.end..word.range.end, format!(" {FILE_INDEX},"))),
+                word => word.is("from").then(|| (start..start, format!("SELECT {FILE_INDEX}, * "))),
+            }
+        });
+        let additions = additions.collect::<Option<_>>()?;
+        Some(Self { sql, patterns, pattern_place: file.range.clone(), names_no_reader, strings, additions })
+    }
+
+    /// The query over `files`, each given with the place of its own query. The result has
+    /// further columns, whose names start with [`FILE_INDEX`].
+    pub fn over(&self, files: &[(usize, String)]) -> String {
+        let paths = format!("[{}]", comma_list(files.iter().map(|(_, path)| literal(path))));
+        let source = if self.names_no_reader { format!("read_parquet({paths})") } else { paths };
+        let strings = self
+            .strings
+            .iter()
+            .map(|(place, values)| (place.clone(), by_file(files.iter().map(|(query, _)| values[*query].as_str()))));
+        let edits = strings.chain(self.additions.iter().cloned()).chain([(self.pattern_place.clone(), source)]);
+        tokens::splice(self.sql, edits)
+    }
+}
+
+/// An expression that gives, for a row of the first file, the first value, and so on.
+pub fn by_file<'v>(values: impl Iterator<Item = &'v str>) -> String {
+    format!("([{}][{FILE_INDEX}::BIGINT + 1])", comma_list(values.map(literal)))
+}
+
+fn require(condition: bool) -> Option<()> {
+    condition.then_some(())
+}
+
+/// The place of each string in the first query, with its value in each. `None` if all else is not the same.
+fn strings_in(queries: &[&str], first: &[Token]) -> Option<Vec<(Range<usize>, Vec<String>)>> {
+    let places = first.iter().filter(|token| token.kind == Kind::Text).map(|token| token.range.clone());
+    let mut strings: Vec<_> = places.map(|place| (place, Vec::with_capacity(queries.len()))).collect();
+    for query in queries {
+        let own = tokens::tokenize(query, Dialect::DuckDb).ok()?;
+        let is_alike = |(one, other): (&Token, &Token)| {
+            one.kind == other.kind
+                && (one.kind == Kind::Text || query[one.range.clone()] == queries[0][other.range.clone()])
+        };
+        require(own.len() == first.len() && own.iter().zip(first).all(is_alike))?;
+        for ((_, values), token) in strings.iter_mut().zip(own.into_iter().filter(|token| token.kind == Kind::Text)) {
+            values.push(token.value);
+        }
+    }
+    Some(strings)
+}
+
+/// A macro could hide a window. An aggregate over the file's rows does not bind beside the added column.
+fn calls_only_builtins(query: &Query) -> bool {
+    let visit = visit_expressions(query, |expression| match expression {
+        Expr::Function(call) => {
+            let name = call.name.0.last().and_then(|part| part.as_ident()).map(|name| name.value.to_lowercase());
+            match functions::classify(&name.unwrap_or_default(), Dialect::DuckDb) {
+                Function::Unknown => ControlFlow::Break(()),
+                _ => ControlFlow::Continue(()),
+            }
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    visit.is_continue()
+}
+
+/// The `SELECT`s through which the file's rows pass, each reading the next as its first table.
+#[derive(Default)]
+struct Chain<'q> {
+    selects: Vec<&'q Select>,
+    unread_ctes: Vec<&'q Cte>,
+    /// Each CTE and alias on the way, once for each place where it should stand.
+    names: Vec<&'q str>,
+}
+
+impl<'q> Chain<'q> {
+    /// Gives the name of the table or function at the end.
+    fn follow(&mut self, query: &'q Query) -> Option<&'q str> {
+        use JoinOperator::{Anti, CrossJoin, Inner, Join, Left, LeftOuter, Semi};
+        require(query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none())?;
+        self.unread_ctes.extend(query.with.iter().flat_map(|with| &with.cte_tables));
+        let SetExpr::Select(select) = &*query.body else { return None };
+        let is_ungrouped = matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty());
+        require(is_ungrouped && select.distinct.is_none() && select.having.is_none())?;
+        require(select.from.iter().flat_map(|from| &from.joins).all(|join| {
+            matches!(join.join_operator, Join(_) | Inner(_) | Left(_) | LeftOuter(_) | CrossJoin(_) | Semi(_) | Anti(_))
+        }))?;
+        self.selects.push(select);
+        match &select.from.first()?.relation {
+            TableFactor::Derived { subquery, alias, .. } => {
+                alias.iter().try_for_each(|alias| self.note(alias))?;
+                self.follow(subquery)
+            }
+            TableFactor::Table { name, alias, args, with_ordinality: false, .. } => {
+                alias.iter().try_for_each(|alias| self.note(alias))?;
+                let [name] = name.0.as_slice() else { return None };
+                let name = name.as_ident()?.value.as_str();
+                let is_meant = |cte: &&Cte| args.is_none() && cte.alias.name.value.eq_ignore_ascii_case(name);
+                let Some(index) = self.unread_ctes.iter().position(is_meant) else { return Some(name) };
+                let cte = self.unread_ctes.remove(index);
+                self.note(&cte.alias)?;
+                self.names.push(name);
+                self.follow(&cte.query)
+            }
+            _ => None,
+        }
+    }
+
+    /// A list of column names would be shifted by the added column.
+    fn note(&mut self, alias: &'q TableAlias) -> Option<()> {
+        self.names.push(&alias.name.value);
+        require(alias.columns.is_empty())
+    }
+
+    /// Any other mention of a name on the way is a second read of it, or a reference to its whole row.
+    fn is_read_once(&self, all: &[Token]) -> bool {
+        let is_mention = |(index, token): &(usize, &Token)| {
+            let is_next = |offset: usize, text: &str| all.get(index + offset).is_some_and(|next| next.is(text));
+            let is_in_call = || all[..*index].iter().rev().find(|earlier| earlier.is_any(&["(", "select"]));
+            let is_packed = is_next(2, "*") && is_in_call().is_some_and(|opening| opening.is("("));
+            token.is_name()
+                && self.names.iter().any(|name| name.eq_ignore_ascii_case(&token.value))
+                && (!is_next(1, ".") || is_packed)
+        };
+        all.iter().enumerate().filter(is_mention).count() == self.names.len()
+    }
+}

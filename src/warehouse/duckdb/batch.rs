@@ -1,0 +1,48 @@
+//! One query for the rows of several partitions.
+
+use anyhow::Result;
+
+use super::connection::Link;
+use super::parquet;
+use crate::graph::PARTITION_COLUMN;
+use crate::sql::{Column, TableName, literal};
+use crate::warehouse::{Fault, MOST_UNITED_SOURCES};
+
+pub struct Batch {
+    pub query: String,
+    /// Known if they had to be looked at.
+    pub columns: Option<Vec<Column>>,
+    pub is_one_scan: bool,
+}
+
+fn with_key((key, query): &(Option<&str>, &str)) -> String {
+    let others = format!("COLUMNS(lambda name: name <> '{PARTITION_COLUMN}')");
+    match key {
+        Some(key) => format!("SELECT {} AS {PARTITION_COLUMN}, {others} FROM ({query}\n)", literal(key)),
+        None => format!("({query}\n)"),
+    }
+}
+
+impl Batch {
+    pub fn of(link: &Link, table: &TableName, sources: &[(Option<&str>, &str)]) -> Result<Self> {
+        let columns = match sources {
+            [] | [_] => None,
+            [first, ..] => Some(link.describe(&with_key(first))?),
+        };
+        if let Some(query) = columns.as_ref().map(|_| parquet::one_scan(link, sources)).transpose()?.flatten()
+            && link.describe(&query).ok() == columns
+        {
+            return Ok(Self { query, columns, is_one_scan: true });
+        }
+        let split = |message: &str| Fault::in_data(message.to_owned());
+        anyhow::ensure!(sources.len() <= MOST_UNITED_SOURCES, split("the partitions cannot be read in one scan"));
+        sources.iter().try_for_each(|(_, query)| parquet::check_columns(link, query))?;
+        let branches: Vec<String> = sources.iter().map(with_key).collect();
+        // A union would cast unlike columns silently.
+        for other in branches.iter().skip(1) {
+            anyhow::ensure!(Some(link.describe(other)?) == columns, split("the partitions have unlike columns"));
+        }
+        let query = if branches.is_empty() { format!("FROM {table} LIMIT 0") } else { branches.join(" UNION ALL ") };
+        Ok(Self { query, columns, is_one_scan: false })
+    }
+}

@@ -1,0 +1,2 @@
+-- @materialize: true
+SELECT day, sum(amount) AS amount FROM large GROUP BY day
