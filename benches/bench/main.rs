@@ -25,7 +25,7 @@ fn main() {
         ("chain", &|| growth::compare("deep", &[100, 1000], scale::chain)),
         ("files", &|| growth::compare("files", &[1000, 10_000], scale::files)),
         ("columns", &|| growth::compare("columns", &[50, 500], scale::columns)),
-        ("history", &|| growth::compare("runs", &[200, 2000], scale::history)),
+        ("history", &|| growth::compare("runs", &[100, 1000], scale::history)),
         ("commits", &|| growth::compare("commits", &[5000, 50_000], scale::commits)),
     ];
     let long: &[(&str, &dyn Fn())] = &[("events", &|| growth::compare("days", &[90, 900], ga4::events))];

@@ -129,6 +129,13 @@ impl Service {
         }
     }
 
+    /// Compiles an edit while the warehouse is being opened for it. An error comes again with the reconcile.
+    pub fn compile_early(&self) {
+        if let Some(store) = self.workspace.last_store().filter(|_| !self.is_reconciling() && !self.is_in_bigquery()) {
+            let _ = catch_panic(|| self.deployment(&store));
+        }
+    }
+
     /// The project as it should be applied now, with no commit judged.
     pub fn deployment(&self, store: &Store) -> Result<Arc<Deployment>> {
         let mut origin = self.origin.lock();

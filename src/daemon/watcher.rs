@@ -232,6 +232,7 @@ fn debounce(service: &Service, interest: &Mutex<Interest>, events: &mpsc::Receiv
         if let Some(ended) = burst.take_if(|burst| burst.deadline() <= Instant::now()) {
             if ended.has_edit {
                 service.supersede();
+                service.compile_early();
             }
             service.queue.end_settling();
         }

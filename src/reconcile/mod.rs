@@ -18,6 +18,7 @@ mod publish;
 mod rebuild;
 mod report;
 mod request;
+mod rest;
 mod slices;
 mod sources;
 mod store;

@@ -146,9 +146,10 @@ fn prune_tables(pass: &Pass<'_>, id: &TableId, record: &NodeRecord, prune: &Prun
         doomed.push((kept.table.clone(), Object::Table));
         entries.extend([Entry::Kept(id.clone(), *generation, None), Entry::ForgetPartitions(id.clone(), *generation)]);
     }
-    let reader = pass.graph.nodes.values().find(|node| node.definition.reads().any(|read| read == id));
-    match reader {
-        _ if pass.graph.defines(id) || pass.graph.declared.contains(id) => {}
+    let is_orphan = !pass.graph.defines(id) && !pass.graph.declared.contains(id);
+    let mut others = pass.graph.nodes.values().take_while(|_| is_orphan);
+    match others.find(|node| node.definition.reads().any(|read| read == id)) {
+        _ if !is_orphan => {}
         Some(reader) => done.push(format!("left the orphan {id}, which {} still reads", reader.name())),
         None => {
             if let Some(built) = record.built.as_ref().filter(|_| pass.store.has_table(id)) {

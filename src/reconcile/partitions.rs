@@ -14,7 +14,7 @@ use super::rebuild::redirected;
 use super::store::aside_name;
 use super::{PartitionCounts, Scope};
 use crate::cancel::Stop;
-use crate::graph::{BY_PARTITIONS, Bindings, PARTITION_COLUMN, Script, Strategy};
+use crate::graph::{BY_PARTITIONS, Bindings, Node, PARTITION_COLUMN, Script, Strategy};
 use crate::ledger::{Built, Entry, Generation, Partition, State, Values, later_than};
 use crate::plan::partitions::{self, Listed};
 use crate::runtime::in_parallel;
@@ -166,9 +166,7 @@ impl Job<'_> {
     /// Loads in batches where it can. A batch that fails is halved until the fault is one partition's.
     pub fn load_all(&mut self, pending: &[&Listed], loader: &mut Loader<'_>) -> Result<()> {
         let definition = &self.node.definition;
-        let can_batch = self.node.loading.strategy == Strategy::OwnRows
-            && !self.node.reads_itself
-            && definition.reshaped_by.as_deref() == Some(BY_PARTITIONS);
+        let can_batch = can_batch(self.node);
         if pending.len() > 1 {
             let lineage = Lineage::of(&definition.queries[0], definition.dialect(), &*self.pass.store.ledger());
             loader.keeps_order = definition.queries.len() > 1
@@ -394,6 +392,13 @@ impl Job<'_> {
         }));
         entries
     }
+}
+
+/// Whether its partitions give the same rows together as one after the other.
+pub fn can_batch(node: &Node) -> bool {
+    node.loading.strategy == Strategy::OwnRows
+        && !node.reads_itself
+        && node.definition.reshaped_by.as_deref() == Some(BY_PARTITIONS)
 }
 
 fn has_cause(error: &anyhow::Error, cause: Cause) -> bool {

@@ -1,7 +1,7 @@
 //! Walks the graph: decides each node once its parents have finished, and runs the work in parallel.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -10,7 +10,8 @@ use chrono::{DateTime, Utc};
 use super::job::{Finished, Job};
 use super::observe::Observer;
 use super::request::Asks;
-use super::{Control, NodeReport, Outcome, Report, Store, checks};
+use super::rest::Rest;
+use super::{Control, NodeReport, Outcome, Progress, Report, Store, checks};
 use crate::cancel::{Cancel, Stop};
 use crate::compile::Project;
 use crate::diagnostic::catch_panic;
@@ -66,15 +67,19 @@ impl<'a> Pass<'a> {
     /// Fills in the report's nodes. Returns ledger entries that are still to be committed.
     pub fn run(&self, report: &mut Report) -> Result<Vec<Entry>> {
         let graph = self.graph;
-        *self.control.progress.lock() = super::Progress { total: graph.nodes.len(), ..Default::default() };
+        let resting = self.resting();
+        let awake = Vec::from_iter(graph.order.iter().filter(|id| !resting.contains(id)));
+        *self.control.progress.lock() =
+            Progress { total: graph.nodes.len(), decided: resting.len(), ..Progress::default() };
         let mut walk = Walk::default();
         for (id, error) in &graph.broken {
             walk.blocked.insert(id.clone(), id.clone());
             let failed = NodeReport::new(id, id.as_str(), Outcome::Failed, "it does not compile");
             walk.reports.push(NodeReport { error: Some(error.clone()), is_standing: true, ..failed });
         }
-        for id in &graph.order {
-            match graph.parents(id).iter().filter(|parent| graph.nodes.contains_key(*parent)).count() {
+        for id in awake {
+            let is_to_come = |parent: &&TableId| !resting.contains(parent) && graph.nodes.contains_key(*parent);
+            match graph.parents(id).iter().filter(is_to_come).count() {
                 0 => walk.ready.push_back(id.clone()),
                 count => drop(walk.unfinished_parents.insert(id.clone(), count)),
             }
@@ -170,7 +175,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Decides a node. Returns the job if it needs the warehouse, and otherwise finishes it.
-    fn start<'s>(&'s self, node: &'s Node, walk: &mut Walk) -> Option<Job<'s>> {
+    fn start<'s>(&'s self, node: &'s Arc<Node>, walk: &mut Walk) -> Option<Job<'s>> {
         let id = &node.id;
         let skipped = |reason: String, culprit: &TableId| Finished {
             report: Some(NodeReport {
@@ -191,7 +196,11 @@ impl<'a> Pass<'a> {
                     self.control.progress.lock().running.insert(id.clone(), String::new());
                     return Some(job);
                 }
-                job.run()
+                let (rest, finished) = (Rest::of(node, &job), job.run());
+                if finished.report.is_none() && finished.blocker.is_none() && finished.entries.is_empty() {
+                    self.store.rests.lock().extend(rest.map(|rest| (id.clone(), rest)));
+                }
+                finished
             }
         };
         self.finish(finished, walk);

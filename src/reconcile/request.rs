@@ -81,6 +81,11 @@ impl<'a> Asks<'a> {
         Ok(Self { request, named, selected, restarted: BTreeSet::new(), scope: Some(scope) })
     }
 
+    /// Whether nothing is asked of any node but to be up to date.
+    pub fn are_routine(&self) -> bool {
+        self.request.trigger < Trigger::Reload && self.restarted.is_empty()
+    }
+
     /// `None` for a node that the request leaves alone.
     pub fn of(&self, id: &TableId) -> Option<Ask> {
         let trigger = self.request.trigger;

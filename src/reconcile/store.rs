@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use anyhow::Result;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
+use super::rest::Rests;
 use super::sources::Sighting;
 use crate::digest::Digest;
 use crate::graph::{Graph, Kind};
@@ -25,6 +26,7 @@ pub struct Store {
     pub sightings: RwLock<HashMap<TableId, Sighting>>,
     /// When the objects were listed, and in which datasets.
     pub listed: RwLock<Option<(Instant, BTreeSet<Dataset>)>>,
+    pub rests: Mutex<Rests>,
     sequence: AtomicU64,
     logged_entries: AtomicUsize,
     /// Set when a commit failed in a way that leaves it unknown whether it took effect.
@@ -88,6 +90,7 @@ impl Store {
         let mut objects = self.objects.write();
         *objects = session.objects()?;
         self.outside_versions.write().clear();
+        self.rests.lock().clear();
         Ok(())
     }
 

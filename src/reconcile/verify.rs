@@ -9,18 +9,20 @@ use serde::{Deserialize, Serialize};
 use super::derived::with_hooks;
 use super::incremental::replaces;
 use super::observe::Observer;
+use super::partitions::can_batch;
 use super::store::object_of;
 use super::{Deployment, Store, Workspace};
 use crate::cancel::Cancel;
 use crate::graph::{Bindings, Kind, Node, Script, Selection, Strategy};
 use crate::inputs::{Depth, Look, Pins};
+use crate::plan::partitions::Listed;
 use crate::plan::reach::{self, Window};
 use crate::plan::{self, Ask, Facts};
 use crate::sql::lineage::Lineage;
 use crate::sql::references::redirect;
 use crate::sql::statement::waits_for_publication;
 use crate::sql::{Column, TableId, TableName};
-use crate::warehouse::{Change, Fit, Load, Object, Rows, Session, Write};
+use crate::warehouse::{Change, Fit, Load, MOST_UNITED_SOURCES, Object, Rows, Session, Write};
 
 const ROWS_SHOWN: usize = 20;
 /// Each period reads its inputs and a reach to either side, so more would cost several whole builds.
@@ -209,7 +211,6 @@ impl Verifier<'_> {
     }
 
     fn script(&self, node: &Node, copy: &TableName, bindings: Bindings<'_>) -> Result<Script> {
-        self.pins.release();
         let mut script = node.template.script(bindings)?;
         for hooks in [&mut script.before, &mut script.after] {
             hooks.retain(|sql| !waits_for_publication(sql, node.dialect()));
@@ -228,25 +229,44 @@ impl Verifier<'_> {
         })
     }
 
+    /// Gives the copy's columns afterwards.
+    fn load(&mut self, node: &Node, copy: &TableName, batch: &[Listed], columns: &[Column]) -> Result<Vec<Column>> {
+        self.pins.release();
+        let script = |listed: &Listed| {
+            self.script(node, copy, Bindings { partition: Some(&listed.data), ..Bindings::default() })
+        };
+        let scripts = batch.iter().map(script).collect::<Result<Vec<_>>>()?;
+        let has_own_rows = node.loading.strategy == Strategy::OwnRows;
+        let sources =
+            batch.iter().zip(&scripts).map(|(listed, script)| (has_own_rows.then_some(&*listed.key), &*script.query));
+        let fit = Fit::ByName(node.loading.on_schema_change);
+        let load = Load::new(sources.collect(), replaces(&node.loading.strategy, None), columns, fit);
+        let written = self.session.write(&with_hooks(Write::new(copy, Change::Load(load)), &scripts[0]))?;
+        self.session.commit(0, &[])?;
+        Ok(written.columns)
+    }
+
     fn build(&mut self, node: &Node, copy: &TableName) -> Result<Vec<Column>> {
         if node.partitioning.is_none() {
+            self.pins.release();
             let script = self.script(node, copy, Bindings::default())?;
             let change =
                 if node.kind() == Kind::View { Change::View(&script.query) } else { Change::Table(&script.query) };
             return Ok(self.session.write(&with_hooks(Write::new(copy, change), &script))?.columns);
         }
         let mut columns = Vec::new();
-        for listed in self.observer.partitions(node, Bindings::default(), Default::default(), &mut *self.session)? {
-            let script = self.script(node, copy, Bindings { partition: Some(&listed.data), ..Bindings::default() })?;
-            let key = (node.loading.strategy == Strategy::OwnRows).then_some(listed.key.as_str());
-            let load = Load::new(
-                vec![(key, &script.query)],
-                replaces(&node.loading.strategy, None),
-                &columns,
-                Fit::ByName(node.loading.on_schema_change),
-            );
-            columns = self.session.write(&with_hooks(Write::new(copy, Change::Load(load)), &script))?.columns;
-            self.session.commit(0, &[])?;
+        let listed = self.observer.partitions(node, Bindings::default(), Default::default(), &mut *self.session)?;
+        let size = if can_batch(node) { MOST_UNITED_SOURCES } else { 1 };
+        // The next to load is at the end.
+        let mut batches = Vec::from_iter(listed.chunks(size).rev());
+        while let Some(batch) = batches.pop() {
+            match self.load(node, copy, batch, &columns) {
+                Err(_) if batch.len() > 1 => {
+                    self.session.roll_back()?;
+                    batches.extend(batch.chunks(batch.len().div_ceil(2)).rev());
+                }
+                loaded => columns = loaded?,
+            }
         }
         if columns.is_empty() {
             bail!("it has no partitions");

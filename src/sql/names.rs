@@ -90,7 +90,25 @@ impl fmt::Display for TableName {
 
 /// What identifies a table, and so a node: its name in lower case, without the default schema.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct TableId(Arc<str>);
+#[serde(from = "Arc<str>", into = "Arc<str>")]
+pub struct TableId {
+    /// The first bytes of `text`, which sort as it does. Most comparisons then follow no pointer.
+    start: u128,
+    text: Arc<str>,
+}
+
+impl From<Arc<str>> for TableId {
+    fn from(text: Arc<str>) -> Self {
+        let start = u128::from_be_bytes(std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0)));
+        Self { start, text }
+    }
+}
+
+impl From<TableId> for Arc<str> {
+    fn from(id: TableId) -> Self {
+        id.text
+    }
+}
 
 impl TableId {
     pub fn from_parts<Part: AsRef<str>>(parts: &[Part]) -> Self {
@@ -98,22 +116,22 @@ impl TableId {
             [schema, name] if schema.as_ref().eq_ignore_ascii_case(DEFAULT_SCHEMA) => vec![name.as_ref()],
             parts => parts.iter().map(AsRef::as_ref).collect(),
         };
-        Self(parts.join(".").to_ascii_lowercase().into())
+        Arc::<str>::from(parts.join(".").to_ascii_lowercase()).into()
     }
 
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// Without its schema.
     pub fn short(&self) -> &str {
-        self.0.rsplit('.').next().unwrap_or_default()
+        self.text.rsplit('.').next().unwrap_or_default()
     }
 }
 
 impl fmt::Display for TableId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
+        formatter.write_str(&self.text)
     }
 }
 

@@ -73,7 +73,7 @@ fn a_disk_that_fills_up() {
         let daemon = project.daemon("watch");
         daemon.next_work();
         project.remove("data/1.csv");
-        daemon.next();
+        eventually("the file is missed", || project.cli("status").stdout.contains("1 missing"));
         disk.fill(free_kibibytes);
         project.table("a", TWENTY_MEGABYTES);
         project.write("data/2.csv", "n\n2\n");

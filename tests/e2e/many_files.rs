@@ -1,6 +1,6 @@
 //! Many Parquet partitions, which are read in one scan where that gives the same rows.
 
-use crate::support::Project;
+use crate::support::{Project, content_of, open};
 
 const FILE: &str = "read_parquet('{{ .partition.uri }}')";
 
@@ -26,11 +26,20 @@ fn runs_one_scan(project: &Project, status: i32) -> bool {
     log.lines().any(|line| line.contains("[file_index") && !line.contains("DESCRIBE"))
 }
 
+/// A model with a hook is not loaded in batches.
+#[track_caller]
+fn assert_same_as_one_by_one(project: &Project) {
+    project.write("models/single.yaml", format!("pre_exec: SELECT 1\n{}", project.read("models/m.yaml")));
+    assert!(!runs_one_scan(project, 0));
+    let warehouse = open(&project.database(), duckdb::AccessMode::ReadOnly);
+    assert_eq!(content_of(&warehouse, "m"), content_of(&warehouse, "single"), "{}", project.read("models/m.yaml"));
+}
+
 #[test]
 fn a_batch_gives_the_rows_of_its_partitions_one_by_one() {
     let cases = [
         ("SELECT * FROM FILE", true),
-        ("FROM '{{ .partition.uri }}' WHERE n > 2", true),
+        ("SELECT n FROM '{{ .partition.uri }}' WHERE n > 2", true),
         ("FROM FILE AS f SELECT f.* EXCLUDE (l), unnest(l) AS item, upper('{{ .partition.uri }}') AS source", true),
         ("WITH raw AS (FROM FILE) SELECT x.n + 1 AS n, name FROM (FROM raw) AS x LEFT JOIN names USING (n)", true),
         ("SELECT n, (SELECT max(item) FROM unnest(l) AS items(item)) AS most FROM FILE", true),
@@ -48,8 +57,7 @@ fn a_batch_gives_the_rows_of_its_partitions_one_by_one() {
     for (sql, is_row_wise) in cases {
         let project = project(sql);
         assert_eq!(runs_one_scan(&project, 0), is_row_wise, "{sql}");
-        // `verify` loads each partition by itself.
-        project.cli("verify --model m").exits(0).says("1 model equal");
+        assert_same_as_one_by_one(&project);
     }
 }
 
@@ -81,7 +89,7 @@ fn folders_of_files_are_read_in_one_scan() {
     }
     assert!(runs_one_scan(&project, 0));
     assert_eq!(project.rows("SELECT shop, count(*) FROM m GROUP BY shop, __rill_partition"), "1,2 2,1 30,2");
-    project.cli("verify").exits(0);
+    assert_same_as_one_by_one(&project);
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn csv_files_from_any_spreadsheet() {
         "id,name,amount\n\n1,Zoë,2.5\n,,\n2,#b,3\n\"\",\"\",\"\"\n,,",
         "Sales\nid,name,amount\n1,Zoë,2.5\n2,#b,3\n",
         "Sales,,\nid,name,amount\n1,Zoë,2.5\n2,#b,3\n",
-        "\nSales;;\r\nExported;2027-01-01;\r\n;;\r\nid;name;amount\r\n1;Zoë;2,5\r\n2;#b;3\r\n;;\r\n",
+        "\r\nSales;;\r\nExported;2027-01-01;\r\n;;\r\nid;name;amount\r\n1;Zoë;2,5\r\n2;#b;3\r\n;;\r\n",
         "name,id,amount\nZoë,1,2.5\n#b,2,3\n",
         "id,name,amount\n1,Zoë,2.5,\n2,#b,3,\n",
         "# made by a script\nid,name,amount\n1,Zoë,2.5\n2,#b,3\n",

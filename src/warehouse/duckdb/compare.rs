@@ -233,6 +233,12 @@ fn is_large(table: &Built) -> bool {
 
 pub fn mismatches(link: &Link, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)> {
     let columns = link.describe(&format!("FROM {actual}"))?;
+    let all = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
+    let both = format!("(SELECT *, -1 AS {WEIGHT} FROM {actual} UNION ALL SELECT *, 1 FROM {expected})");
+    // Most tables are exactly equal, which is several times quicker to tell.
+    if link.number(&format!("SELECT count(*) FROM ({})", net(&both, &all, &columns, "")))? == 0 {
+        return Ok((0, Rows::default()));
+    }
     let (floats, others): (Vec<&Column>, Vec<&Column>) =
         columns.iter().partition(|column| matches!(column.data_type.as_str(), "DOUBLE" | "FLOAT"));
     let names = |columns: &[&Column]| {

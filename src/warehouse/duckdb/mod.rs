@@ -3,6 +3,7 @@
 mod batch;
 mod compare;
 mod connection;
+mod file;
 mod fit;
 mod googlesql;
 mod hooks;
@@ -13,8 +14,6 @@ mod setup;
 mod write;
 
 use std::collections::HashSet;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -34,6 +33,8 @@ use session::DuckDbSession;
 
 /// The file is attached under a fixed name. Its own name could clash with a schema's.
 const CATALOG: &str = "_downriver_warehouse";
+
+const LOCKED: &str = "Could not set lock";
 
 pub struct DuckDb {
     path: PathBuf,
@@ -73,15 +74,6 @@ impl DuckDb {
         Self { path: path.to_owned(), access, patience, state, blocked_by, hooks, has_ledger }
     }
 
-    fn stamps(&self) -> [Option<Stamp>; 2] {
-        [self.path.clone(), self.path.with_added_extension("wal")]
-            .map(|path| fs::metadata(path).ok().map(|found| Stamp::of(&found)))
-    }
-
-    fn inode(&self) -> Option<u64> {
-        fs::metadata(&self.path).ok().map(|file| file.ino())
-    }
-
     fn instance<'s>(&self, state: &'s mut State) -> Result<&'s Connection> {
         let instance = match state.instance.take() {
             Some(instance) => instance,
@@ -109,16 +101,17 @@ impl DuckDb {
         if state.is_attached {
             return Ok(None);
         }
-        state.is_unread |= state.left_as != Some(self.stamps());
-        // A full disk or a kill can leave less than the headers of a new file, which hold no data.
-        if self.access == Access::Write && fs::metadata(&self.path).is_ok_and(|file| file.len() == 0) {
-            let _ = fs::remove_file(&self.path);
-        }
+        state.is_unread |= state.left_as != Some(file::stamps(&self.path));
         let mode = if self.access == Access::Read { ", READ_ONLY" } else { "" };
         let statement = format!("ATTACH {} AS {CATALOG} (TYPE duckdb{mode})", literal(&self.path.to_string_lossy()));
-        match self.instance(state)?.execute_batch(&statement).map_err(|error| error.to_string()) {
-            Ok(()) => (state.is_attached, state.inode) = (true, self.inode()),
-            Err(message) if message.contains("Could not set lock") => {
+        let instance = self.instance(state)?;
+        let attach = || instance.execute_batch(&statement).map_err(|error| error.to_string());
+        let is_mended = |message: &str| {
+            self.access == Access::Write && !message.contains(LOCKED) && file::mend(&self.path, message)
+        };
+        match attach().or_else(|message| if is_mended(&message) { attach() } else { Err(message) }) {
+            Ok(()) => (state.is_attached, state.inode) = (true, file::inode(&self.path)),
+            Err(message) if message.contains(LOCKED) => {
                 let holder = message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
                 return Ok(Some(holder.unwrap_or("another program").to_owned()));
             }
@@ -199,8 +192,8 @@ impl DuckDb {
         let closed = state.instance.take().map(|instance| instance.execute_batch(&format!("DETACH {CATALOG}")));
         (state.is_attached, state.applied) = (false, None);
         state.schemas.clear();
-        let is_in_place = self.access == Access::Read || self.inode() == state.inode;
-        state.left_as = (is_in_place && closed.as_ref().is_some_and(Result::is_ok)).then(|| self.stamps());
+        let is_in_place = self.access == Access::Read || file::inode(&self.path) == state.inode;
+        state.left_as = (is_in_place && closed.as_ref().is_some_and(Result::is_ok)).then(|| file::stamps(&self.path));
         ensure!(
             is_in_place,
             "{} was deleted or replaced during the run, which must be made again",
@@ -247,7 +240,7 @@ impl Warehouse for DuckDb {
 
     fn may_have_changed(&self) -> bool {
         let state = self.state.lock();
-        state.is_unread || (!state.is_attached && state.left_as != Some(self.stamps()))
+        state.is_unread || (!state.is_attached && state.left_as != Some(file::stamps(&self.path)))
     }
 
     fn blocked_by(&self) -> Option<String> {

@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::duckdb::{DuckDb, contents};
 use super::{Engine, World};
-use crate::support::{Daemon, Project, eventually, git, open, rows_of};
+use crate::support::{Daemon, PATIENCE, Project, git, open, rows_of};
 
 const TICKS: &str =
     "incremental: true\nrefresh: {every: 1s}\noutput: {unique_key: id}\nsql: SELECT 1 AS id, now() AS seen";
@@ -29,8 +29,16 @@ impl Subject {
         Self { daemon: project.daemon(&line), line, environment: environment.to_owned(), samples: Vec::new() }
     }
 
-    fn read<T>(&self, project: &Project, look: impl Fn(&duckdb::Connection) -> T) -> T {
-        look(&open(&project.path(&format!(".downriver/{}.duckdb", self.environment)), AccessMode::ReadOnly))
+    fn flaw(&self, project: &Project, expected: &[String], arrived: usize) -> Option<String> {
+        let status = project.json(&format!("status --env {}", self.environment));
+        if let Some(node) = status["nodes"].as_array().unwrap().iter().find(|node| node["state"] != "built") {
+            return Some(node.to_string());
+        }
+        let warehouse = open(&project.path(&format!(".downriver/{}.duckdb", self.environment)), AccessMode::ReadOnly);
+        let logged = rows_of(&warehouse, "SELECT count(*), count(DISTINCT n) FROM log");
+        let differing = contents(&warehouse, expected.len()).iter().zip(expected).position(|(one, other)| one != other);
+        let differing = differing.map(|index| format!("m{index} differs"));
+        differing.or((logged != format!("{arrived},{arrived}")).then(|| format!("{logged} of {arrived} rows are logged")))
     }
 
     fn sample(&mut self, project: &Project) {
@@ -74,7 +82,7 @@ fn every_warehouse_ends_equal_to_a_build_from_scratch() {
     while started.elapsed() < length {
         match random.usize(..10) {
             0 => {
-                let subject = &mut subjects[random.usize(2..)];
+                let subject = &mut subjects[random.usize(2..4)];
                 subject.daemon.child.kill().unwrap();
                 subject.daemon.child.wait().unwrap();
                 (subject.daemon, kills) = (engine.project().daemon(&subject.line), kills + 1);
@@ -111,19 +119,12 @@ fn every_warehouse_ends_equal_to_a_build_from_scratch() {
     let (project, expected) = (engine.project(), engine.expected(&world.queries::<DuckDb>()).unwrap());
     println!("{steps} steps, {arrived} arrivals, {kills} kills");
     for subject in &subjects {
-        let is_equal = |connection: &duckdb::Connection| {
-            rows_of(connection, "SELECT count(*) FROM duckdb_tables() WHERE table_name = 'log'") == "1"
-                && rows_of(connection, "SELECT count(*), count(DISTINCT n) FROM log") == format!("{arrived},{arrived}")
-                && contents(connection, expected.len()) == expected
-        };
-        let is_ok = || {
-            project.json(&format!("status --env {}", subject.environment))["nodes"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .all(|node| node["state"] == "built")
-        };
-        eventually(&format!("{} is right", subject.environment), || is_ok() && subject.read(project, is_equal));
+        // An edit that is not yet seen leaves nothing stale, so only the rows can tell that the daemon is done.
+        let deadline = Instant::now() + PATIENCE / 4;
+        while let Some(flaw) = subject.flaw(project, &expected, arrived) {
+            assert!(Instant::now() < deadline, "{}: {flaw}\n{}", subject.environment, subject.daemon.log());
+            std::thread::sleep(Duration::from_millis(300));
+        }
         assert!(!subject.daemon.log().contains("internal error"), "{}", subject.daemon.log());
     }
     for subject in &subjects[..2] {
