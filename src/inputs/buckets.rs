@@ -41,6 +41,7 @@ fn file(bucket: &str, object: ObjectMeta) -> File {
         modified: object.last_modified,
         size: object.size,
         tag: object.e_tag,
+        local: None,
     }
 }
 

@@ -1,45 +1,16 @@
 //! A data file's version is the digest of its content. This cache saves reading it again.
 
 use std::collections::HashMap;
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+use super::Stamp;
 use super::glob::Entry;
 use crate::cancel::{Cancel, Stop};
 use crate::digest::Digest;
-
-/// Changes whenever a file is written or replaced, even by one with the same size and date.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stamp {
-    inode: u64,
-    size: u64,
-    modified: (i64, i64),
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self {
-            inode: metadata.ino(),
-            size: metadata.len(),
-            modified: (metadata.mtime(), metadata.mtime_nsec()),
-            changed: (metadata.ctime(), metadata.ctime_nsec()),
-        }
-    }
-
-    /// Whether a later write is sure to change it. File times move in steps.
-    pub fn is_settled(&self) -> bool {
-        let step = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
-        let changed = SystemTime::UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32);
-        changed.elapsed().map_or_else(|ahead| ahead.duration() > step, |age| age > step)
-    }
-}
 
 #[derive(Default)]
 struct Known {

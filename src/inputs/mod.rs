@@ -4,25 +4,29 @@ mod buckets;
 mod cache;
 mod csv;
 mod digests;
+mod doubts;
 mod glob;
 mod look;
 pub mod partitions;
 mod remote;
+mod stamp;
 mod web;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 
 pub use cache::Pins;
-pub use digests::{DigestCache, Stamp};
+pub use digests::DigestCache;
 pub use glob::Pattern;
 pub use look::{Depth, Look};
 pub use remote::shown;
+pub use stamp::Stamp;
 
 use crate::cancel::Cancel;
 use crate::compile::Project;
@@ -44,12 +48,15 @@ pub struct File {
     size: u64,
     /// What a server must still call it when it is fetched.
     tag: Option<String>,
+    /// Of a local file: where it is, and its stamp and content when it was listed.
+    local: Option<(PathBuf, Stamp, Digest)>,
 }
 
 /// What is remembered of files from one reconcile to the next.
 #[derive(Default)]
 pub struct Caches {
     pub digests: DigestCache,
+    pub doubts: doubts::Doubts,
     remote: remote::Remote,
     copies: cache::Cache,
 }
@@ -58,7 +65,7 @@ impl Caches {
     pub fn open(folder: &Path, warehouse: &Path) -> Self {
         let (digests, copies) =
             (DigestCache::open(folder.join("digests.json"), warehouse), cache::Cache::new(folder.join("remote")));
-        Self { digests, copies, ..Self::default() }
+        Self { digests, copies, doubts: doubts::Doubts::open(folder), ..Self::default() }
     }
 }
 
@@ -108,13 +115,14 @@ impl<'a> Files<'a> {
         let (digests, mut found) = (&self.caches.digests, Pattern::new(&self.root, pattern)?.walk()?);
         // A commit is unpacked among the warehouse's own files.
         found.retain(|entry| !digests.is_own_file(&entry.location) || digests.is_own_file(&self.root));
-        let versions = digests.of_all(&found, &self.cancel)?;
-        let files = found.into_iter().zip(versions).map(|(entry, version)| File {
+        let contents = digests.of_all(&found, &self.cancel)?;
+        let files = found.into_iter().zip(contents).map(|(entry, content)| File {
             modified: entry.metadata.modified().map(DateTime::from).unwrap_or_default(),
             size: entry.metadata.len(),
             path: entry.path,
-            version,
+            version: self.caches.doubts.version(&entry.location, Stamp::of(&entry.metadata), content),
             tag: None,
+            local: Some((entry.location, Stamp::of(&entry.metadata), content)),
         });
         Ok(files.collect())
     }
@@ -146,6 +154,22 @@ impl<'a> Files<'a> {
     /// Changes when a file that `pattern` names comes, goes or gets other content.
     pub fn version(&self, pattern: &str) -> Result<Digest> {
         Ok(version_of(self.list(pattern)?.iter()))
+    }
+
+    /// Call before any file is read.
+    pub fn begin_build(&self) {
+        self.caches.doubts.begin_build();
+    }
+
+    /// Gives another version to each file of `patterns` that was written since it was listed.
+    pub fn doubt_written<'p>(&self, patterns: impl IntoIterator<Item = &'p String>) {
+        let listed = self.listed.lock();
+        let files = HashSet::<&String>::from_iter(patterns).into_iter().filter_map(|pattern| listed.get(pattern));
+        for (location, stamp, content) in files.flat_map(|files| files.iter()).filter_map(|file| file.local.as_ref()) {
+            if !location.metadata().is_ok_and(|now| Stamp::of(&now) == *stamp) {
+                self.caches.doubts.raise(location, *content, SystemTime::now());
+            }
+        }
     }
 
     /// A view of the same files that has not looked at any yet.

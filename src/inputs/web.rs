@@ -43,6 +43,7 @@ pub fn head(url: &str) -> Result<File> {
         modified: modified.map_or_else(Utc::now, |time| time.to_utc()),
         size: size.unwrap_or(0),
         tag,
+        local: None,
     })
 }
 

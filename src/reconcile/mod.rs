@@ -255,7 +255,7 @@ impl Workspace {
             attempts.find(|result| !is_overtaken(result)).unwrap_or(Err(Stop::Overtaken.into()))
         })?;
         report.elapsed_ms = started.elapsed().as_millis() as u64;
-        if let Err(error) = self.caches.digests.save() {
+        if let Err(error) = self.caches.doubts.end_build().and_then(|()| self.caches.digests.save()) {
             tracing::debug!("the file digests were not saved: {error:#}");
         }
         Ok(report)

@@ -15,7 +15,7 @@ use super::{Control, NodeReport, Outcome, Progress, Report, Store, checks};
 use crate::cancel::{Cancel, Stop};
 use crate::compile::Project;
 use crate::diagnostic::catch_panic;
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Node, SideEffects};
 use crate::inputs::Files;
 use crate::ledger::Entry;
 use crate::sql::TableId;
@@ -84,7 +84,9 @@ impl<'a> Pass<'a> {
                 count => drop(walk.unfinished_parents.insert(id.clone(), count)),
             }
         }
-        self.drive(&mut walk)?;
+        let driven = self.drive(&mut walk);
+        self.doubt_written_files(&walk);
+        driven?;
         if let Some(refusal) = walk.refusal {
             return Err(refusal);
         }
@@ -119,6 +121,7 @@ impl<'a> Pass<'a> {
                     let Some(job) = self.start(&self.graph.nodes[&id], walk) else { continue };
                     walk.running.insert(id, Running { cancel: job.cancel.clone(), since: Instant::now() });
                     if workers < walk.running.len() {
+                        self.files.begin_build();
                         workers += 1;
                         let (jobs, sender) = (&jobs, finished_sender.clone());
                         std::thread::Builder::new().stack_size(WORKER_STACK).spawn_scoped(scope, move || {
@@ -138,6 +141,22 @@ impl<'a> Pass<'a> {
                 self.supervise(walk, &mut last_progress);
             }
         })
+    }
+
+    /// A node that writes files may be reading its own.
+    fn doubt_written_files(&self, walk: &Walk) {
+        let worked = walk.reports.iter().filter(|report| !report.is_standing).map(|report| &report.id);
+        let worked = worked.chain(walk.running.keys()).filter_map(|id| self.graph.nodes.get(id));
+        let readers = worked.filter(|node| node.side_effects != SideEffects::Outside);
+        let (mut own, mut read) = (BTreeSet::new(), BTreeSet::new());
+        for node in readers {
+            own.insert(node.id.clone());
+            read.extend(node.definition.reads().cloned());
+        }
+        let ledger = self.store.ledger();
+        own.extend(ledger.behind_views(read).into_iter().filter(|id| ledger.is_view(id)));
+        self.files
+            .doubt_written(own.iter().filter_map(|id| self.graph.nodes.get(id)).flat_map(|node| node.watched_files()));
     }
 
     fn stop_reason(&self, id: &TableId) -> Option<Stop> {

@@ -250,3 +250,28 @@ fn a_build_larger_than_the_memory_limit_spills_and_finishes() {
     assert_eq!(project.rows("FROM total"), "1500001,1500001");
     assert!(!project.path(".downriver/prod.duckdb.tmp").exists());
 }
+
+#[test]
+fn a_file_that_is_written_again_the_same_while_it_is_read() {
+    for is_killed in [false, true] {
+        let project = Project::of_tables(&[("slow", "SELECT 1 AS n WHERE sleep_ms(700) IS NULL")]);
+        project.view("file", "FROM 'a.csv'");
+        project.table("sum", "SELECT sum(file.n) AS n FROM file, slow");
+        project.table("last", "FROM sum WHERE sleep_ms(700) IS NULL");
+        project.write("a.csv", "n\n1\n2\n");
+        let mut run = project.command(&["run"]).stderr(Stdio::null()).spawn().unwrap();
+        let has =
+            |table: &str| project.database().exists() && project.call(&["query", &format!("FROM {table}")]).status == 0;
+        eventually("the file is listed", || has("file"));
+        project.write("a.csv", "n\n1\n");
+        eventually("half of it is read", || has("sum"));
+        project.write("a.csv", "n\n1\n2\n");
+        if is_killed {
+            run.kill().unwrap();
+        }
+        run.wait().unwrap();
+        project.run();
+        assert_eq!(project.rows("FROM last"), "3");
+        project.run().did("");
+    }
+}

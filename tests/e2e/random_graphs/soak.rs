@@ -38,7 +38,8 @@ impl Subject {
         let logged = rows_of(&warehouse, "SELECT count(*), count(DISTINCT n) FROM log");
         let differing = contents(&warehouse, expected.len()).iter().zip(expected).position(|(one, other)| one != other);
         let differing = differing.map(|index| format!("m{index} differs"));
-        differing.or((logged != format!("{arrived},{arrived}")).then(|| format!("{logged} of {arrived} rows are logged")))
+        differing
+            .or((logged != format!("{arrived},{arrived}")).then(|| format!("{logged} of {arrived} rows are logged")))
     }
 
     fn sample(&mut self, project: &Project) {

@@ -1,0 +1,37 @@
+//! What tells that a file was written, without reading it.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+/// Changes whenever a file is written or replaced, even by one with the same size and date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    inode: u64,
+    size: u64,
+    modified: (i64, i64),
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino(),
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+
+    pub fn changed_at(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32)
+    }
+
+    /// Whether a later write is sure to change it. File times move in steps.
+    pub fn is_settled(&self) -> bool {
+        let step = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
+        self.changed_at().elapsed().map_or_else(|ahead| ahead.duration() > step, |age| age > step)
+    }
+}
