@@ -32,8 +32,11 @@ pub fn wait<T>(cancel: &Cancel, work: impl Future<Output = T>) -> Result<T, Stop
     })
 }
 
-/// `work` of each item, in their order. For work that mostly waits on the network.
+/// `work` of each item, in their order. For work that mostly waits on the network or the disk.
 pub fn in_parallel<Item: Sync, T: Send>(items: &[Item], work: impl Fn(&Item) -> T + Sync) -> Vec<T> {
+    if let [only] = items {
+        return vec![work(only)];
+    }
     std::thread::scope(|scope| {
         let shares = items.chunks(items.len().div_ceil(PARALLEL_REQUESTS).max(1));
         let workers: Vec<_> = shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work)))).collect();

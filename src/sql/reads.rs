@@ -54,6 +54,10 @@ impl Read {
         options.iter().any(|option| self.options.contains_key(*option))
     }
 
+    pub fn number(&self, option: &str) -> Option<usize> {
+        self.options.get(option)?.parse().ok()
+    }
+
     /// What can stand in its place: a call to `reader` with further options, and perhaps a filter.
     pub fn respelled(&self, sql: &str, reader: &str, options: &[String], filter: Option<String>) -> String {
         let start = match self.is_call {

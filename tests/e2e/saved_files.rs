@@ -46,6 +46,7 @@ fn csv_files_from_any_spreadsheet() {
         "\r\nSales;;\r\nExported;2027-01-01;\r\n;;\r\nid;name;amount\r\n1;Zoë;2,5\r\n2;#b;3\r\n;;\r\n",
         "name,id,amount\nZoë,1,2.5\n#b,2,3\n",
         "id,name,amount\n1,Zoë,2.5,\n2,#b,3,\n",
+        "Who,,\nid,name,amount\r\n1,Zoë,2.5\n2,#b,3\r\n",
         "# made by a script\nid,name,amount\n1,Zoë,2.5\n2,#b,3\n",
     ];
     let project = Project::new(&[]);
@@ -72,8 +73,9 @@ fn a_csv_file_that_could_be_misread_is_named_with_its_line() {
     let cases = [
         ("id,name\n1,a\n\n2,b\n3,c,x\n", "0.csv:5: the row has 3 values, and line 1 has 2"),
         ("id,name,amount\n1,a,2\n2,b,3\nTotal: 2 rows\n", "1.csv:4: the row has 1 value, and line 1 has 3"),
-        ("Alice,,\nBob,3,4\nCy,5,6\n", "2.csv:1: this line could be a title or a row"),
-        ("id;amount\n1;1,234\n", "3.csv:2: the comma in `1,234` could mark decimals or thousands"),
+        ("Alice,,\nBob,3,4\nCy,5,6\n", "2.csv:1: it cannot be told whether this line is a title"),
+        ("Who,,,Sold\nid,name,note,amount\n1,a,b,2\n", "3.csv:1: it cannot be told whether this line is a title"),
+        ("id;amount\n1;1,234\n", "4.csv:2: the comma in `1,234` could mark decimals or thousands"),
     ];
     let project = csv_model("");
     project.write("data/good.csv", "id\n1\n");
