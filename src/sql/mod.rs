@@ -3,6 +3,7 @@
 mod dialect;
 pub mod functions;
 pub mod google;
+pub mod limits;
 pub mod lineage;
 mod names;
 pub mod references;

@@ -1,5 +1,6 @@
 //! The tables, files and clock that SQL reads. Works on tokens, so it needs no parse to succeed.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::functions::{self, Function};
@@ -13,8 +14,10 @@ pub struct References {
     pub catalogs: Vec<TableReference>,
     pub files: Vec<FileReference>,
     dialect: Dialect,
+    /// How many calls of `query` the SQL is quoted within.
+    quoting: usize,
     /// The names by which `FROM` clauses know their items, each with where it is given.
-    aliases: Vec<(String, usize)>,
+    aliases: BTreeMap<String, BTreeSet<usize>>,
     /// The first construct that reads the clock or randomness.
     pub volatile: Option<String>,
     /// The first source of rows that cannot be watched.
@@ -40,6 +43,8 @@ pub struct FileReference {
     pub listing: Option<Range<usize>>,
 }
 
+/// SQL that is quoted deeper counts as a source that cannot be watched.
+const DEEPEST_QUOTING: usize = 8;
 const FILE_EXTENSIONS: &str = "csv tsv parquet json jsonl ndjson xlsx gz zst";
 const CATALOGS: &str = "information_schema __tables__ __tables_summary__";
 /// Functions in whose arguments `FROM` starts no table list.
@@ -90,7 +95,7 @@ struct Frame {
     in_with: bool,
     recursive: bool,
     is_pivot: bool,
-    ctes: Vec<String>,
+    ctes: BTreeSet<String>,
     /// A CTE's name counts only after its body, which ends at this token.
     pending_cte: Option<(String, usize)>,
 }
@@ -101,7 +106,11 @@ impl References {
     }
 
     pub fn in_tokens(tokens: &[Token], dialect: Dialect) -> Self {
-        let mut found = Self { dialect, ..Self::default() };
+        Self::quoted_within(0, tokens, dialect)
+    }
+
+    fn quoted_within(quoting: usize, tokens: &[Token], dialect: Dialect) -> Self {
+        let mut found = Self { dialect, quoting, ..Self::default() };
         let is_google = dialect == Dialect::GoogleSql;
         let mut frames = vec![Frame::default()];
         let mut expects_table = false;
@@ -122,7 +131,7 @@ impl References {
             }
             let frame = frames.last_mut().expect("the outermost frame stays");
             if let Some((name, _)) = frame.pending_cte.take_if(|(_, end)| *end == index) {
-                frame.ctes.push(name);
+                frame.ctes.insert(name);
                 frame.in_with = next_is(&[","]);
             }
             let follows_item = previous.is_some_and(|previous| previous.is_name() || previous.closes());
@@ -131,9 +140,7 @@ impl References {
                 let owner = found.tables.last().filter(|table| {
                     tokens[index.saturating_sub(2)..index].iter().any(|earlier| earlier.range.end == table.range.end)
                 });
-                found
-                    .aliases
-                    .push((token.value.to_ascii_lowercase(), owner.map_or(usize::MAX, |table| table.range.start)));
+                found.note_alias(&token.value, owner.map_or(usize::MAX, |table| table.range.start));
             }
             if token.is(";") {
                 frames = vec![Frame::default()];
@@ -189,12 +196,11 @@ impl References {
         // `FROM e.items` reads an array of the row that is known as `e`.
         let aliases = std::mem::take(&mut found.aliases);
         found.tables.retain(|table| {
-            let starts_it = |(alias, place): &(String, usize)| {
-                *place != table.range.start && table.parts.len() > 1 && alias.eq_ignore_ascii_case(&table.parts[0])
-            };
-            table.parts.len() > 2
-                && !tokens.iter().any(|token| token.range.start == table.range.start && token.kind == Kind::Word)
-                || !aliases.iter().any(starts_it)
+            let places = table.parts.first().and_then(|first| aliases.get(&first.to_ascii_lowercase()));
+            let starts_with_alias = places.into_iter().flatten().any(|place| *place != table.range.start);
+            let is_quoted =
+                tokens::starting_at(tokens, table.range.start).is_none_or(|at| tokens[at].kind != Kind::Word);
+            !starts_with_alias || table.parts.len() == 1 || table.parts.len() > 2 && is_quoted
         });
         found
     }
@@ -231,7 +237,13 @@ impl References {
                 next.is_some_and(|next| next.is_name() && !next.is_any(ENDS_TABLE_LIST) && !next.is_any(FOLLOWS_TABLE));
             self.note_table(&parts, tokens::extent(name), in_from && !has_alias);
         }
-        self.aliases.extend(is_google.then(|| (last.value.to_ascii_lowercase(), first.range.start)));
+        if is_google {
+            self.note_alias(&last.value, first.range.start);
+        }
+    }
+
+    fn note_alias(&mut self, name: &str, place: usize) {
+        self.aliases.entry(name.to_ascii_lowercase()).or_default().insert(place);
     }
 
     fn note_table(&mut self, parts: &[&str], range: Range<usize>, names_its_columns: bool) {
@@ -253,8 +265,9 @@ impl References {
                     }
                 }
             }
-            Some(queries) if name == "query" => {
-                for inner in queries.iter().filter_map(|query| Self::of(&query.pattern, Dialect::DuckDb).ok()) {
+            Some(queries) if name == "query" && self.quoting < DEEPEST_QUOTING => {
+                for all in queries.iter().filter_map(|query| tokens::tokenize(&query.pattern, Dialect::DuckDb).ok()) {
+                    let inner = Self::quoted_within(self.quoting + 1, &all, Dialect::DuckDb);
                     self.tables.extend(inner.tables.into_iter().map(|table| TableReference { range: 0..0, ..table }));
                     self.files.extend(inner.files.into_iter().map(|file| FileReference { range: 0..0, ..file }));
                     self.volatile = self.volatile.take().or(inner.volatile);
@@ -299,17 +312,18 @@ fn starts_target(tokens: &[Token], index: usize, dialect: Dialect) -> bool {
             at.and_then(|at| tokens.get(at)).is_some_and(|token| token.is_any(words))
         };
         let (word, previous) = (&tokens[index], index.checked_sub(1));
-        let is_ddl =
-            tokens[0].is_any(&["create", "alter", "drop"]) && !tokens[..index].iter().any(|earlier| earlier.is("as"));
+        let is_ddl = || {
+            tokens[0].is_any(&["create", "alter", "drop"]) && !tokens[..index].iter().any(|earlier| earlier.is("as"))
+        };
         return word.is("table")
             && tokens.get(index + 1).is_some_and(Token::is_name)
             && (index < 5 || is_at(previous, &["(", ",", "on"]))
             || word.is("into") && is_at(previous, &["insert", "merge", "data"])
             || index == 0 && word.is_any(&["insert", "update", "delete", "merge"])
-            || is_ddl && index < 5 && word.is_any(&["view", "function", "procedure", "model"])
-            || is_ddl
-                && word.is_any(&["clone", "copy", "like", "on", "references"])
-                && !is_at(Some(index + 1), &["table"]);
+            || index < 5 && word.is_any(&["view", "function", "procedure", "model"]) && is_ddl()
+            || word.is_any(&["clone", "copy", "like", "on", "references"])
+                && !is_at(Some(index + 1), &["table"])
+                && is_ddl();
     }
     let starts_statement = index == 0 || tokens[index - 1].is_any(&[";", ")"]);
     let creates_index = || tokens[..index].iter().rev().take(6).any(|earlier| earlier.is("index"));

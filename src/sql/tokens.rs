@@ -1,6 +1,6 @@
 //! SQL as tokens that know their place in the text: fingerprints, statements and splicing.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer};
 
 use super::Dialect;
+use super::limits::DEEPEST_BRACKETS;
 use crate::digest::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +101,7 @@ pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token>, SyntaxError> 
         .map_err(|error| SyntaxError { line: error.location.line as usize, message: error.message })?;
     let mut offsets = Offsets::new(sql);
     let mut tokens = Vec::with_capacity(lexemes.len() / 2);
+    let mut depth = 0_usize;
     for lexeme in lexemes {
         let range = offsets.of(lexeme.span.start)..offsets.of(lexeme.span.end);
         let (kind, value) = match lexeme.token {
@@ -122,7 +124,13 @@ pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token>, SyntaxError> 
             Lexeme::DollarQuotedString(text) => (Kind::Text, text.value),
             _ => (Kind::Other, sql[range.clone()].to_owned()),
         };
-        tokens.push(Token { kind, value, range });
+        let token = Token { kind, value, range };
+        depth = (depth + usize::from(token.opens())).saturating_sub(usize::from(token.closes()));
+        if depth > DEEPEST_BRACKETS {
+            let message = format!("brackets are nested more than {DEEPEST_BRACKETS} deep");
+            return Err(SyntaxError { line: lexeme.span.start.line as usize, message });
+        }
+        tokens.push(token);
     }
     Ok(tokens)
 }
@@ -180,8 +188,9 @@ pub fn respells_a_name(old: &str, new: &str, dialect: Dialect) -> bool {
         spelled.filter(|name| !FOLDED.contains(name.to_ascii_lowercase().as_str())).map(str::to_owned).collect()
     };
     let (old, new) = (names(old), names(new));
-    old.symmetric_difference(&new)
-        .any(|name| old.union(&new).any(|other| other != name && other.eq_ignore_ascii_case(name)))
+    let mut spellings: HashMap<String, usize> = HashMap::new();
+    old.union(&new).for_each(|name| *spellings.entry(name.to_ascii_lowercase()).or_default() += 1);
+    old.symmetric_difference(&new).any(|name| spellings[&name.to_ascii_lowercase()] > 1)
 }
 
 /// The tokens of each statement.
@@ -195,6 +204,12 @@ pub fn extent(tokens: &[Token]) -> Range<usize> {
         (Some(first), Some(last)) => first.range.start..last.range.end,
         _ => 0..0,
     }
+}
+
+/// The index of the token that starts at `offset`.
+pub fn starting_at(tokens: &[Token], offset: usize) -> Option<usize> {
+    let index = tokens.partition_point(|token| token.range.start < offset);
+    (tokens.get(index)?.range.start == offset).then_some(index)
 }
 
 /// The index of the bracket that closes the one at `open`, or the last index.

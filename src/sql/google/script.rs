@@ -15,14 +15,16 @@ struct Piece {
 
 fn pieces(all: &[Token]) -> Vec<Piece> {
     let (mut pieces, mut start, mut depth) = (Vec::new(), 0, 0_usize);
-    let mut procedure_depth = None;
+    let (mut procedure_depth, mut end) = (None, 0);
     while let Some(first) = all.get(start) {
         if first.is(";") {
             start += 1;
             continue;
         }
-        let rest = &all[start..];
-        let statement = &rest[..rest.iter().position(|token| token.is(";")).unwrap_or(rest.len())];
+        if end <= start {
+            end = start + all[start..].iter().take_while(|token| !token.is(";")).count();
+        }
+        let statement = &all[start..end];
         let through = |word: &str| keyword_at(statement, word).map_or(statement.len(), |index| index + 1);
         let is_procedure = first.is("create") && statement.iter().take(4).any(|word| word.is("procedure"));
         let next_is = |text: &str| statement.get(1).is_some_and(|next| next.is(text));

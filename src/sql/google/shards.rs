@@ -9,9 +9,10 @@ use sqlparser::ast::{
     Value as Literal,
 };
 use sqlparser::parser::Parser;
+use sqlparser::tokenizer::Tokenizer;
 
 use crate::sql::tokens::{self, Kind, Token};
-use crate::sql::{Dialect, PLACEHOLDER};
+use crate::sql::{Dialect, PLACEHOLDER, limits};
 
 pub const SUFFIX: &str = "_TABLE_SUFFIX";
 
@@ -21,9 +22,9 @@ const ENDS_A_FILTER: &[&str] =
 /// The place of the `WHERE` condition that filters the table named at `table`, or the empty place
 /// where one would go. `None` if a condition there could do more than drop that table's rows.
 pub fn filter_place(all: &[Token], table: &Range<usize>) -> Option<Range<usize>> {
-    let first = all.iter().position(|token| token.range.start == table.start)?;
+    let first = tokens::starting_at(all, table.start)?;
     all.get(first.checked_sub(1)?).filter(|before| before.is("from"))?;
-    let mut index = all.iter().position(|token| token.range.end == table.end)? + 1;
+    let mut index = first + all[first..].iter().position(|token| token.range.end == table.end)? + 1;
     let mut condition = None;
     while let Some(token) = all.get(index).filter(|token| !token.closes() && !token.is_any(ENDS_A_FILTER)) {
         let is_wildcard = token.kind == Kind::QuotedName && token.value.ends_with('*');
@@ -55,7 +56,9 @@ enum Value {
 impl Filter {
     pub fn parse(condition: &str) -> Self {
         let grammar = Dialect::GoogleSql.grammar();
-        Self(Parser::new(&*grammar).try_with_sql(condition).and_then(|mut parser| parser.parse_expr()).ok())
+        let tokens = Tokenizer::new(&*grammar, condition).tokenize_with_location().ok();
+        let tokens = tokens.filter(|tokens| limits::overlong_chain(tokens).is_none());
+        Self(tokens.and_then(|tokens| Parser::new(&*grammar).with_tokens_with_locations(tokens).parse_expr().ok()))
     }
 
     /// False only if no row of that shard can pass.

@@ -17,6 +17,9 @@ use crate::sql::functions::{self, Function as FunctionKind};
 const ORDER_DEPENDENT: &str =
     "first last arbitrary any_value list array_agg string_agg group_concat listagg json_group_array json_group_object";
 
+/// An expression that is built up through many aliases can double at each.
+const LONGEST_VALUE: usize = 1 << 20;
+
 pub fn lower(name: &Ident) -> String {
     name.value.to_ascii_lowercase()
 }
@@ -73,6 +76,9 @@ impl Resolver<'_> {
                 _ => piece.to_owned(),
             })
             .collect();
+        if value.text.len() > shape.len() + LONGEST_VALUE {
+            return unproved("an expression that its aliases make too long");
+        }
         value.data_type = data_type;
         Ok(value)
     }

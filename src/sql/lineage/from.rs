@@ -13,8 +13,8 @@ use crate::sql::tokens::Offsets;
 use crate::sql::{TableId, functions};
 
 const DEEPEST_VIEW: usize = 64;
-/// CTEs are expanded at each use, so a chain of them can grow exponentially.
-const MOST_COLUMNS: usize = 200_000;
+/// Keys pass between all the tables of a `FROM`, again after each join.
+const MOST_JOINED: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 enum JoinKind {
@@ -34,8 +34,8 @@ impl Resolver<'_> {
     }
 
     fn factor(&mut self, factor: &TableFactor) -> Result<(), Unproved> {
-        if self.columns.len() > MOST_COLUMNS {
-            return unproved("more CTEs and views than are analysed");
+        if self.scope().items.len() >= MOST_JOINED {
+            return unproved(format!("a join of more than {MOST_JOINED} tables"));
         }
         let (relation, alias, own_name) = match factor {
             TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } => {

@@ -1,6 +1,6 @@
 //! Resolves a query: `WITH`, set operations, and the clauses of a `SELECT`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use sqlparser::ast::{
@@ -26,7 +26,7 @@ struct Projection {
 impl Resolver<'_> {
     /// A query within another. Its order can feed an aggregate, so it counts towards its rows.
     pub fn query(&mut self, query: &Query) -> Result<Relation, Unproved> {
-        let (mut relation, order) = self.sorted_query(query)?;
+        let (mut relation, order) = self.deeper(|own| own.sorted_query(query))?;
         if let Some(order) = order {
             relation.rows.absorb("order", &order);
         }
@@ -79,12 +79,12 @@ impl Resolver<'_> {
 
     /// As the engine does, calls the second `a` `a_1`.
     fn make_names_unique(&mut self, columns: &[ColumnId]) {
-        let mut taken = HashSet::new();
+        let (mut taken, mut suffixes) = (HashSet::new(), HashMap::new());
         for id in columns {
             let Some(name) = &mut self.columns[*id].name else { continue };
-            let (stem, mut suffix) = (name.clone(), 0);
+            let (stem, suffix) = (name.clone(), suffixes.entry(name.clone()).or_insert(0));
             while !taken.insert(name.clone()) {
-                suffix += 1;
+                *suffix += 1;
                 *name = format!("{stem}_{suffix}");
             }
         }
@@ -101,7 +101,7 @@ impl Resolver<'_> {
                 relation
             }
             SetExpr::SetOperation { left, op, set_quantifier, right } => {
-                let (left, right) = (self.set_expression(left)?, self.set_expression(right)?);
+                let (left, right) = self.deeper(|own| Ok((own.set_expression(left)?, own.set_expression(right)?)))?;
                 self.set_operation(left, right, *op, *set_quantifier)
             }
             _ => unproved("a statement within a query"),

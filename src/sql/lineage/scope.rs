@@ -12,6 +12,12 @@ use crate::sql::{Dialect, PLACEHOLDER};
 /// Brackets a column's number in a value's text. SQL has no use for this character.
 pub const COLUMN_MARK: char = '\u{1}';
 
+/// A CTE is resolved within its reader, so a chain of them counts as nesting.
+const DEEPEST_QUERY: usize = 1000;
+/// CTEs and views are expanded at each use, so a chain of them can grow exponentially.
+const MOST_COLUMNS: usize = 200_000;
+const MOST_QUERIES: usize = 20_000;
+
 /// An index into the resolver's columns. Each use of a table, CTE or subquery gets new ones.
 pub type ColumnId = usize;
 
@@ -110,6 +116,10 @@ pub struct Resolver<'a> {
     pub blocker: Option<String>,
     pub reads_order: bool,
     pub is_sorted: bool,
+    /// How many queries and set operations are being resolved.
+    depth: usize,
+    /// How many have been begun.
+    begun: usize,
 }
 
 impl<'a> Resolver<'a> {
@@ -130,6 +140,8 @@ impl<'a> Resolver<'a> {
             blocker: None,
             reads_order: false,
             is_sorted: false,
+            depth: 0,
+            begun: 0,
         }
     }
 
@@ -154,6 +166,20 @@ impl<'a> Resolver<'a> {
             obstacles: self.obstacles,
             blocker: self.blocker,
         })
+    }
+
+    /// Resolves a query or set operation within the current one.
+    pub fn deeper<T>(&mut self, resolve: impl FnOnce(&mut Self) -> Result<T, Unproved>) -> Result<T, Unproved> {
+        if self.depth >= DEEPEST_QUERY {
+            return unproved(format!("CTEs and set operations nested more than {DEEPEST_QUERY} deep"));
+        }
+        if self.columns.len() > MOST_COLUMNS || self.begun >= MOST_QUERIES {
+            return unproved("more CTEs and views than are analysed");
+        }
+        (self.depth, self.begun) = (self.depth + 1, self.begun + 1);
+        let resolved = resolve(self);
+        self.depth -= 1;
+        resolved
     }
 
     pub fn is_google(&self) -> bool {
@@ -195,7 +221,7 @@ impl<'a> Resolver<'a> {
         trace
     }
 
-    pub fn columns_named(&self, relation: &Relation, name: &str) -> Vec<ColumnId> {
+    fn columns_named(&self, relation: &Relation, name: &str) -> Vec<ColumnId> {
         relation.columns.iter().copied().filter(|id| self.columns[*id].name.as_deref() == Some(name)).collect()
     }
 

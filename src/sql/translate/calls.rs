@@ -8,6 +8,7 @@ use sqlparser::ast::{
     HavingBound, HavingBoundKind, NullTreatment, Spanned, WindowFrameBound, WindowSpec, WindowType,
 };
 
+use super::expression::first_computed;
 use super::literals::{constant_text, is_null};
 use super::query::Shape;
 use super::templates::{Failing, Modifiers, Template, expand};
@@ -165,11 +166,10 @@ impl Translator {
     }
 
     fn arguments(&mut self, name: &str, template: Template, arguments: &[&Expr]) -> Result<Vec<String>> {
+        let computed = first_computed(arguments.iter().copied().skip(usize::from(name == "if")));
         let each = arguments.iter().enumerate().map(|(index, argument)| match template.constant_type(index) {
             Some(data_type) => self.typed(argument, data_type),
-            None if crate::sql::functions::lists(PASS_A_VALUE_ON, name) => {
-                self.alternative(argument, &arguments[usize::from(name == "if")..])
-            }
+            None if crate::sql::functions::lists(PASS_A_VALUE_ON, name) => self.alternative(argument, computed),
             None => self.expression(argument),
         });
         each.collect()

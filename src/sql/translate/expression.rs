@@ -29,6 +29,10 @@ pub fn implied_name(expression: &Expr) -> Option<&Ident> {
     }
 }
 
+pub fn first_computed<'a>(values: impl IntoIterator<Item = &'a Expr>) -> Option<&'a Expr> {
+    values.into_iter().find(|value| !matches!(value, Expr::Value(_)))
+}
+
 fn is_text(expression: &Expr) -> bool {
     match expression {
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => is_text(left) || is_text(right),
@@ -46,7 +50,7 @@ impl Translator {
     pub(super) fn expression(&mut self, expression: &Expr) -> Result {
         let text = self.any_expression(expression)?;
         if text.len() > LONGEST_EXPRESSION {
-            self.refuse(expression, "an expression that is nested this deep")
+            self.refuse(expression, format!("an expression that would come to over {} MiB", LONGEST_EXPRESSION >> 20))
         } else {
             Ok(text)
         }
@@ -118,18 +122,18 @@ impl Translator {
             Expr::BinaryOp { left, op, right } => self.binary(expression, left, op, right)?,
             Expr::Case { operand, conditions, else_result, .. } => {
                 let mut text = format!("CASE{}", clause("", operand.as_ref().map(|operand| self.expression(operand)))?);
-                let results =
-                    Vec::from_iter(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()));
+                let computed =
+                    first_computed(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()));
                 for branch in conditions {
                     text += &format!(
                         " WHEN {} THEN {}",
                         self.expression(&branch.condition)?,
-                        self.alternative(&branch.result, &results)?
+                        self.alternative(&branch.result, computed)?
                     );
                 }
                 format!(
                     "({text}{} END)",
-                    clause("ELSE", else_result.as_ref().map(|result| self.alternative(result, &results)))?
+                    clause("ELSE", else_result.as_ref().map(|result| self.alternative(result, computed)))?
                 )
             }
             Expr::Cast { kind: kind @ (CastKind::Cast | CastKind::SafeCast), expr, data_type, format } => {
@@ -264,9 +268,9 @@ impl Translator {
         }
     }
 
-    /// One of several values that share a type.
-    pub(super) fn alternative(&mut self, own: &Expr, all: &[&Expr]) -> Result {
-        match all.iter().find(|other| !matches!(other, Expr::Value(_))) {
+    /// One of several values that share a type. `computed` is the first of them that is no constant.
+    pub(super) fn alternative(&mut self, own: &Expr, computed: Option<&Expr>) -> Result {
+        match computed {
             Some(other) if constant_integer(own).is_none() => self.operand(own, other),
             _ => self.value(own),
         }

@@ -1,5 +1,7 @@
 //! `FROM`: tables, joins and `UNNEST`.
 
+use std::collections::BTreeSet;
+
 use sqlparser::ast::{Expr, Ident, JoinConstraint, JoinOperator, ObjectName, TableFactor, TableWithJoins};
 
 use super::query::Shape;
@@ -12,7 +14,7 @@ pub struct Scope {
     /// Whether the select list has a star, which must not show more than BigQuery's would.
     pub has_star: bool,
     pub items: Vec<Item>,
-    pub ctes: Vec<String>,
+    pub ctes: BTreeSet<String>,
     /// The columns of `USING`, which a star gives first.
     pub joined_on: Vec<Ident>,
     /// The columns that a star leaves out.

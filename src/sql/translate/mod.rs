@@ -22,6 +22,7 @@ use sqlparser::dialect::BigQueryDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::limits::{self, LONGEST_CHAIN, LONGEST_SQL};
 use super::tokens::SyntaxError;
 use super::{identifier, literal};
 
@@ -79,8 +80,15 @@ fn variable(name: &str) -> String {
     format!("getvariable({})", literal(name))
 }
 
-fn joined<T>(items: impl IntoIterator<Item = T>, each: impl FnMut(T) -> Result) -> Result {
-    Ok(items.into_iter().map(each).collect::<Result<Vec<_>>>()?.join(", "))
+fn joined<T>(items: impl IntoIterator<Item = T>, mut each: impl FnMut(T) -> Result) -> Result {
+    let mut list = String::new();
+    for (index, item) in items.into_iter().enumerate() {
+        list.extend([if index == 0 { "" } else { ", " }, &each(item)?]);
+        if list.len() > LONGEST_SQL {
+            return Err(Untranslatable { message: limits::too_long(), line: String::new() });
+        }
+    }
+    Ok(list)
 }
 
 /// `start` and the text, if there is any.
@@ -118,6 +126,9 @@ impl Translator {
         sql.clone_into(&mut self.text);
         let tokens = Tokenizer::new(&BigQueryDialect, sql).with_unescape(false).tokenize_with_location();
         let tokens = tokens.map_err(|error| self.error_at(error.location.line, error.message))?;
+        if let Some(line) = limits::overlong_chain(&tokens) {
+            return self.refuse_at(line, format!("a chain of more than {LONGEST_CHAIN} operators"));
+        }
         let mut parser = Parser::new(&BigQueryDialect)
             .with_recursion_limit(DEEPEST_NESTING)
             .with_tokens_with_locations(respell::for_the_parser(tokens));
@@ -125,6 +136,10 @@ impl Translator {
             while parser.consume_token(&Token::SemiColon) {}
             parser.expect_token(&Token::EOF).map(|_| parsed)
         });
+        if matches!(result, Err(ParserError::RecursionLimitExceeded)) {
+            let line = parser.get_current_token().span.start.line;
+            return self.refuse_at(line, format!("SQL that is nested more than {DEEPEST_NESTING} deep"));
+        }
         result.map_err(|error| {
             let message = error.to_string();
             let (message, place) = message.split_once(" at Line: ").unwrap_or((&message, ""));

@@ -60,7 +60,7 @@ impl Translator {
         let mut text = String::new();
         if let Some(with) = &query.with {
             let ctes = joined(&with.cte_tables, |cte| {
-                self.scopes.last_mut().expect("a query has a scope").ctes.push(lower(&cte.alias.name));
+                self.scopes.last_mut().expect("a query has a scope").ctes.insert(lower(&cte.alias.name));
                 Ok(format!("{} AS ({})", quoted(&cte.alias.name), self.query(&cte.query, Shape::Columns)?))
             })?;
             text = format!("WITH {}{ctes}\n", if with.recursive { "RECURSIVE " } else { "" });

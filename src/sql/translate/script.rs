@@ -24,14 +24,12 @@ impl Translator {
     pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
         let all = tokens::tokenize(sql, Dialect::GoogleSql)?;
         let (mut statements, mut blocks) = (Vec::new(), vec![Block { test: None, runs: "true".to_owned() }]);
+        let last_end = all.iter().rfind(|word| word.is("end")).map_or(0, |word| word.range.start);
         for words in script::flattened(&all) {
             sql[tokens::extent(words)].clone_into(&mut self.text);
             let translated = match words[0].value.as_str() {
                 "if" | "elseif" | "else" | "end" => self.branch(sql, words, &mut blocks, &mut statements)?,
-                "begin"
-                    if words.len() == 1
-                        && all.iter().any(|next| next.range.start >= words[0].range.end && next.is("end")) =>
-                {
+                "begin" if words.len() == 1 && last_end >= words[0].range.end => {
                     blocks.push(Block { test: None, runs: blocks[blocks.len() - 1].runs.clone() });
                     Some(Vec::new())
                 }
