@@ -5,7 +5,7 @@ mod node;
 mod schedule;
 mod selection;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -64,6 +64,9 @@ pub struct Graph {
     children: BTreeMap<TableId, BTreeSet<TableId>>,
 }
 
+/// Each node of a cycle keeps a copy of its error.
+const MOST_NAMED_IN_CYCLE: usize = 50;
+
 static NONE: BTreeSet<TableId> = BTreeSet::new();
 
 impl Graph {
@@ -91,66 +94,85 @@ impl Graph {
     /// Works out the edges and the order, and rejects the nodes of each cycle.
     pub fn link(&mut self) {
         loop {
-            (self.parents, self.children) = Default::default();
-            let mut makers: BTreeMap<&TableId, Vec<&TableId>> = BTreeMap::new();
-            for (id, node) in &self.nodes {
-                node.creates.iter().for_each(|table| makers.entry(table).or_default().push(id));
+            self.connect();
+            let (order, cycles) = self.sorted();
+            if cycles.is_empty() {
+                self.order = order;
+                break;
             }
-            for (id, node) in &self.nodes {
-                let named = node.definition.reads().chain(&node.after);
-                let wanted = named.flat_map(|table| {
-                    makers.get(table).filter(|_| !self.defines(table)).cloned().unwrap_or_else(|| vec![table])
-                });
-                for parent in wanted.filter(|parent| *parent != id && self.defines(parent)).collect::<Vec<_>>() {
-                    self.parents.entry(id.clone()).or_default().insert(parent.clone());
-                    self.children.entry(parent.clone()).or_default().insert(id.clone());
-                }
-            }
-            let Some(cycle) = self.sort() else { break };
-            let names: Vec<&str> = cycle.iter().chain(cycle.first()).map(|id| self.nodes[id].name()).collect();
-            let error = self.nodes[&cycle[0]]
-                .error(format!("these models form a cycle: {}", names.join(" -> ")))
-                .hint("each reads the next; remove one of the references");
-            self.errors.push(error.clone());
-            for id in cycle {
-                self.nodes.remove(&id);
-                self.broken.insert(id, error.clone());
-            }
+            cycles.into_iter().for_each(|cycle| self.reject_cycle(cycle));
         }
         self.errors.sort();
         self.errors.dedup();
     }
 
-    /// Fills `order`. Returns a cycle if some nodes have no place in it.
-    fn sort(&mut self) -> Option<Vec<TableId>> {
+    fn connect(&mut self) {
+        (self.parents, self.children) = Default::default();
+        let mut makers: BTreeMap<&TableId, Vec<&TableId>> = BTreeMap::new();
+        for (id, node) in &self.nodes {
+            node.creates.iter().for_each(|table| makers.entry(table).or_default().push(id));
+        }
+        for (id, node) in &self.nodes {
+            let named = node.definition.reads().chain(&node.after);
+            let wanted = named.flat_map(|table| {
+                makers.get(table).filter(|_| !self.defines(table)).cloned().unwrap_or_else(|| vec![table])
+            });
+            for parent in wanted.filter(|parent| *parent != id && self.defines(parent)).collect::<Vec<_>>() {
+                self.parents.entry(id.clone()).or_default().insert(parent.clone());
+                self.children.entry(parent.clone()).or_default().insert(id.clone());
+            }
+        }
+    }
+
+    /// The nodes, each after its parents, and the cycles that had to be broken for that.
+    fn sorted(&self) -> (Vec<TableId>, Vec<Vec<TableId>>) {
         let unsorted_parents =
             |id: &TableId| self.parents(id).iter().filter(|parent| self.nodes.contains_key(*parent)).count();
         let mut waiting: BTreeMap<&TableId, usize> = self.nodes.keys().map(|id| (id, unsorted_parents(id))).collect();
-        let mut order: Vec<TableId> =
-            waiting.iter().filter(|(_, count)| **count == 0).map(|(id, _)| (*id).clone()).collect();
-        let mut next = 0;
-        while let Some(id) = order.get(next).cloned() {
-            waiting.remove(&id);
-            for child in self.children(&id) {
-                let count = waiting.get_mut(child).expect("a child waits for each parent");
-                *count -= 1;
-                order.extend((*count == 0).then(|| child.clone()));
-            }
-            next += 1;
-        }
-        let cycle = waiting.keys().next().map(|start| {
-            let mut path = vec![(*start).clone()];
-            loop {
-                let mut parents = self.parents(&path[path.len() - 1]).iter();
-                let parent = parents.find(|parent| waiting.contains_key(parent)).expect("it waits for a parent");
-                match path.iter().position(|id| id == parent) {
-                    Some(first) => break path.split_off(first),
-                    None => path.push(parent.clone()),
+        let mut ready: VecDeque<&TableId> =
+            waiting.iter().filter(|(_, count)| **count == 0).map(|(id, _)| *id).collect();
+        let (mut order, mut cycles) = (Vec::new(), Vec::new());
+        loop {
+            while let Some(id) = ready.pop_front() {
+                waiting.remove(id);
+                order.push(id.clone());
+                for child in self.children(id) {
+                    let Some(count) = waiting.get_mut(child) else { continue };
+                    *count -= 1;
+                    ready.extend((*count == 0).then_some(child));
                 }
             }
-        });
-        self.order = order;
-        cycle
+            let Some(cycle) = self.cycle_among(&waiting) else { return (order, cycles) };
+            for id in &cycle {
+                waiting.remove(id);
+            }
+            ready.extend(&cycle);
+            cycles.push(cycle.into_iter().cloned().collect());
+        }
+    }
+
+    /// Each of `waiting` has a parent among them.
+    fn cycle_among<'a>(&'a self, waiting: &BTreeMap<&'a TableId, usize>) -> Option<Vec<&'a TableId>> {
+        let (mut path, mut places, mut id) = (Vec::new(), BTreeMap::new(), *waiting.keys().next()?);
+        while !places.contains_key(id) {
+            places.insert(id, path.len());
+            path.push(id);
+            id = self.parents(id).iter().find(|parent| waiting.contains_key(parent)).expect("it waits for a parent");
+        }
+        Some(path.split_off(places[id]))
+    }
+
+    fn reject_cycle(&mut self, cycle: Vec<TableId>) {
+        let mut names: Vec<&str> = cycle.iter().take(MOST_NAMED_IN_CYCLE).map(|id| self.nodes[id].name()).collect();
+        names.extend((cycle.len() > names.len()).then_some("…").into_iter().chain([names[0]]));
+        let error = self.nodes[&cycle[0]]
+            .error(format!("these models form a cycle: {}", names.join(" -> ")))
+            .hint("each reads the next; remove one of the references");
+        self.errors.push(error.clone());
+        for id in cycle {
+            self.nodes.remove(&id);
+            self.broken.insert(id, error.clone());
+        }
     }
 
     /// Whether the project has such a node, compiled or not.
