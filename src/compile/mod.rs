@@ -1,5 +1,6 @@
 //! A snapshot gives a graph and diagnostics. Nothing here reads a file, a clock or a warehouse.
 
+mod aliases;
 mod analysis;
 mod dataform;
 mod macros;

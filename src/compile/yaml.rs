@@ -5,8 +5,30 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde_yaml::{Mapping, Value};
 
+use super::aliases;
 use crate::diagnostic::Diagnostic;
 use crate::wording::did_you_mean;
+
+/// The library's own limit, which holds for dotted keys too.
+pub const DEEPEST_NESTING: usize = 128;
+
+pub fn nests_too_deep(dotted_key: &str) -> bool {
+    dotted_key.split('.').nth(DEEPEST_NESTING).is_some()
+}
+
+pub fn value_of(text: &str) -> Result<Value, serde_yaml::Error> {
+    aliases::check(text)?;
+    serde_yaml::from_str(text)
+}
+
+/// Says which limit a message of the library is about, if any.
+fn limit_in(message: &str) -> Option<String> {
+    if message.contains("recursion limit exceeded") {
+        return Some(format!("the YAML is nested more than {DEEPEST_NESTING} deep"));
+    }
+    let is_of_aliases = message.contains("repetition limit exceeded") || message.contains(aliases::SPENT);
+    is_of_aliases.then(|| format!("aliases repeat too much; they may add {} MiB", aliases::LARGEST_EXPANSION >> 20))
+}
 
 /// A file's path and text.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,12 +55,14 @@ impl File {
     }
 
     fn parse_value(&self) -> Result<Value, Diagnostic> {
-        let parsed =
-            serde_yaml::from_str::<Value>(&self.text).and_then(|mut value| value.apply_merge().map(|()| value));
+        let parsed = value_of(&self.text).and_then(|mut value| value.apply_merge().map(|()| value));
         match parsed {
             Ok(value) => Ok(value),
             Err(error) => {
                 let line = error.location().map_or(1, |location| location.line());
+                if let Some(limit) = limit_in(&error.to_string()) {
+                    return Err(Diagnostic::new(&self.path, line, limit));
+                }
                 let hint = match self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {
                     text if text.starts_with('\t') => "indent with spaces, not tabs",
                     text if text.contains(": *") || text.contains(": {{") => {

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use regex::Regex;
 use rquickjs::context::EvalOptions;
-use rquickjs::{CatchResultExt, Context, Ctx, Exception, Function, Object, Runtime, Value};
+use rquickjs::{CatchResultExt, CaughtError, Context, Ctx, Exception, Function, Object, Runtime, Value};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::action::{Action, Known, Target};
 use super::sqlx;
+use crate::compile::MOST_NODES;
 use crate::compile::yaml::File;
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::{Content, extension};
@@ -116,6 +117,7 @@ fn host<'js>(context: &Ctx<'js>, files: &Files) -> rquickjs::Result<Object<'js>>
             evaluate_as(&context, code, path)
         })?,
     )?;
+    host.set("mostNodes", MOST_NODES)?;
     host.set("closest", Function::new(context.clone(), closest)?)?;
     Ok(host)
 }
@@ -139,11 +141,12 @@ pub fn evaluate(files: &Files, job: &Job, settings_file: &str) -> Result<Evaluat
             main.call((host(&context, files)?, context.json_parse(json!(job).to_string())?))
         };
         run().catch(&context).map_err(|error| {
-            let is_late = Instant::now() > deadline;
-            let message = if is_late {
-                format!("the JavaScript ran for over {} seconds", TIME_LIMIT.as_secs())
-            } else {
-                format!("the JavaScript could not be run: {error}")
+            let message = match &error {
+                _ if Instant::now() > deadline => {
+                    format!("the JavaScript ran for over {} seconds", TIME_LIMIT.as_secs())
+                }
+                CaughtError::Exception(exception) if let Some(message) = exception.message() => message,
+                _ => format!("the JavaScript could not be run: {error}"),
             };
             locate(files, &Problem { file: settings_file.to_owned(), message, stack: error.to_string(), target: None })
         })

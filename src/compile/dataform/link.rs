@@ -1,6 +1,6 @@
 //! Resolves each action's dependencies, and prints the graph as the official compiler does.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -49,14 +49,17 @@ pub fn link(config: &Config, evaluation: &Evaluation, foreign: &[Known]) -> Comp
             assertions_on.entry(subject).or_default().push(index);
         }
     }
+    let mut errors_of: HashMap<Option<&Target>, Vec<Diagnostic>> = HashMap::new();
+    for (target, error) in &evaluation.errors {
+        errors_of.entry(target.as_ref()).or_default().push(error.clone());
+    }
     let final_target = |action: &Action| match action.list {
         List::Declarations => action.fields.target.clone(),
         _ => config.finalized(&action.fields.target),
     };
     let linked = actions.iter().enumerate().map(|(own, action)| {
         let fields = &action.fields;
-        let spoiling = evaluation.errors.iter().filter(|(target, _)| target.as_ref() == Some(&fields.target));
-        let mut errors: Vec<Diagnostic> = spoiling.map(|(_, error)| error.clone()).collect();
+        let mut errors = errors_of.get(&Some(&fields.target)).cloned().unwrap_or_default();
         let was_spoiled = !errors.is_empty();
         let mut fail =
             |message: String| errors.extend((!was_spoiled).then(|| Diagnostic::new(&fields.file_name, 1, message)));
@@ -66,39 +69,35 @@ pub fn link(config: &Config, evaluation: &Evaluation, foreign: &[Known]) -> Comp
         if let Some(twin) = twin.filter(|_| action.list != List::Tests) {
             fail(format!("`{}` is also defined in {}", fields.target, actions[twin].fields.file_name));
         }
-        let mut dependencies = Vec::new();
+        let (mut dependencies, mut seen) = (Vec::new(), BTreeSet::new());
         for dependency in &fields.dependency_targets {
             let wanted = &dependency.target;
-            let found: Vec<(Target, List)> =
-                match (find(wanted).as_slice(), foreign.iter().find(|known| wanted.names(&known.target))) {
-                    ([only], _) => {
-                        let assertions = assertions_on
-                            .get(only)
-                            .into_iter()
-                            .flatten()
-                            .filter(|other| dependency.include_dependent_assertions && **other != own);
-                        std::iter::once(only)
-                            .chain(assertions)
-                            .map(|index| (final_target(&actions[*index]), actions[*index].list))
-                            .collect()
-                    }
-                    ([], Some(model)) => vec![(model.target.clone(), List::Tables)],
-                    (found, _) => {
-                        let cause = if found.is_empty() { "does not exist" } else { "could be any of several actions" };
-                        fail(format!("`{}` depends on `{wanted}`, which {cause}", fields.target.name));
-                        Vec::new()
-                    }
-                };
-            for target in found {
-                if !dependencies.contains(&target) {
-                    dependencies.push(target);
+            let found: Vec<(Target, List)> = match find(wanted).as_slice() {
+                [only] => {
+                    let assertions = assertions_on
+                        .get(only)
+                        .into_iter()
+                        .flatten()
+                        .filter(|other| dependency.include_dependent_assertions && **other != own);
+                    std::iter::once(only)
+                        .chain(assertions)
+                        .map(|index| (final_target(&actions[*index]), actions[*index].list))
+                        .collect()
                 }
-            }
+                [] if let Some(model) = foreign.iter().find(|known| wanted.names(&known.target)) => {
+                    vec![(model.target.clone(), List::Tables)]
+                }
+                found => {
+                    let cause = if found.is_empty() { "does not exist" } else { "could be any of several actions" };
+                    fail(format!("`{}` depends on `{wanted}`, which {cause}", fields.target.name));
+                    Vec::new()
+                }
+            };
+            dependencies.extend(found.into_iter().filter(|target| seen.insert(target.clone())));
         }
         Linked { action: action.clone(), target: final_target(action), dependencies, errors }
     });
-    let errors =
-        evaluation.errors.iter().filter(|(target, _)| target.is_none()).map(|(_, error)| error.clone()).collect();
+    let errors = errors_of.get(&None).cloned().unwrap_or_default();
     Compiled { config: config.clone(), actions: linked.collect(), errors }
 }
 

@@ -8,6 +8,7 @@ use regex::Regex;
 use super::config::Config;
 use crate::compile::analysis;
 use crate::graph::Script;
+use crate::sql::limits::{self, LONGEST_SQL};
 use crate::sql::tokens::{self, SyntaxError};
 use crate::sql::translate::{Translator, Untranslatable};
 use crate::sql::{Dialect, google, identifier};
@@ -47,6 +48,7 @@ impl<'a> Speller<'a> {
 
     /// With the statements that must run before it.
     pub fn query(&mut self, sql: &str) -> Result<(Vec<String>, String)> {
+        check_length(sql)?;
         match self.config.is_translated {
             true => self.translator.whole_query(sql),
             false => Ok((Vec::new(), analysis::single_query(self.with_names(sql)?.trim_start(), self.dialect())?)),
@@ -72,6 +74,7 @@ impl<'a> Speller<'a> {
             LazyLock::new(|| Regex::new(r"(?i)^set\s+@@").expect("valid pattern"));
         // A block can span several pieces.
         let script = Vec::from_iter(pieces.iter().map(|piece| piece.trim_end().trim_end_matches(';'))).join("\n;\n");
+        check_length(&script)?;
         if self.config.is_translated {
             return self.translator.script(&script);
         }
@@ -79,6 +82,10 @@ impl<'a> Speller<'a> {
         statements.retain(|sql| self.dialect() == Dialect::GoogleSql || !SYSTEM_VARIABLE.is_match(sql));
         Ok(statements)
     }
+}
+
+fn check_length(sql: &str) -> Result<(), SyntaxError> {
+    if sql.len() > LONGEST_SQL { Err(SyntaxError { line: 1, message: limits::too_long() }) } else { Ok(()) }
 }
 
 /// Respells the names in backticks, which is how `ref` writes them.

@@ -39,6 +39,8 @@ struct Lexer<'a> {
     at: usize,
     /// A place that has been passed, and its line.
     counted: (usize, usize),
+    /// Past this place, no `/*` is closed.
+    last_comment_end: usize,
     /// The JavaScript passed so far, with an empty entry where a section starts.
     scripts: Vec<&'a str>,
 }
@@ -49,7 +51,14 @@ fn escaped(sql: &str) -> String {
 
 impl<'a> Lexer<'a> {
     fn new(path: &'a str, text: &'a str) -> Self {
-        Self { path, text, at: 0, counted: (0, 1), scripts: Vec::new() }
+        Self {
+            path,
+            text,
+            at: 0,
+            counted: (0, 1),
+            last_comment_end: text.rfind("*/").unwrap_or(0),
+            scripts: Vec::new(),
+        }
     }
 
     fn rest(&self) -> &'a str {
@@ -83,6 +92,7 @@ impl<'a> Lexer<'a> {
     fn comment(&self, line_comment: &str) -> Option<usize> {
         let rest = self.rest();
         match rest.strip_prefix("/*") {
+            Some(_) if self.at > self.last_comment_end => None,
             Some(inside) => inside.find("*/").map(|end| end + 4),
             None => rest.starts_with(line_comment).then(|| rest.find('\n').unwrap_or(rest.len())),
         }
@@ -93,7 +103,10 @@ impl<'a> Lexer<'a> {
         let start = self.at;
         while !self.skip("}") {
             let rest = self.rest();
-            if rest.is_empty() || depth > DEEPEST_NESTING {
+            if depth >= DEEPEST_NESTING {
+                let message = format!("braces are nested more than {DEEPEST_NESTING} deep");
+                return Err(Diagnostic::new(self.path, self.line(), message));
+            } else if rest.is_empty() {
                 return Err(self.unclosed(start, "this `{`"));
             } else if let Some(length) = self.comment("//").or_else(|| javascript_string(rest)) {
                 self.take(length);

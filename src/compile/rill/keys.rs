@@ -38,6 +38,9 @@ const BELONG_UNDER: &[(&str, &str)] = &[
     ("partitions", "glob"),
 ];
 
+/// Finding the line of each takes a pass over the file.
+const MOST_UNKNOWN_KEYS: usize = 100;
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Model {
@@ -193,7 +196,12 @@ pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model
         },
         None => {}
     }
-    for key in properties.keys().filter_map(Value::as_str).filter(|key| !is_in(READ, key) && !is_in(HARMLESS, key)) {
+    let unknown = properties.keys().filter_map(Value::as_str).filter(|key| !is_in(READ, key) && !is_in(HARMLESS, key));
+    let unknown = Vec::from_iter(unknown);
+    if let Some(key) = unknown.get(MOST_UNKNOWN_KEYS) {
+        return Err(vec![resource.error(key, format!("more than {MOST_UNKNOWN_KEYS} keys are not those of a model"))]);
+    }
+    for key in unknown {
         let unsupported = UNSUPPORTED.iter().find(|(name, _)| *name == key).map(|(_, hint)| (*hint).to_owned());
         let misplaced = BELONG_UNDER
             .iter()

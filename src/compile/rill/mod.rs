@@ -2,6 +2,7 @@
 
 mod functions;
 mod keys;
+mod limits;
 mod model;
 mod project;
 mod quoting;
@@ -10,6 +11,7 @@ mod source;
 mod steps;
 mod symbolic;
 mod template;
+mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -4,9 +4,10 @@
 //! afterwards for the place in the SQL where it landed.
 
 use gotmpl::Value;
-use gotmpl::parse::{CommandNode, Expr, ListNode, Node, PipeNode};
+use gotmpl::parse::{ActionNode, Expr, ListNode, PipeNode};
 
 use super::functions::text;
+use super::tree;
 use crate::sql::tokens::{self, Kind, SyntaxError};
 use crate::sql::{Dialect, backslashed};
 
@@ -18,24 +19,13 @@ const FROM_PARTITION: char = '\u{F8F2}';
 
 /// Pipes every printing action through [`mark`].
 pub fn mark_actions(list: &mut ListNode) {
-    for node in &mut list.nodes {
-        match node {
-            Node::Action(action) if action.pipe.decl.is_empty() && !escapes_quotes(&action.pipe) => {
-                let position = action.pos;
-                let is_partition_field = matches!(action.pipe.commands.as_slice(), [only]
-                    if matches!(only.args.as_slice(), [Expr::Field(_, path)] if path[0] == "partition" || path[0] == "split"));
-                let args =
-                    vec![Expr::Identifier(position, MARK_FUNCTION.into()), Expr::Bool(position, is_partition_field)];
-                action.pipe.commands.push(CommandNode { pos: position, args });
-            }
-            Node::If(branch) | Node::Range(branch) | Node::With(branch) => {
-                mark_actions(&mut branch.body);
-                branch.else_body.iter_mut().for_each(mark_actions);
-            }
-            Node::List(inner) => mark_actions(inner),
-            _ => {}
+    tree::for_each_action(list, &mut |ActionNode { pos, pipe }| {
+        if pipe.decl.is_empty() && !escapes_quotes(pipe) {
+            let is_partition_field = matches!(pipe.commands.as_slice(), [only]
+                if matches!(only.args.as_slice(), [Expr::Field(_, path)] if path[0] == "partition" || path[0] == "split"));
+            pipe.commands.push(tree::call(*pos, MARK_FUNCTION, vec![Expr::Bool(*pos, is_partition_field)]));
         }
-    }
+    });
 }
 
 /// Whether the author does the escaping, as in `replace "'" "''"`.

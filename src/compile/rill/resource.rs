@@ -9,7 +9,7 @@ use serde_yaml::{Mapping, Value};
 use super::project;
 use crate::compile::settings;
 use crate::compile::yaml::{self, File};
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, line_at};
 use crate::snapshot::{Content, Snapshot, extension, file_name, without_extension};
 use crate::wording::closest;
 
@@ -120,7 +120,7 @@ impl Files {
             if own.contains_key("sql") {
                 return Err(resource.files[0].error("sql", format!("{} also holds this model's SQL", file.path)));
             }
-            yaml::merge(&mut own, annotations(&file.text), &[]);
+            yaml::merge(&mut own, annotations(file)?, &[]);
             own.insert("sql".into(), file.text.as_ref().into());
         }
         let mut overrides = yaml::take_mapping(&mut yaml::take_mapping(&mut own, "env"), environment);
@@ -136,21 +136,24 @@ impl Files {
 }
 
 /// The `-- @key: value` lines of a SQL file. Dots in a key nest.
-fn annotations(sql: &str) -> Mapping {
+fn annotations(file: &File) -> Result<Mapping, Diagnostic> {
     static ANNOTATION: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"(?m)^--[ \t]*@([\w.-]+)[ \t]*(?::[ \t]*(.*?))?[ \t]*$").expect("valid pattern"));
     let mut all = Mapping::new();
-    for found in ANNOTATION.captures_iter(sql) {
+    for found in ANNOTATION.captures_iter(&file.text) {
+        if yaml::nests_too_deep(&found[1]) {
+            let message = format!("the key is nested more than {} deep", yaml::DEEPEST_NESTING);
+            return Err(Diagnostic::new(&file.path, line_at(&file.text, found.get_match().start()), message));
+        }
         let text = found.get(2).map_or("true", |value| value.as_str());
         // A cron line or a sentence need not be valid YAML.
-        let parsed =
-            serde_yaml::from_str(text).ok().filter(|value: &Value| !value.is_mapping() || text.starts_with('{'));
+        let parsed = yaml::value_of(text).ok().filter(|value: &Value| !value.is_mapping() || text.starts_with('{'));
         let value = parsed.unwrap_or_else(|| text.into());
         let nested =
             found[1].rsplit('.').fold(value, |inner, key| Value::Mapping(Mapping::from_iter([(key.into(), inner)])));
         yaml::merge(&mut all, nested.as_mapping().cloned().unwrap_or_default(), &[]);
     }
-    all
+    Ok(all)
 }
 
 /// A resource's properties, with every layer applied.

@@ -5,9 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, TextNode};
+use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, TextNode};
 use regex::Regex;
 
+use super::tree::{call, pipe};
 use crate::sql::{ANY_PLACEHOLDER, PLACEHOLDER};
 
 /// Takes the printed form of a pipeline and its known values. Gives a placeholder.
@@ -151,16 +152,5 @@ impl Rewrite {
             _ => word(".".to_owned()),
         }));
         call(position, SYMBOL_FUNCTION, arguments)
-    }
-}
-
-fn pipe(position: Pos, commands: Vec<CommandNode>) -> PipeNode {
-    PipeNode { pos: position, decl: Vec::new(), commands, is_assign: false }
-}
-
-fn call(position: Pos, function: &str, arguments: Vec<Expr>) -> CommandNode {
-    CommandNode {
-        pos: position,
-        args: std::iter::once(Expr::Identifier(position, function.into())).chain(arguments).collect(),
     }
 }

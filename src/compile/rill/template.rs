@@ -9,16 +9,16 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::functions::{self, fail, text};
+use super::limits::{self, MOST_BRANCHES};
 use super::project::Context;
 use super::{quoting, symbolic};
+use crate::compile::yaml;
 use crate::diagnostic::line_at;
 use crate::digest::Digest;
 use crate::graph::{Bindings, GLOB_TABLE, Row};
 use crate::sql::tokens::SyntaxError;
 use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableId, TableName, google};
 use crate::wording::did_you_mean;
-
-const MOST_LOOP_PASSES: u64 = 100_000;
 
 /// What a model's templates can see, apart from its partition and state.
 #[derive(Clone)]
@@ -78,7 +78,7 @@ impl Scope {
         for (name, value) in self.variables.iter() {
             variables.insert(name.clone(), json!(value));
             // `a.b` can be read as `.env.a.b`, unless `a` has a value of its own.
-            if let Some((parents, last)) = name.rsplit_once('.') {
+            if let Some((parents, last)) = name.rsplit_once('.').filter(|_| !yaml::nests_too_deep(name)) {
                 let parent = parents
                     .split('.')
                     .try_fold(&mut variables, |map, key| map.entry(key).or_insert(json!({})).as_object_mut());
@@ -112,7 +112,6 @@ impl Scope {
         };
         let variables = self.variables.clone();
         functions::install(Template::new("model"), self.dialect)
-            .max_range_iters(MOST_LOOP_PASSES)
             .func("dev", constant(self.environment == "dev"))
             .func("prod", constant(self.environment == "prod"))
             .func("incremental", constant(incremental))
@@ -151,6 +150,7 @@ impl Text {
     pub fn parse(source: &str) -> Result<Self, SyntaxError> {
         let mut text = Self::verbatim(source);
         if source.contains("{{") {
+            limits::check_source(source)?;
             let parsed = Parser::new(source, "{{", "}}").and_then(Parser::parse);
             text.tree = Some(parsed.map_err(|error| text.explain(&error, None))?);
         }
@@ -182,6 +182,10 @@ impl Text {
         let mut rewrite = symbolic::Rewrite::default();
         rewrite.apply(&mut list);
         defines.iter_mut().for_each(|define| rewrite.apply(&mut define.body));
+        if rewrite.branches.len() > MOST_BRANCHES {
+            let message = format!("template: more than {MOST_BRANCHES} branches depend on the partition or the state");
+            return Err(SyntaxError { line: 1, message });
+        }
         let conditions = Arc::new(Mutex::new(Digest::default()));
         let mut variants = Vec::new();
         for forced in std::iter::once(BTreeSet::new()).chain(rewrite.branches) {
@@ -228,10 +232,11 @@ impl Text {
             .chain([("model".to_owned(), list)]);
         let template = trees.fold(template, |template, (name, mut list)| {
             quoting::mark_actions(&mut list);
+            limits::watch(&mut list);
             template.add_parse_tree(&name, list)
         });
         let template = template.missing_key(if self.is_lenient { MissingKey::ZeroValue } else { MissingKey::Error });
-        let rendered = scope.data(bindings).and_then(|data| template.execute_template_to_string("model", &data));
+        let rendered = scope.data(bindings).and_then(|data| limits::execute(template, "model", &data));
         rendered.map_err(|error| self.explain(&error, Some((scope, bindings))))
     }
 

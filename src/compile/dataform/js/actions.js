@@ -60,6 +60,7 @@ function checkKeys(config, known) {
 class Action {
   /** @param {string} kind The list of the compiled graph that it goes in. @param {string} name */
   constructor(kind, name) {
+    if (actions.length + job.foreign.length >= host.mostNodes) throw (fatalError = new Error(`the project has more than ${host.mostNodes} actions and models`));
     const { defaultDatabase, defaultSchema, assertionSchema } = job.projectConfig;
     const schema = (kind === "assertions" && assertionSchema) || defaultSchema;
     this.kind = kind;

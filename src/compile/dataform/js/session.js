@@ -7,6 +7,8 @@ const problems = [];
 /** Everything that `ref` can name, by name. @type {Map<string, Known[]>} */
 const index = new Map();
 let hasSeenActions = false;
+/** It ends the evaluation, even if the project catches it. @type {Error | undefined} */
+let fatalError;
 
 /** @param {Target} target */
 function spelled({ database, schema, name }) {
@@ -141,6 +143,7 @@ function attempt(file, work, target) {
   } catch (error) {
     session.compileError(error, file, target);
   }
+  if (fatalError) throw fatalError;
 }
 
 /** @returns {string} The actions and the problems, as JSON. */

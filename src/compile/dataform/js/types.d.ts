@@ -6,6 +6,8 @@ interface Host {
   evaluate(code: string, path: string): ModuleFunction;
   /** Year to second, joined by hyphens. */
   wallTime(millis: number, zone: string): string;
+  /** How many actions and models a project may have. */
+  mostNodes: number;
   closest(given: string, known: string[]): string | undefined;
 }
 
