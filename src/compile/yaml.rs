@@ -16,7 +16,23 @@ pub fn nests_too_deep(dotted_key: &str) -> bool {
     dotted_key.split('.').nth(DEEPEST_NESTING).is_some()
 }
 
+/// The text up to where far too many brackets are open, counting any in strings.
+fn suspiciously_deep_start(text: &str) -> Option<&str> {
+    let mut open = 0_usize;
+    let end = text.bytes().position(|byte| {
+        open = (open + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
+        open > 10 * DEEPEST_NESTING
+    });
+    Some(&text[..end?])
+}
+
 pub fn value_of(text: &str) -> Result<Value, serde_yaml::Error> {
+    // The library scans a whole text before it checks the depth, and slowly where many brackets are open.
+    let early = suspiciously_deep_start(text).and_then(|start| read(start).err());
+    early.filter(|error| limit_in(&error.to_string()).is_some()).map_or_else(|| read(text), Err)
+}
+
+fn read(text: &str) -> Result<Value, serde_yaml::Error> {
     aliases::check(text)?;
     serde_yaml::from_str(text)
 }

@@ -3,16 +3,24 @@
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
 
+use super::tokens::SyntaxError;
+
 /// What a template, JavaScript or the translator may write, in bytes.
 pub const LONGEST_SQL: usize = 32 << 20;
 /// In any SQL. Finding a bracket's end reads all that it holds.
 pub const DEEPEST_BRACKETS: usize = 1000;
+/// In SQL that is parsed, with each `CASE` as a bracket.
+pub const DEEPEST_NESTING: usize = 200;
 /// In SQL that is parsed. The parser limits its own recursion, but it reads `a + b + …` in a loop,
 /// into a tree as deep as the chain is long. Merely dropping that can overflow the stack.
-pub const LONGEST_CHAIN: usize = 5000;
+const LONGEST_CHAIN: usize = 5000;
 
 pub fn too_long() -> String {
     format!("the SQL comes to more than {} MiB", LONGEST_SQL >> 20)
+}
+
+pub fn too_deep() -> String {
+    format!("SQL that is nested more than {DEEPEST_NESTING} deep")
 }
 
 /// What one pair of brackets, or one `CASE`, has held so far.
@@ -32,8 +40,8 @@ impl Level {
     }
 }
 
-/// The line on which the syntax tree of `tokens` may get deeper than [`LONGEST_CHAIN`].
-pub fn overlong_chain(tokens: &[TokenWithSpan]) -> Option<u64> {
+/// Call before parsing. The error's message names the construct that is past a limit.
+pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
     let (mut level, mut outer) = (Level::default(), Vec::new());
     for TokenWithSpan { token, span } in tokens {
         let keyword = if let Token::Word(word) = token { Some(word.keyword) } else { None };
@@ -57,9 +65,12 @@ pub fn overlong_chain(tokens: &[TokenWithSpan]) -> Option<u64> {
             _ => level.run += 1,
         }
         level.longest_run = level.longest_run.max(level.run);
-        if level.depth() > LONGEST_CHAIN {
-            return Some(span.start.line);
+        let line = span.start.line as usize;
+        if outer.len() > DEEPEST_NESTING {
+            return Err(SyntaxError { line, message: too_deep() });
+        } else if level.depth() > LONGEST_CHAIN {
+            return Err(SyntaxError { line, message: format!("a chain of more than {LONGEST_CHAIN} operators") });
         }
     }
-    None
+    Ok(())
 }

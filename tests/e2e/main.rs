@@ -23,6 +23,7 @@ mod git_transports;
 mod googlesql;
 mod history;
 mod incremental;
+mod limits;
 mod ordered_operations;
 mod partitions;
 mod random_graphs;

@@ -57,7 +57,7 @@ impl Filter {
     pub fn parse(condition: &str) -> Self {
         let grammar = Dialect::GoogleSql.grammar();
         let tokens = Tokenizer::new(&*grammar, condition).tokenize_with_location().ok();
-        let tokens = tokens.filter(|tokens| limits::overlong_chain(tokens).is_none());
+        let tokens = tokens.filter(|tokens| limits::check_depth(tokens).is_ok());
         Self(tokens.and_then(|tokens| Parser::new(&*grammar).with_tokens_with_locations(tokens).parse_expr().ok()))
     }
 

@@ -6,8 +6,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::{Unproved, unproved};
-use crate::sql::Dialect;
-use crate::sql::limits::{self, LONGEST_CHAIN};
+use crate::sql::{Dialect, limits};
 
 pub fn query(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
     let grammar = dialect.grammar();
@@ -21,9 +20,7 @@ pub fn query(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
         .tokenize_with_location()
         .map_err(|error| unparsed(&error))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-    if limits::overlong_chain(&tokens).is_some() {
-        return unproved(format!("a chain of more than {LONGEST_CHAIN} operators"));
-    }
+    limits::check_depth(&tokens).map_err(|error| Unproved(error.message))?;
     let mut parser = Parser::new(&*grammar).with_tokens_with_locations(respell(&tokens)?);
     match parser.parse_statements().map_err(|error| unparsed(&error))?.pop() {
         Some(Statement::Query(query)) => Ok(query),

@@ -10,6 +10,7 @@ use super::literals::{self, anonymous_field, constant_integer, constant_text, is
 use super::query::Shape;
 use super::templates::{Failing, Template, expand};
 use super::{Result, Translator, clause, joined, lower, quoted, variable};
+use crate::sql::limits::DEEPEST_BRACKETS;
 use crate::sql::literal;
 
 /// Templates repeat their arguments, so deep nesting multiplies the text.
@@ -48,7 +49,15 @@ impl Translator {
     }
 
     pub(super) fn expression(&mut self, expression: &Expr) -> Result {
-        let text = self.any_expression(expression)?;
+        // Each level becomes a pair of brackets.
+        if self.depth >= DEEPEST_BRACKETS {
+            return self
+                .refuse(expression, format!("an expression that is more than {DEEPEST_BRACKETS} operators deep"));
+        }
+        self.depth += 1;
+        let text = self.any_expression(expression);
+        self.depth -= 1;
+        let text = text?;
         if text.len() > LONGEST_EXPRESSION {
             self.refuse(expression, format!("an expression that would come to over {} MiB", LONGEST_EXPRESSION >> 20))
         } else {

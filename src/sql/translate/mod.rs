@@ -22,7 +22,7 @@ use sqlparser::dialect::BigQueryDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::limits::{self, LONGEST_CHAIN, LONGEST_SQL};
+use super::limits::{self, DEEPEST_NESTING, LONGEST_SQL};
 use super::tokens::SyntaxError;
 use super::{identifier, literal};
 
@@ -30,7 +30,6 @@ use super::{identifier, literal};
 pub const RUNS: &str = "_downriver_runs";
 /// A hook that sets this variable has the GoogleSQL in it run.
 pub const EXECUTES: &str = "_downriver_executes";
-const DEEPEST_NESTING: usize = 200;
 
 #[derive(Debug)]
 pub struct Untranslatable {
@@ -66,6 +65,8 @@ pub struct Translator {
     tables_read: BTreeSet<String>,
     aliases: BTreeSet<String>,
     serial: usize,
+    /// How many expressions the current one is within.
+    depth: usize,
 }
 
 fn lower(name: &Ident) -> String {
@@ -126,9 +127,7 @@ impl Translator {
         sql.clone_into(&mut self.text);
         let tokens = Tokenizer::new(&BigQueryDialect, sql).with_unescape(false).tokenize_with_location();
         let tokens = tokens.map_err(|error| self.error_at(error.location.line, error.message))?;
-        if let Some(line) = limits::overlong_chain(&tokens) {
-            return self.refuse_at(line, format!("a chain of more than {LONGEST_CHAIN} operators"));
-        }
+        limits::check_depth(&tokens).or_else(|error| self.refuse_at(error.line as u64, error.message))?;
         let mut parser = Parser::new(&BigQueryDialect)
             .with_recursion_limit(DEEPEST_NESTING)
             .with_tokens_with_locations(respell::for_the_parser(tokens));
@@ -138,7 +137,7 @@ impl Translator {
         });
         if matches!(result, Err(ParserError::RecursionLimitExceeded)) {
             let line = parser.get_current_token().span.start.line;
-            return self.refuse_at(line, format!("SQL that is nested more than {DEEPEST_NESTING} deep"));
+            return self.refuse_at(line, limits::too_deep());
         }
         result.map_err(|error| {
             let message = error.to_string();
