@@ -14,6 +14,7 @@ mod variables;
 mod yaml;
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
@@ -176,6 +177,14 @@ impl Compiler {
     }
 }
 
+/// Keeps a panic over one file from stopping the others.
+fn contained<T>(file: &str, work: impl FnOnce() -> T) -> Result<T, Diagnostic> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|_| {
+        Diagnostic::new(file, 1, "downriver hit an internal error while compiling this file")
+            .hint("please report it, with the file and what was printed to stderr")
+    })
+}
+
 /// The table behind each name that is not simply a table of the default schema.
 fn tables_by_name(project: &Project) -> BTreeMap<TableId, TableName> {
     let is_action = |node: &Node| node.definition.file.starts_with("definitions/") && !node.policy.reruns_on_its_rows;
@@ -197,5 +206,14 @@ fn reject_shared_tables(graph: &mut Graph) {
     });
     for (id, error) in shared.collect::<Vec<_>>() {
         graph.reject(id, vec![error]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_becomes_an_error_of_its_file() {
+        let error = super::contained("models/a.sql", || panic!("a fault of ours")).unwrap_err();
+        assert!(error.to_string().starts_with("models/a.sql:1: downriver hit an internal error"));
     }
 }

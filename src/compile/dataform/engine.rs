@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::action::{Action, Known, Target};
 use super::sqlx;
-use crate::compile::MOST_NODES;
 use crate::compile::yaml::File;
+use crate::compile::{MOST_NODES, contained};
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::{Content, extension};
 
@@ -97,7 +97,7 @@ fn host<'js>(context: &Ctx<'js>, files: &Files) -> rquickjs::Result<Object<'js>>
     let host = Object::new(context.clone())?;
     let (readable, listed) = (files.clone(), files.clone());
     let read = move |context: Ctx<'js>, path: String| {
-        let code = readable.get(&path).map(|content| module_code(&path, content)).transpose();
+        let code = readable.get(&path).map(|content| contained(&path, || module_code(&path, content))?).transpose();
         code.map_err(|error| Exception::throw_message(&context, &json!(error).to_string()))
     };
     let closest = |given: String, known: Vec<String>| {

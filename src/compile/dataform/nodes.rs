@@ -9,6 +9,7 @@ use super::link::Linked;
 use super::spelling::Speller;
 use super::sqlx;
 use crate::compile::analysis::{Draft, Pass, Prelude};
+use crate::compile::contained;
 use crate::compile::rendered::Rendered;
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
@@ -27,6 +28,10 @@ pub struct Maker<'a> {
 
 impl Maker<'_> {
     pub fn node(&self, linked: &Linked, source: &Arc<str>) -> Result<Node, Diagnostic> {
+        contained(&linked.action.fields.file_name, || self.make(linked, source))?
+    }
+
+    fn make(&self, linked: &Linked, source: &Arc<str>) -> Result<Node, Diagnostic> {
         let (action, fields) = (&linked.action, &linked.action.fields);
         let is_sqlx = self.can_run && fields.file_name.ends_with(".sqlx") && fields.parent_action.is_none();
         let line = is_sqlx.then(|| sqlx::first_sql_line(&fields.file_name, source)).flatten().unwrap_or(1);

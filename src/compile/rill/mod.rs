@@ -19,19 +19,22 @@ use std::sync::Arc;
 pub use project::Context;
 
 use super::settings::Settings;
-use super::{MOST_NODES, Options};
+use super::{MOST_NODES, Options, contained};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, Node};
 use crate::snapshot::{DATAFORM_SETTINGS, Snapshot};
 use crate::sql::{Dataset, PLACEHOLDER, TableId, TableName};
 use model::Recipe;
+use project::text_at;
 use resource::{Files, Type};
+
+/// The node or, if it has errors, the name that it was meant to have.
+type Outcome = Result<Arc<Node>, (TableId, Vec<Diagnostic>)>;
 
 /// What one resource's files gave.
 #[derive(Clone)]
 struct Compiled {
-    /// The node or, if it has errors, the name that it was meant to have.
-    node: Result<Arc<Node>, (TableId, Vec<Diagnostic>)>,
+    node: Outcome,
     warnings: Vec<Diagnostic>,
 }
 
@@ -79,7 +82,7 @@ impl Cache {
         };
         for (stem, files) in models {
             let known = earlier.remove(&stem).filter(|(known, _)| *known == files);
-            let compiled = known.map_or_else(|| model::compile(&context, &files), |(_, compiled)| compiled);
+            let compiled = known.map_or_else(|| compile(&context, &files), |(_, compiled)| compiled);
             graph.warnings.extend(compiled.warnings.iter().cloned());
             match &compiled.node {
                 Ok(node) => graph.add(node.clone()),
@@ -90,6 +93,34 @@ impl Cache {
         resolve_dynamic_names(graph);
         Ok(self.context.insert(context).clone())
     }
+}
+
+fn compile(context: &Context, files: &Files) -> Compiled {
+    let mut warnings = Vec::new();
+    let node = contained(files.first_path(), || node(context, files, &mut warnings))
+        .flatten()
+        .unwrap_or_else(|error| Err((context.prelude.table(files.stem()).id(), vec![error])));
+    Compiled { node, warnings }
+}
+
+/// The outer error is of files that cannot be read, and so name no table.
+fn node(context: &Context, files: &Files, warnings: &mut Vec<Diagnostic>) -> Result<Outcome, Diagnostic> {
+    let resource_type = files.resource_type();
+    let defaults = match resource_type {
+        Type::Source => context.source_defaults.clone(),
+        Type::Operations => Default::default(),
+        _ => context.model_defaults.clone(),
+    };
+    let resource = files.read(defaults, &context.environment)?;
+    let node = match resource_type {
+        Type::Operations => steps::node(context, &resource, warnings),
+        _ => model::node(context, &resource, resource_type == Type::Source, warnings),
+    };
+    Ok(node.map(Arc::new).map_err(|errors| {
+        let table = resource.properties.get("output").and_then(|output| text_at(output.as_mapping()?, "table"));
+        let name = table.or_else(|| text_at(&resource.properties, "name"));
+        (context.prelude.table(name.as_deref().unwrap_or(files.stem())).id(), errors)
+    }))
 }
 
 /// A table name that is made from a partition's value can mean any model that it matches.

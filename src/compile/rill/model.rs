@@ -8,9 +8,9 @@ use serde_yaml::Value;
 
 use super::keys::{self, Model, StrategyName};
 use super::project::{Context, text_at};
-use super::resource::{Files, Resource, Type};
+use super::resource::Resource;
 use super::template::{Scope, Text};
-use super::{Compiled, source, steps, symbolic};
+use super::{source, symbolic};
 use crate::compile::analysis::{self, Draft, Pass, Reads};
 use crate::compile::yaml::File;
 use crate::diagnostic::Diagnostic;
@@ -21,30 +21,6 @@ use crate::graph::{
 use crate::sql::references::{is_remote, is_url};
 use crate::sql::tokens::SyntaxError;
 use crate::sql::{Dialect, PLACEHOLDER, TableId, TableName, google};
-
-pub fn compile(context: &Context, files: &Files) -> Compiled {
-    let is_source = files.resource_type() == Type::Source;
-    let defaults = match files.resource_type() {
-        Type::Source => context.source_defaults.clone(),
-        Type::Operations => Default::default(),
-        _ => context.model_defaults.clone(),
-    };
-    let mut warnings = Vec::new();
-    let node = match files.read(defaults, &context.environment) {
-        Ok(resource) => match files.resource_type() {
-            Type::Operations => steps::node(context, &resource, &mut warnings),
-            _ => node(context, &resource, is_source, &mut warnings),
-        }
-        .map(Arc::new)
-        .map_err(|errors| {
-            let table = resource.properties.get("output").and_then(|output| text_at(output.as_mapping()?, "table"));
-            let name = table.or_else(|| text_at(&resource.properties, "name"));
-            (context.prelude.table(name.as_deref().unwrap_or(files.stem())).id(), errors)
-        }),
-        Err(error) => Err((context.prelude.table(files.stem()).id(), vec![error])),
-    };
-    Compiled { node, warnings }
-}
 
 /// All that an accumulating model needs to go on loading after its file has changed.
 #[derive(Serialize, Deserialize)]
@@ -142,7 +118,7 @@ impl Template for ModelTemplate {
     }
 }
 
-fn node(
+pub fn node(
     context: &Context,
     resource: &Resource,
     is_source: bool,

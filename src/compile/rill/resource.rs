@@ -61,8 +61,12 @@ fn is_sql(path: &str) -> bool {
 }
 
 impl Files {
+    pub fn first_path(&self) -> &str {
+        &self.0[0].0
+    }
+
     pub fn stem(&self) -> &str {
-        file_name(without_extension(&self.0[0].0))
+        file_name(without_extension(self.first_path()))
     }
 
     /// In a Dataform project, a `.sql` file elsewhere belongs to an action, or to nothing.
@@ -79,7 +83,7 @@ impl Files {
             LazyLock::new(|| Regex::new(r#"(?m)^(?:--\s*@)?(?:type|kind)\s*:\s*["']?(\w+)"#).expect("valid pattern"));
         let texts = || self.0.iter().filter_map(|(_, content)| content.as_ref().ok());
         let declared = texts().find_map(|text| Some(DECLARED.captures(text)?[1].to_ascii_lowercase()));
-        let path = self.0[0].0.as_str();
+        let path = self.first_path();
         let holds_sql = || {
             self.0.iter().any(|(path, _)| is_sql(path))
                 || texts().any(|text| text.lines().any(|line| line.starts_with("sql:")))
