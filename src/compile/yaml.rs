@@ -77,7 +77,7 @@ impl File {
             Err(error) => {
                 let line = error.location().map_or(1, |location| location.line());
                 if let Some(limit) = limit_in(&error.to_string()) {
-                    return Err(Diagnostic::new(&self.path, line, limit));
+                    return Err(self.error_at(line, limit));
                 }
                 let hint = match self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {
                     text if text.starts_with('\t') => "indent with spaces, not tabs",
@@ -86,7 +86,7 @@ impl File {
                     }
                     _ => "check the indentation; write SQL of several lines below `sql: |`",
                 };
-                Err(Diagnostic::new(&self.path, line, format!("invalid YAML: {error}")).hint(hint))
+                Err(self.error_at(line, format!("invalid YAML: {error}")).hint(hint))
             }
         }
     }
@@ -110,6 +110,11 @@ impl File {
             found = unindented.map(|(index, _)| index).or(first).or(found);
         }
         found.map(|index| index + 1)
+    }
+
+    /// A parser can point past the end of a text, and a template can add lines.
+    pub fn error_at(&self, line: usize, message: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::new(&self.path, line.min(self.text.lines().count()).max(1), message)
     }
 
     pub fn error(&self, key: &str, message: impl std::fmt::Display) -> Diagnostic {

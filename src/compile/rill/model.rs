@@ -56,13 +56,13 @@ impl Recipe {
 #[derive(Clone)]
 struct Piece {
     text: Text,
-    file: String,
+    file: File,
     line: usize,
 }
 
 impl Piece {
     fn error(&self, error: SyntaxError) -> Diagnostic {
-        Diagnostic::new(&self.file, self.line + error.line.saturating_sub(1), error.message)
+        self.file.error_at(self.line + error.line.saturating_sub(1), error.message)
     }
 
     fn render<T>(
@@ -197,8 +197,7 @@ impl Builder<'_> {
         let mut draft = Draft::new(&self.context.prelude);
         self.analyse(&template, Pass::Full, &mut draft)?;
         if draft.reads(&id) && model.partitions.is_none() {
-            let error =
-                Diagnostic::new(&template.query.file, template.query.line, format!("`{}` reads itself", self.name));
+            let error = template.query.file.error_at(template.query.line, format!("`{}` reads itself", self.name));
             return Err(error.hint("only an incremental model may, within {{ if incremental }} … {{ end }}"));
         }
         if model.incremental {
@@ -295,7 +294,7 @@ impl Builder<'_> {
 
     fn piece(&self, key: &str, source: &str) -> Result<Piece, Diagnostic> {
         let (file, line) = self.resource.start_of(key);
-        let mut piece = Piece { text: Text::verbatim(source), file: file.path.clone(), line };
+        let mut piece = Piece { text: Text::verbatim(source), file: file.clone(), line };
         if self.model.parser.templating != Some(false) {
             piece.text = Text::parse(source).map_err(|error| piece.error(error))?;
         }
