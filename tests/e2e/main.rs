@@ -17,6 +17,7 @@ mod dataform_operations;
 mod dataform_run;
 mod engines;
 mod errors;
+mod fuzz;
 mod ga4;
 mod git;
 mod git_transports;
