@@ -1,11 +1,16 @@
 //! Rill projects: `.sql` and YAML models, sources, connectors and `rill.yaml`.
 
+mod checks;
+mod connectors;
 mod functions;
 mod keys;
 mod limits;
 mod model;
+mod partitions;
+mod pieces;
 mod project;
 mod quoting;
+mod recipe;
 mod resource;
 mod source;
 mod steps;
@@ -24,8 +29,8 @@ use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, Node};
 use crate::snapshot::{DATAFORM_SETTINGS, Snapshot};
 use crate::sql::{Dataset, PLACEHOLDER, TableId, TableName};
-use model::Recipe;
 use project::text_at;
+use recipe::Recipe;
 use resource::{Files, Type};
 
 /// The node or, if it has errors, the name that it was meant to have.

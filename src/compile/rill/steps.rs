@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
-use super::keys;
 use super::project::Context;
 use super::resource::Resource;
 use super::template::{Scope, Text};
+use super::{checks, keys};
 use crate::compile::analysis::{self, Draft, Pass};
 use crate::compile::rendered::Rendered;
 use crate::compile::yaml::{self, Scalar};
@@ -175,7 +175,7 @@ fn build(
     node.tests = model
         .tests
         .iter()
-        .map(|test| super::model::test(&context, resource, node.table(), test))
+        .map(|test| checks::test(&context, resource, node.table(), test))
         .collect::<Result<_, _>>()?;
     node.after = scope.referenced();
     (node.tags, node.description) = (model.tags.0.clone(), model.description.as_ref().map(|text| text.0.clone()));
