@@ -1,8 +1,12 @@
 //! The project as it should be: nodes, the edges between them, and what did not compile.
 
+mod definition;
 mod layout;
+mod loading;
 mod node;
+mod policy;
 mod schedule;
+mod script;
 mod selection;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -10,9 +14,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use definition::{BY_PARTITIONS, Definition, Kind, is_false};
 pub use layout::{ColumnNote, Layout, Partitioned};
-pub use node::*;
+pub use loading::{
+    GLOB_TABLE, Glob, Grouping, Loading, NEW_ROW, OLD_ROW, PARTITION_COLUMN, Partitioning, SchemaChange, Strategy,
+};
+pub use node::{LINE_MARK, Node, SideEffects, Test};
+pub use policy::{ChangeMode, Policy, Retry, Start};
 pub use schedule::{Schedule, parse_duration, parse_zone};
+pub use script::{Bindings, Row, Script, Template};
 pub use selection::Selection;
 
 use crate::diagnostic::Diagnostic;
