@@ -6,11 +6,14 @@
 
 mod expression;
 mod from;
+mod joins;
 mod keys;
 mod parse;
+mod projection;
 mod query;
 mod restrict;
 mod scope;
+mod sets;
 #[cfg(test)]
 mod tests;
 

@@ -1,27 +1,15 @@
-//! Resolves a query: `WITH`, set operations, and the clauses of a `SELECT`.
+//! Resolves a query: `WITH`, and the clauses of a `SELECT`.
 
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use sqlparser::ast::{
-    Distinct, ExcludeSelectItem, Expr, GroupByExpr, OrderBy, OrderByKind, Query, RenameSelectItem, Select,
-    SelectFlavor, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetOperator, SetQuantifier, Value as Literal,
-    WildcardAdditionalOptions,
-};
+use sqlparser::ast::{Distinct, Expr, GroupByExpr, OrderBy, OrderByKind, Query, Select, SetExpr, Value as Literal};
 
-use super::expression::{implied_name, lower, parts_of, unwrapped};
-use super::keys::{coerced, is_fixed_by};
+use super::expression::{lower, unwrapped};
+use super::keys::is_fixed_by;
+use super::projection::Projection;
 use super::scope::{ColumnId, CteDefinition, Relation, Resolver, Scope, Value};
 use super::{Keys, Trace, Unproved, unproved};
-use crate::sql::google::shards::SUFFIX;
-
-/// The select list, with its stars expanded.
-#[derive(Default)]
-struct Projection {
-    items: Vec<(Option<String>, Value)>,
-    /// Holds only the columns of unknown names.
-    open: Relation,
-}
 
 impl Resolver<'_> {
     /// A query within another. Its order can feed an aggregate, so it counts towards its rows.
@@ -106,67 +94,6 @@ impl Resolver<'_> {
             }
             _ => unproved("a statement within a query"),
         }
-    }
-
-    fn set_operation(
-        &mut self,
-        left: Relation,
-        right: Relation,
-        operator: SetOperator,
-        quantifier: SetQuantifier,
-    ) -> Result<Relation, Unproved> {
-        let label = format!("{operator} {quantifier}");
-        let mut rows = left.rows.clone();
-        rows.absorb(&label, &right.rows);
-        if left.rest.is_some() || right.rest.is_some() {
-            // Which columns pair up is not known, so each may depend on all.
-            rows.absorb("left", &self.whole_row(&left).trace);
-            rows.absorb("right", &self.whole_row(&right).trace);
-            let before = self.keyed_scans(&[left.columns, right.columns].concat());
-            self.note_obstacle(before, &[], &format!("{} over columns that are not known", label.trim()));
-            return Ok(Relation { columns: Vec::new(), rest: Some(Trace::labelled(&label)), rows });
-        }
-        let by_name =
-            matches!(quantifier, SetQuantifier::ByName | SetQuantifier::AllByName | SetQuantifier::DistinctByName);
-        let pairs = self
-            .pair_columns(&left, &right, by_name)
-            .ok_or_else(|| Unproved(format!("{} of unlike columns", label.trim())))?;
-        let columns = pairs.into_iter().map(|pair| self.union_column(pair)).collect();
-        let mut relation = Relation { columns, rest: None, rows };
-        if operator != SetOperator::Union || !matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName) {
-            let compared = self.whole_row(&relation).trace;
-            relation.rows.absorb("compared", &compared);
-        }
-        Ok(relation)
-    }
-
-    fn pair_columns(&self, left: &Relation, right: &Relation, by_name: bool) -> Option<Vec<[Option<ColumnId>; 2]>> {
-        if !by_name {
-            let pairs = left.columns.iter().zip(&right.columns).map(|(one, other)| [Some(*one), Some(*other)]);
-            return (left.columns.len() == right.columns.len()).then(|| pairs.collect());
-        }
-        let mut pairs: Vec<_> = left.columns.iter().map(|id| [Some(*id), None]).collect();
-        left.columns.iter().try_for_each(|id| self.columns[*id].name.as_ref().map(drop))?;
-        for id in &right.columns {
-            let name = self.columns[*id].name.as_ref()?;
-            match left.columns.iter().position(|other| self.columns[*other].name.as_ref() == Some(name)) {
-                Some(position) => pairs[position][1] = Some(*id),
-                None => pairs.push([None, Some(*id)]),
-            }
-        }
-        Some(pairs)
-    }
-
-    fn union_column(&mut self, pair: [Option<ColumnId>; 2]) -> ColumnId {
-        let (mut trace, mut keys) = (Trace::default(), Keys::new());
-        for side in pair {
-            trace.absorb("branch", &side.map(|id| self.columns[id].trace.clone()).unwrap_or_default());
-            keys.extend(side.into_iter().flat_map(|id| self.columns[id].keys.clone()));
-        }
-        let [one_type, other_type] = pair.map(|side| side.and_then(|id| self.columns[id].data_type.clone()));
-        let name = pair[0].or(pair[1]).and_then(|id| self.columns[id].name.clone());
-        let keys = coerced(keys, &one_type, &other_type);
-        self.add_column(name, trace, one_type.filter(|one| other_type.as_ref() == Some(one)), keys)
     }
 
     fn select(&mut self, select: &Select, order_by: Option<&OrderBy>) -> Result<(Relation, Option<Trace>), Unproved> {
@@ -346,123 +273,5 @@ impl Resolver<'_> {
             }
             _ => self.value(term),
         }
-    }
-
-    fn projection(&mut self, select: &Select) -> Result<Projection, Unproved> {
-        let mut projection = Projection::default();
-        let everything = [SelectItem::Wildcard(WildcardAdditionalOptions::default())];
-        let items =
-            if select.flavor == SelectFlavor::FromFirstNoSelect { &everything } else { select.projection.as_slice() };
-        for item in items {
-            match item {
-                SelectItem::UnnamedExpr(expression) => {
-                    self.project(expression, implied_name(expression), &mut projection)?
-                }
-                SelectItem::ExprWithAlias { expr, alias } => {
-                    self.project(expr, Some(lower(alias)), &mut projection)?;
-                    let (_, value) = projection.items.last().cloned().expect("the item was just added");
-                    self.scope().aliases.push((lower(alias), value));
-                }
-                SelectItem::Wildcard(options) => {
-                    let mut all = Relation::default();
-                    self.scope().visible.clone().into_iter().for_each(|relation| all.append(relation));
-                    self.star(&all, options, &mut projection)?;
-                }
-                SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                    let parts = parts_of(name);
-                    let item = self.scope().items.iter().find(|(alias, _)| alias.as_slice() == parts).cloned();
-                    match item {
-                        Some((_, relation)) => self.star(&relation, options, &mut projection)?,
-                        None if *options == WildcardAdditionalOptions::default() => {
-                            let (fields_of, _) = self.require(&parts)?;
-                            let mut trace = fields_of.trace;
-                            trace.absorb(&parts.join("."), &Trace::default());
-                            projection.open.add_rest(Some(&trace));
-                        }
-                        None => return unproved(format!("options on {name}.*")),
-                    }
-                }
-                other => return unproved(format!("the select item {other}")),
-            }
-        }
-        Ok(projection)
-    }
-
-    fn project(
-        &mut self,
-        expression: &Expr,
-        name: Option<String>,
-        projection: &mut Projection,
-    ) -> Result<(), Unproved> {
-        let value = self.value(expression)?;
-        // Unnesting a struct gives a column for each field.
-        let unnests_one_list = value.text.matches([',', '(']).count() == 1
-            && matches!(value.columns.as_slice(), [only] if self.columns[*only].data_type.as_ref().is_some_and(|name| name.ends_with(']')));
-        if value.expands && !unnests_one_list {
-            projection.open.add_rest(Some(&Trace { digest: value.trace.digest, ..Trace::default() }));
-        }
-        projection.items.push((name, value));
-        Ok(())
-    }
-
-    fn star(
-        &mut self,
-        relation: &Relation,
-        options: &WildcardAdditionalOptions,
-        projection: &mut Projection,
-    ) -> Result<(), Unproved> {
-        if options.opt_ilike.is_some() || options.opt_except.is_some() && !self.is_google() {
-            return unproved("a star with a pattern");
-        }
-        let depth = self.scopes.len() - 1;
-        let mut items: Vec<_> =
-            relation.columns.iter().map(|id| (self.columns[*id].name.clone(), self.column_value(*id, depth))).collect();
-        let excluded = match &options.opt_exclude {
-            Some(ExcludeSelectItem::Single(name)) => std::slice::from_ref(name),
-            Some(ExcludeSelectItem::Multiple(names)) => names.as_slice(),
-            None => &[],
-        };
-        let mut rest = relation.rest.clone();
-        items.retain(|(name, _)| {
-            !name.as_ref().is_some_and(|name| self.is_google() && name.eq_ignore_ascii_case(SUFFIX))
-        });
-        let excepted =
-            options.opt_except.iter().flat_map(|list| list.additional_elements.iter().chain([&list.first_element]));
-        for parts in excluded.iter().map(parts_of).chain(excepted.map(|name| vec![lower(name)])) {
-            let (column, _) = self.require(&parts)?;
-            items.retain(
-                |(name, value)| {
-                    if parts.len() == 1 { name.as_ref() != parts.first() } else { value.text != column.text }
-                },
-            );
-            rest.iter_mut().for_each(|rest| rest.absorb(&parts.join("."), &Trace::default()));
-        }
-        for replaced in options.opt_replace.iter().flat_map(|replace| &replace.items) {
-            let name = lower(&replaced.column_name);
-            self.require(std::slice::from_ref(&name))?;
-            let value = self.value(&replaced.expr)?;
-            let mut named = items.iter_mut().filter(|(other, _)| other.as_ref() == Some(&name));
-            match (named.next(), named.next()) {
-                (Some(item), None) => item.1 = value,
-                (None, _) => items.push((Some(name), value)),
-                _ => return unproved("REPLACE of a name that two columns have"),
-            }
-        }
-        let renames = match &options.opt_rename {
-            Some(RenameSelectItem::Single(rename)) => std::slice::from_ref(rename),
-            Some(RenameSelectItem::Multiple(renames)) => renames.as_slice(),
-            None => &[],
-        };
-        if !renames.is_empty() && rest.is_some() {
-            return unproved("RENAME over a table whose columns are not known");
-        }
-        for (name, _) in &mut items {
-            if let Some(rename) = renames.iter().find(|rename| Some(lower(&rename.ident)) == *name) {
-                *name = Some(lower(&rename.alias));
-            }
-        }
-        projection.items.extend(items);
-        projection.open.add_rest(rest.as_ref());
-        Ok(())
     }
 }

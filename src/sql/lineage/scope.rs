@@ -36,6 +36,21 @@ pub struct Relation {
     pub rows: Trace,
 }
 
+impl Relation {
+    /// Adds the columns of `other`.
+    pub fn append(&mut self, other: Relation) {
+        self.columns.extend(other.columns);
+        self.add_rest(other.rest.as_ref());
+    }
+
+    pub fn add_rest(&mut self, rest: Option<&Trace>) {
+        match (&mut self.rest, rest) {
+            (Some(own), Some(other)) => own.absorb("beside", other),
+            (own, other) => *own = own.take().or_else(|| other.cloned()),
+        }
+    }
+}
+
 /// A resolved expression.
 #[derive(Clone, Default)]
 pub struct Value {

@@ -7,10 +7,12 @@ mod calls;
 mod expression;
 mod from;
 mod literals;
+mod outputs;
 mod query;
 mod respell;
 mod script;
 mod statement;
+mod subquery;
 mod templates;
 mod times;
 

@@ -1,20 +1,15 @@
-//! Queries, their select lists, and the subqueries that give a value.
-
-use std::ops::ControlFlow;
+//! Queries and their clauses.
 
 use sqlparser::ast::{
-    Distinct, Expr, GroupByExpr, Ident, LimitClause, NamedWindowExpr, OrderByExpr, OrderByKind, OrderBySort, Query,
-    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, SetQuantifier, TableFactor, TableWithJoins,
-    ValueTableMode, WildcardAdditionalOptions, visit_expressions,
+    Distinct, Expr, GroupByExpr, LimitClause, NamedWindowExpr, OrderByExpr, OrderByKind, OrderBySort, Query, Select,
+    SelectItem, SetExpr, SetQuantifier, ValueTableMode,
 };
 
 use super::calls::{function_name, plain_arguments};
-use super::expression::implied_name;
-use super::from::{Scope, parts};
-use super::literals::{anonymous_field, constant_integer};
-use super::templates::{Failing, Template, expand};
+use super::from::Scope;
+use super::literals::constant_integer;
+use super::outputs::{Aliases, Output, aliases_of, listed, packed};
 use super::{Result, Translator, clause, joined, lower, quoted};
-use crate::sql::identifier;
 
 /// What a query's reader takes from each row.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,21 +20,6 @@ pub enum Shape {
     /// Under `AS STRUCT`, all columns as one struct.
     Value,
 }
-
-enum Output {
-    Column {
-        text: String,
-        name: Option<Ident>,
-        is_renamed: bool,
-    },
-    /// A table's columns, as a star.
-    Star(String),
-    /// A struct's fields, with the star that picks from them.
-    Fields(String, String),
-}
-
-/// The columns that later clauses can name, and what each of them is.
-type Aliases = Vec<(String, String)>;
 
 impl Translator {
     pub(super) fn query(&mut self, query: &Query, shape: Shape) -> Result {
@@ -222,192 +202,4 @@ impl Translator {
             _ => self.expression(key),
         }
     }
-
-    fn output(&mut self, item: &SelectItem) -> Result<Output> {
-        let (subject, options) = match item {
-            SelectItem::UnnamedExpr(expr) => {
-                let (text, name) = (self.value(expr)?, implied_name(expr).cloned());
-                return Ok(Output::Column {
-                    is_renamed: name.as_ref().is_some_and(|name| text != quoted(name)),
-                    text,
-                    name,
-                });
-            }
-            SelectItem::ExprWithAlias { expr, alias } => {
-                return Ok(Output::Column { text: self.value(expr)?, name: Some(alias.clone()), is_renamed: true });
-            }
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::ObjectName(name), options) => {
-                let path = parts(name);
-                let own = self.scopes.last().into_iter().flat_map(|scope| &scope.items);
-                if let Some(item) = own.into_iter().find(|item| path.len() == 1 && item.name == lower(&path[0])) {
-                    return Ok(Output::Star(self.star(
-                        &format!("{}.*", quoted(&path[0])),
-                        item.hidden.clone(),
-                        options,
-                    )?));
-                }
-                (self.expression(&Expr::CompoundIdentifier(path))?, options)
-            }
-            SelectItem::QualifiedWildcard(SelectItemQualifiedWildcardKind::Expr(expr), options) => {
-                (self.expression(expr)?, options)
-            }
-            other => return self.refuse(other, other),
-        };
-        Ok(Output::Fields(subject, self.star("*", Vec::new(), options)?))
-    }
-
-    fn outputs(&mut self, items: &[SelectItem]) -> Result<Vec<Output>> {
-        let mut outputs = Vec::new();
-        for item in items {
-            let SelectItem::Wildcard(options) = item else {
-                outputs.push(self.output(item)?);
-                continue;
-            };
-            let (scope, mut options) = (self.scopes.last().expect("a select has a scope"), options.clone());
-            let mut hidden = scope.hidden.clone();
-            hidden.dedup();
-            for name in scope.joined_on.clone() {
-                if excepted(&options).any(|other| lower(other) == lower(&name)) {
-                    continue;
-                }
-                let replaced = options
-                    .opt_replace
-                    .as_mut()
-                    .and_then(|list| list.items.extract_if(.., |item| lower(&item.column_name) == lower(&name)).next());
-                let text = replaced.as_ref().map_or_else(|| Ok(quoted(&name)), |item| self.value(&item.expr))?;
-                hidden.push(name.value.clone());
-                outputs.push(Output::Column { text, name: Some(name), is_renamed: replaced.is_some() });
-            }
-            outputs.push(Output::Star(self.star("*", hidden, &options)?));
-        }
-        Ok(outputs)
-    }
-
-    fn star(&mut self, star: &str, hidden: Vec<String>, options: &WildcardAdditionalOptions) -> Result {
-        let excluded = joined(excepted(options).map(quoted).chain(hidden.iter().map(|name| identifier(name))), Ok)?;
-        let replaced = options.opt_replace.iter().flat_map(|list| &list.items);
-        let replaced =
-            joined(replaced, |item| Ok(format!("{} AS {}", self.value(&item.expr)?, quoted(&item.column_name))))?;
-        let lists = [("EXCLUDE", excluded), ("REPLACE", replaced)].into_iter().filter(|(_, list)| !list.is_empty());
-        Ok(lists.fold(star.to_owned(), |text, (word, list)| format!("{text} {word} ({list})")))
-    }
-
-    /// DuckDB runs each correlated subquery as a join. The two forms that fill event pipelines need none.
-    pub(super) fn scalar_subquery(&mut self, query: &Query) -> Result {
-        let is_bare = query.with.is_none()
-            && query.order_by.is_none()
-            && query.limit_clause.is_none()
-            && query.pipe_operators.is_empty();
-        if let (SetExpr::Select(select), true) = (&*query.body, is_bare)
-            && matches!(&select.group_by, GroupByExpr::Expressions(keys, _) if keys.is_empty())
-            && (select.distinct.is_none() && select.having.is_none() && select.qualify.is_none())
-        {
-            if select.from.is_empty()
-                && select.selection.is_none()
-                && select.value_table_mode == Some(ValueTableMode::AsStruct)
-                && !aggregates(select)
-            {
-                self.scopes.push(Scope::default());
-                let outputs = self.outputs(&select.projection);
-                self.scopes.pop();
-                return Ok(packed(&outputs?));
-            }
-            if let Some(text) = self.lookup(select)? {
-                return Ok(text);
-            }
-        }
-        Ok(format!("({})", self.query(query, Shape::Value)?))
-    }
-
-    /// `(SELECT value.x FROM UNNEST(params) WHERE key = 'y')`, where every name is the element's.
-    fn lookup(&mut self, select: &Select) -> Result<Option<String>> {
-        let (
-            [SelectItem::UnnamedExpr(result) | SelectItem::ExprWithAlias { expr: result, .. }],
-            [TableWithJoins { relation, joins }],
-            Some(condition),
-        ) = (&select.projection[..], &select.from[..], &select.selection)
-        else {
-            return Ok(None);
-        };
-        let TableFactor::UNNEST { alias, array_exprs, with_offset: false, .. } = relation else { return Ok(None) };
-        let element = "_downriver_element";
-        let mut names = Vec::from_iter(["key", "value"].map(|field| (field.to_owned(), format!("{element}.{field}"))));
-        names.extend(alias.iter().map(|alias| (lower(&alias.name), element.to_owned())));
-        let is_foreign = |part: &Expr| match part {
-            Expr::Identifier(name) => !names.iter().any(|(own, _)| *own == lower(name)),
-            Expr::CompoundIdentifier(path) => !names.iter().any(|(own, _)| *own == lower(&path[0])),
-            Expr::Function(call) => plain_arguments(call).is_none(),
-            _ => matches!(
-                part,
-                Expr::Subquery(_)
-                    | Expr::Exists { .. }
-                    | Expr::In { target: sqlparser::ast::InTarget::Subquery(_), .. }
-            ),
-        };
-        if !joins.is_empty()
-            || select.value_table_mode.is_some()
-            || aggregates(select)
-            || has_any(result, is_foreign)
-            || has_any(condition, is_foreign)
-        {
-            return Ok(None);
-        }
-        let array = self.expression(&array_exprs[0])?;
-        let (condition, result) =
-            self.binding(names, |own| Result::Ok((own.expression(condition)?, own.value(result)?)))?;
-        let found = format!("list_filter({array}, lambda {element}: {condition})");
-        let results = format!("list_transform({found}, lambda {element}: {result})");
-        Ok(Some(expand("_only_element", &[found, results], Failing::Raises)))
-    }
-}
-
-fn excepted(options: &WildcardAdditionalOptions) -> impl Iterator<Item = &Ident> {
-    options.opt_except.iter().flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements))
-}
-
-fn has_any(within: &impl sqlparser::ast::Visit, is_meant: impl Fn(&Expr) -> bool) -> bool {
-    visit_expressions(within, |part| if is_meant(part) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        .is_break()
-}
-
-fn aggregates(select: &Select) -> bool {
-    has_any(&select.projection, |part| {
-        let Expr::Function(call) = part else { return false };
-        Template::of(&function_name(call), plain_arguments(call).map_or(1, |arguments| arguments.len()))
-            .is_some_and(Template::is_aggregate)
-    })
-}
-
-fn aliases_of(outputs: &[Output]) -> Aliases {
-    let alias = |output: &Output| match output {
-        Output::Column { text, name: Some(name), is_renamed: true } => Some((lower(name), text.clone())),
-        _ => None,
-    };
-    outputs.iter().filter_map(alias).collect()
-}
-
-fn listed(output: &Output) -> Option<String> {
-    Some(match output {
-        Output::Column { text, name: Some(name), is_renamed: true } => format!("\n{text} AS {}", quoted(name)),
-        Output::Column { text, .. } | Output::Star(text) => format!("\n{text}"),
-        Output::Fields(subject, star) if star == "*" => format!("\nunnest({subject})"),
-        Output::Fields(subject, star) if subject.starts_with('"') && !subject.contains('.') => {
-            format!("\n{subject}.{star}")
-        }
-        Output::Fields(..) => return None,
-    })
-}
-
-fn packed(outputs: &[Output]) -> String {
-    let parts = outputs.iter().enumerate().map(|(index, output)| match output {
-        Output::Column { text, name, .. } => {
-            format!("{{{}: {text}}}", name.as_ref().map_or_else(|| anonymous_field(index), quoted))
-        }
-        Output::Star(star) => format!("struct_pack(*COLUMNS({star}))"),
-        Output::Fields(subject, star) if star == "*" => subject.clone(),
-        Output::Fields(subject, star) => {
-            format!("(SELECT _downriver_row FROM (SELECT {star} FROM (SELECT unnest({subject}))) AS _downriver_row)")
-        }
-    });
-    format!("(struct_concat({}))", crate::sql::comma_list(parts))
 }
