@@ -1,6 +1,7 @@
 //! Dataform projects: SQLX, JavaScript and `actions.yaml`, compiled on an embedded QuickJS.
 
 mod action;
+mod clock;
 mod config;
 mod engine;
 mod evaluations;
@@ -13,7 +14,7 @@ mod sqlx;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 
 pub use config::Config;
 pub use link::Compiled;
@@ -25,13 +26,11 @@ use crate::ledger::Ledger;
 use crate::snapshot::{Snapshot, extension, file_name};
 use crate::sql::{TableId, TableName};
 use action::{Known, List, Target};
+use clock::{Clock, PROBE_DISTANCE};
 use engine::{Files, Job};
 use evaluations::Evaluations;
 use link::Linked;
 use nodes::Maker;
-
-/// Moves every field of a date and time, so that an action which prints any of them shows it.
-const PROBE_DISTANCE: TimeDelta = TimeDelta::milliseconds((((403 * 24 + 13) * 60 + 31) * 60 + 17) * 1000 + 7);
 
 pub struct Input<'a> {
     pub snapshot: &'a Snapshot,
@@ -181,82 +180,6 @@ fn job_for(input: &Input<'_>, files: &Files, graph: &Graph) -> Job {
             .chain(broken)
             .map(|table| model(&table))
             .collect(),
-    }
-}
-
-/// The project as it compiles at other instants than now.
-struct Clock<'a> {
-    input: &'a Input<'a>,
-    files: &'a Files,
-    job: &'a Job,
-    maker: &'a Maker<'a>,
-    evaluations: &'a mut Evaluations,
-    at: BTreeMap<DateTime<Utc>, HashMap<Target, Linked>>,
-}
-
-impl Clock<'_> {
-    fn action_at(&mut self, instant: DateTime<Utc>, target: &Target) -> Option<&Linked> {
-        let config = self.input.config;
-        let actions = self.at.entry(instant).or_insert_with(|| {
-            let evaluation = self.evaluations.get(
-                self.files,
-                &Job { now: instant.timestamp_millis(), ..self.job.clone() },
-                &config.file,
-            );
-            let linked = evaluation
-                .map(|evaluation| link::link(config, &evaluation, &self.job.foreign).actions)
-                .unwrap_or_default();
-            linked.into_iter().map(|linked| (linked.target.clone(), linked)).collect()
-        });
-        actions.get(target).filter(|linked| linked.errors.is_empty())
-    }
-
-    fn definition_at(&mut self, instant: DateTime<Utc>, now: &Linked, node: &Node) -> Option<Arc<Definition>> {
-        let maker = self.maker;
-        let then = self.action_at(instant, &now.target)?;
-        if then == now {
-            Some(node.definition.clone())
-        } else {
-            maker.node(then, &node.source).ok().map(|node| node.definition)
-        }
-    }
-
-    /// For an action whose SQL depends on the clock: the node with today's SQL, and with the
-    /// definition that it has at the instant of its last edit. So only an edit changes its logic.
-    fn anchored(
-        &mut self,
-        linked: &Linked,
-        node: &Node,
-        ledger: &Ledger,
-        last: Option<&Arc<Definition>>,
-        probe: DateTime<Utc>,
-    ) -> Node {
-        let record = ledger.node(&node.id);
-        let applied = record
-            .built
-            .iter()
-            .chain(record.kept.values().rev().flat_map(|kept| &kept.built))
-            .map(|built| &built.definition);
-        let unedited = applied.chain(last).find_map(|applied| {
-            let instant = applied.compiled_at?;
-            self.definition_at(instant, linked, node)
-                .filter(|then| then.logic == applied.logic)
-                .map(|then| (instant, then))
-        });
-        let is_same =
-            |other: &Arc<Definition>| (other.logic, other.details) == (node.definition.logic, node.definition.details);
-        let varies = unedited.iter().any(|(_, then)| !is_same(then))
-            || !self.definition_at(probe, linked, node).is_some_and(|later| is_same(&later));
-        let (instant, definition) = unedited.unwrap_or((self.input.now, node.definition.clone()));
-        let mut definition = Definition { compiled_at: Some(instant), ..Definition::clone(&definition) };
-        if varies {
-            // Yesterday's SQL would load the wrong days, so a held node cannot go on with it.
-            definition.recipe = None;
-            definition.unobservable.get_or_insert_with(|| "Date in its JavaScript".to_owned());
-        }
-        definition.details = definition.details.and([u8::from(varies)]);
-        let after = node.after.iter().chain(node.definition.reads()).cloned().collect();
-        Node { definition: Arc::new(definition), after, ..node.clone() }
     }
 }
 
