@@ -55,7 +55,7 @@ impl Wanted {
         Ok(Self { text: text.to_owned(), column, value: value.to_owned(), dates })
     }
 
-    pub fn is_dates(&self) -> bool {
+    fn is_dates(&self) -> bool {
         self.dates.is_some()
     }
 

@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use sqlparser::dialect::{BigQueryDialect, DuckDbDialect};
 
+use super::Dataset;
+
 sqlparser::derive_dialect!(DuckDbGrammar, DuckDbDialect, preserve_type_id = true, overrides = {
     supports_window_function_null_treatment_arg = true,
     supports_window_clause_named_window_reference = true,
@@ -45,6 +47,11 @@ pub fn backslashed(text: &str) -> String {
 }
 
 impl Dialect {
+    /// `home` is the default dataset, which only a project in BigQuery has.
+    pub fn of_project(home: Option<&Dataset>) -> Self {
+        if home.is_some() { Self::GoogleSql } else { Self::DuckDb }
+    }
+
     pub fn identifier(self, name: &str) -> String {
         match self {
             Self::DuckDb => identifier(name),

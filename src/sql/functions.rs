@@ -99,6 +99,7 @@ pub fn generates_rows(lowercase_name: &str) -> bool {
     lists(ROW_GENERATORS, lowercase_name)
 }
 
-pub(super) fn lists(words: &str, word: &str) -> bool {
+/// Whether `word` is one of `words`, which spaces separate.
+pub fn lists(words: &str, word: &str) -> bool {
     words.split_ascii_whitespace().any(|listed| listed == word)
 }

@@ -53,6 +53,11 @@ impl TableName {
         Self { project: None, schema: schema.to_owned(), name: name.to_owned() }
     }
 
+    /// Where a bare name leads. `home` is the default dataset of a project in BigQuery.
+    pub fn in_project(home: Option<&Dataset>, name: &str) -> Self {
+        home.map_or_else(|| Self::new(DEFAULT_SCHEMA, name), |home| home.table(name))
+    }
+
     pub fn id(&self) -> TableId {
         let project = self.project.iter().filter(|project| !project.is_empty());
         TableId::from_parts(&project.chain([&self.schema, &self.name]).collect::<Vec<_>>())

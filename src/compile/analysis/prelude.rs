@@ -6,7 +6,7 @@ use super::{Reads, changes_no_result};
 use crate::digest::Digest;
 use crate::sql::statement;
 use crate::sql::tokens::{self, SyntaxError, Token};
-use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableId, TableName};
+use crate::sql::{Dataset, Dialect, TableId, TableName};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Prelude {
@@ -32,12 +32,12 @@ impl Prelude {
     }
 
     pub fn dialect(&self) -> Dialect {
-        if self.home.is_some() { Dialect::GoogleSql } else { Dialect::DuckDb }
+        Dialect::of_project(self.home.as_ref())
     }
 
     /// The table of a model with this name.
     pub fn table(&self, name: &str) -> TableName {
-        self.home.as_ref().map_or_else(|| TableName::new(DEFAULT_SCHEMA, name), |home| home.table(name))
+        TableName::in_project(self.home.as_ref(), name)
     }
 
     /// Whether a name is that of something which cannot be watched, such as an attached database.

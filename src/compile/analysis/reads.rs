@@ -12,7 +12,7 @@ use crate::sql::{Dataset, Dialect, TableId, TableName};
 pub struct Reads {
     pub tables: BTreeSet<TableId>,
     /// Tables that macros read on its behalf.
-    pub indirect_tables: BTreeSet<TableId>,
+    pub(super) indirect_tables: BTreeSet<TableId>,
     pub files: BTreeSet<String>,
     /// The tables in BigQuery, as they are spelled.
     pub sources: BTreeMap<TableId, TableName>,

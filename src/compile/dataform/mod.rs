@@ -104,7 +104,7 @@ impl Cache {
                 if linked.action.list == List::Declarations {
                     match input
                         .settings
-                        .source(&full_name(&linked.target))
+                        .source(&linked.target.to_string())
                         .files
                         .filter(|_| input.config.home.is_none())
                     {
@@ -142,10 +142,6 @@ impl Cache {
         self.evaluations.keep_only(&instants);
         Ok((compiled, evaluation.has_read_clock))
     }
-}
-
-fn full_name(target: &Target) -> String {
-    Vec::from_iter(target.database.iter().chain(&target.schema).chain([&target.name]).map(String::as_str)).join(".")
 }
 
 fn source_of(files: &Files, linked: &Linked) -> Arc<str> {

@@ -30,7 +30,7 @@ impl<'a> Speller<'a> {
     }
 
     fn dialect(&self) -> Dialect {
-        if self.config.home.is_some() { Dialect::GoogleSql } else { Dialect::DuckDb }
+        Dialect::of_project(self.config.home.as_ref())
     }
 
     fn with_names(&self, sql: &str) -> Result<String, SyntaxError> {

@@ -12,6 +12,7 @@ use super::resource::Resource;
 use crate::compile::yaml::{self, List, Scalar};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{self, ChangeMode, ColumnNote, Grouping, Layout, Policy, Schedule, SchemaChange};
+use crate::sql::functions::lists;
 use crate::wording::did_you_mean;
 
 const READ: &str = "type name namespace connector sql materialize incremental state partitions partitions_watermark \
@@ -172,10 +173,6 @@ pub struct Parser {
     pub templating: Option<bool>,
 }
 
-fn is_in(words: &str, key: &str) -> bool {
-    words.split_ascii_whitespace().any(|word| word == key)
-}
-
 /// Reads the model. Every wrong top-level key is reported, not only the first.
 pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model, Vec<Diagnostic>> {
     let mut properties = resource.properties.clone();
@@ -196,7 +193,7 @@ pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model
         },
         None => {}
     }
-    let unknown = properties.keys().filter_map(Value::as_str).filter(|key| !is_in(READ, key) && !is_in(HARMLESS, key));
+    let unknown = properties.keys().filter_map(Value::as_str).filter(|key| !lists(READ, key) && !lists(HARMLESS, key));
     let unknown = Vec::from_iter(unknown);
     if let Some(key) = unknown.get(MOST_UNKNOWN_KEYS) {
         return Err(vec![resource.error(key, format!("more than {MOST_UNKNOWN_KEYS} keys are not those of a model"))]);
@@ -205,7 +202,7 @@ pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model
         let unsupported = UNSUPPORTED.iter().find(|(name, _)| *name == key).map(|(_, hint)| (*hint).to_owned());
         let misplaced = BELONG_UNDER
             .iter()
-            .find(|(_, keys)| is_in(keys, key))
+            .find(|(_, keys)| lists(keys, key))
             .map(|(parent, _)| format!("it belongs under `{parent}:`"));
         let hint = unsupported.or(misplaced).or_else(|| did_you_mean(key, READ.split_ascii_whitespace()));
         match hint {

@@ -17,7 +17,7 @@ use crate::diagnostic::line_at;
 use crate::digest::Digest;
 use crate::graph::{Bindings, GLOB_TABLE, Row};
 use crate::sql::tokens::SyntaxError;
-use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableId, TableName, google};
+use crate::sql::{Dataset, Dialect, TableId, TableName, google};
 use crate::wording::did_you_mean;
 
 /// What a model's templates can see, apart from its partition and state.
@@ -54,10 +54,9 @@ impl Scope {
 
     /// The tables of the nodes that have been referred to.
     pub fn referenced(&self) -> BTreeSet<TableId> {
-        let table = |name: &String| match (self.tables.get(&TableId::from_parts(&[name])), &self.home) {
-            (Some(table), _) => table.clone(),
-            (None, Some(home)) => home.table(name),
-            (None, None) => TableName::new(DEFAULT_SCHEMA, name),
+        let table = |name: &String| {
+            let known = self.tables.get(&TableId::from_parts(&[name])).cloned();
+            known.unwrap_or_else(|| TableName::in_project(self.home.as_ref(), name))
         };
         self.references.lock().iter().map(|name| table(name).id()).collect()
     }

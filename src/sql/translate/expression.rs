@@ -9,7 +9,7 @@ use super::calls::{function_name, plain_arguments};
 use super::literals::{self, anonymous_field, constant_integer, constant_text, is_null};
 use super::query::Shape;
 use super::templates::{Failing, Template, expand};
-use super::{Result, Translator, clause, joined, lower, quoted, variable};
+use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted, variable};
 use crate::sql::limits::DEEPEST_BRACKETS;
 use crate::sql::literal;
 
@@ -186,7 +186,7 @@ impl Translator {
         if path[0].quote_style.is_none() && name.starts_with('@') {
             return self.refuse_at(path[0].span.start.line, format!("the variable {name}"));
         }
-        let is_hidden = |text: &str| text.contains("_downriver_parameter_") && self.is_in_from(&name);
+        let is_hidden = |text: &str| text.contains(PARAMETER) && self.is_in_from(&name);
         if let Some((_, text)) = self.bound.iter().rfind(|(bound, text)| *bound == name && !is_hidden(text)) {
             return Ok(format!("({text}){fields}"));
         }

@@ -32,6 +32,8 @@ use super::{identifier, literal};
 pub const RUNS: &str = "_downriver_runs";
 /// A hook that sets this variable has the GoogleSQL in it run.
 pub const EXECUTES: &str = "_downriver_executes";
+/// Starts the name of each parameter of a macro.
+const PARAMETER: &str = "_downriver_parameter_";
 
 #[derive(Debug)]
 pub struct Untranslatable {

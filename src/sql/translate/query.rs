@@ -9,7 +9,7 @@ use super::calls::{function_name, plain_arguments};
 use super::from::Scope;
 use super::literals::constant_integer;
 use super::outputs::{Aliases, Output, aliases_of, listed, packed};
-use super::{Result, Translator, clause, joined, lower, quoted};
+use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted};
 
 /// What a query's reader takes from each row.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl Translator {
         }
         // The aliases of an outer query give way to this one's columns. Parameters stay.
         let outer = self.bound.clone();
-        self.bound.retain(|(_, text)| text.contains("_downriver_parameter_"));
+        self.bound.retain(|(_, text)| text.contains(PARAMETER));
         self.scopes.push(Scope::default());
         let result = self.query_in_scope(query, shape);
         self.scopes.pop();

@@ -8,7 +8,7 @@ use sqlparser::parser::Parser;
 
 use super::from::{Scope, object_name, parts, table_name};
 use super::query::Shape;
-use super::{Result, Translator, clause, joined, lower, quoted};
+use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted};
 use crate::sql::references::dotted_name;
 use crate::sql::tokens::{self, Token};
 
@@ -216,7 +216,7 @@ impl Translator {
         let value = if body.to_string().to_uppercase().contains("SELECT") { "_value" } else { "" };
         let (mut names, mut parameters) = (Vec::new(), Vec::new());
         for (index, parameter) in function.args.iter().flatten().enumerate() {
-            parameters.push(format!("_downriver_parameter_{index}"));
+            parameters.push(format!("{PARAMETER}{index}"));
             names.push((
                 parameter.name.as_ref().map(lower).unwrap_or_default(),
                 cast(self, parameters[index].clone() + value, &parameter.data_type)?,

@@ -40,7 +40,7 @@ pub struct Client {
 
 /// Why BigQuery refused a request or failed a job. It stands behind the [`Fault`] in an error.
 #[derive(Clone, Debug)]
-pub struct Reason(pub String);
+struct Reason(String);
 
 impl std::fmt::Display for Reason {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

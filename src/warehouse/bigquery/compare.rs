@@ -9,6 +9,7 @@ use crate::ledger::Values;
 use crate::sql::{Column, Family, comma_list};
 use crate::warehouse::Rows;
 
+pub const OLD_ROWS: &str = "_downriver_old";
 const WEIGHT: &str = "_downriver_weight";
 const DELTA: &str = "_downriver_delta";
 const NARROW_DELTA: &str = "_downriver_narrow_delta";
@@ -76,6 +77,11 @@ pub fn select_list(columns: &[String]) -> String {
     } else {
         comma_list(columns.iter().map(|name| format!("{0} AS {0}", quoted(name))))
     }
+}
+
+/// The statement that keeps some columns of the rows which a write is about to replace.
+pub fn keep_old_rows(columns: &[String], rows: &str) -> String {
+    format!("CREATE OR REPLACE TEMP TABLE {OLD_ROWS} AS SELECT {} FROM {rows}", select_list(columns))
 }
 
 /// The rows of `weighted` that do not cancel out. Text compares arrays, structs and floats exactly.

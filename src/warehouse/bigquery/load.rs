@@ -3,12 +3,12 @@
 use anyhow::Result;
 use google_cloud_bigquery_v2::model::Table;
 
-use super::compare::{Watched, select_list};
+use super::compare::{OLD_ROWS, Watched, keep_old_rows, select_list};
 use super::runner::Purpose;
 use super::session::BigQuerySession;
 use super::tables;
 use super::values::{quoted, text};
-use super::write::{NeedsSide, OLD_ROWS};
+use super::write::NeedsSide;
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::runtime::in_parallel;
@@ -82,10 +82,7 @@ impl BigQuerySession<'_> {
                     .filter(|name| written.columns.iter().any(|column| column.is_named(name)))
                     .cloned()
                     .collect();
-                self.runner.queue(format!(
-                    "CREATE OR REPLACE TEMP TABLE {OLD_ROWS} AS SELECT {} FROM {old_rows}",
-                    select_list(&present)
-                ));
+                self.runner.queue(keep_old_rows(&present, old_rows));
                 OLD_ROWS.to_owned()
             });
             self.watched = Some(Watched::new(kept, rows.clone(), watch, [&written.columns; 2]));

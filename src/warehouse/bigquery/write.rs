@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::Table;
 
-use super::compare::{Watched, select_list};
+use super::compare::{OLD_ROWS, Watched, keep_old_rows};
 use super::hooks::{Hook, Hooks, without_transaction};
 use super::publish::Step;
 use super::session::{BigQuerySession, Pending, TEMPORARY};
@@ -14,14 +14,12 @@ use crate::sql::references::References;
 use crate::sql::{Dialect, TableName};
 use crate::warehouse::{CannotWatch, Change, Fault, Load, Replaces, Session, Write, Written};
 
-pub const OLD_ROWS: &str = "_downriver_old";
-
 /// How a write is tried. What BigQuery refuses the first time decides the second.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Approach {
-    pub on_side: bool,
+struct Approach {
+    on_side: bool,
     /// Whether rows go in by several statements, each within the limit on partitions.
-    pub in_parts: bool,
+    in_parts: bool,
 }
 
 /// The write turns out to need DDL.
@@ -246,10 +244,7 @@ impl BigQuerySession<'_> {
             }
             self.runner.begin();
             if let Some((watch, old_rows)) = whole_watch.zip(old_rows) {
-                self.runner.queue(format!(
-                    "CREATE OR REPLACE TEMP TABLE {OLD_ROWS} AS SELECT {} FROM {old_rows}",
-                    select_list(watch)
-                ));
+                self.runner.queue(keep_old_rows(watch, &old_rows));
                 baseline = Some(OLD_ROWS.to_owned());
             }
         }
