@@ -199,5 +199,6 @@ fn locate(files: &Files, problem: &Problem) -> Diagnostic {
         .last()
         .filter(|(caller, _)| *caller != path)
         .map(|(caller, line)| format!("called from {caller}:{line}"));
-    Diagnostic::new(path, line, message).maybe_hint(caller)
+    let text = files.get(path).and_then(|content| content.clone().ok()).unwrap_or_default();
+    File::new(path, &text).error_at(line, message).maybe_hint(caller)
 }
