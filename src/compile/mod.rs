@@ -1,5 +1,6 @@
 //! A snapshot gives a graph and diagnostics. Nothing here reads a file, a clock or a warehouse.
 
+mod aliases;
 mod analysis;
 mod dataform;
 mod macros;
@@ -13,11 +14,12 @@ mod variables;
 mod yaml;
 
 use std::collections::BTreeMap;
+
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, catch_panic};
 use crate::graph::{Definition, Graph, Naming, Node, Setup};
 use crate::ledger::Ledger;
 use crate::snapshot::{Content, Snapshot};
@@ -175,6 +177,11 @@ impl Compiler {
     }
 }
 
+/// Keeps a panic over one file from stopping the others.
+fn contained<T>(file: &str, work: impl FnOnce() -> T) -> Result<T, Diagnostic> {
+    catch_panic(|| Ok(work())).map_err(|error| Diagnostic::new(file, 1, error))
+}
+
 /// The table behind each name that is not simply a table of the default schema.
 fn tables_by_name(project: &Project) -> BTreeMap<TableId, TableName> {
     let is_action = |node: &Node| node.definition.file.starts_with("definitions/") && !node.policy.reruns_on_its_rows;
@@ -196,5 +203,14 @@ fn reject_shared_tables(graph: &mut Graph) {
     });
     for (id, error) in shared.collect::<Vec<_>>() {
         graph.reject(id, vec![error]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_panic_becomes_an_error_of_its_file() {
+        let error = super::contained("models/a.sql", || panic!("a fault of ours")).unwrap_err();
+        assert!(error.to_string().starts_with("models/a.sql:1: downriver hit an internal error"));
     }
 }

@@ -7,8 +7,46 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::DeserializeOwned;
 use serde_yaml::{Mapping, Value};
 
+use super::aliases;
 use crate::diagnostic::Diagnostic;
 use crate::wording::did_you_mean;
+
+/// The library's own limit, which holds for dotted keys too.
+pub const DEEPEST_NESTING: usize = 128;
+
+pub fn nests_too_deep(dotted_key: &str) -> bool {
+    dotted_key.split('.').nth(DEEPEST_NESTING).is_some()
+}
+
+/// The text up to where far too many brackets are open, counting any in strings.
+fn suspiciously_deep_start(text: &str) -> Option<&str> {
+    let mut open = 0_usize;
+    let end = text.bytes().position(|byte| {
+        open = (open + usize::from(b"[{".contains(&byte))).saturating_sub(usize::from(b"]}".contains(&byte)));
+        open > 10 * DEEPEST_NESTING
+    });
+    Some(&text[..end?])
+}
+
+pub fn value_of(text: &str) -> Result<Value, serde_yaml::Error> {
+    // The library scans a whole text before it checks the depth, and slowly where many brackets are open.
+    let early = suspiciously_deep_start(text).and_then(|start| read(start).err());
+    early.filter(|error| limit_in(&error.to_string()).is_some()).map_or_else(|| read(text), Err)
+}
+
+fn read(text: &str) -> Result<Value, serde_yaml::Error> {
+    aliases::check(text)?;
+    serde_yaml::from_str(text)
+}
+
+/// Says which limit a message of the library is about, if any.
+fn limit_in(message: &str) -> Option<String> {
+    if message.contains("recursion limit exceeded") {
+        return Some(format!("the YAML is nested more than {DEEPEST_NESTING} deep"));
+    }
+    let is_of_aliases = message.contains("repetition limit exceeded") || message.contains(aliases::SPENT);
+    is_of_aliases.then(|| format!("aliases repeat too much; they may add {} MiB", aliases::LARGEST_EXPANSION >> 20))
+}
 
 /// A file's path and text.
 #[derive(Clone, Debug, PartialEq)]
@@ -35,12 +73,14 @@ impl File {
     }
 
     fn parse_value(&self) -> Result<Value, Diagnostic> {
-        let parsed =
-            serde_yaml::from_str::<Value>(&self.text).and_then(|mut value| value.apply_merge().map(|()| value));
+        let parsed = value_of(&self.text).and_then(|mut value| value.apply_merge().map(|()| value));
         match parsed {
             Ok(value) => Ok(value),
             Err(error) => {
                 let line = error.location().map_or(1, |location| location.line());
+                if let Some(limit) = limit_in(&error.to_string()) {
+                    return Err(self.error_at(line, limit));
+                }
                 let hint = match self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default() {
                     text if text.starts_with('\t') => "indent with spaces, not tabs",
                     text if text.contains(": *") || text.contains(": {{") => {
@@ -48,7 +88,7 @@ impl File {
                     }
                     _ => "check the indentation; write SQL of several lines below `sql: |`",
                 };
-                Err(Diagnostic::new(&self.path, line, format!("invalid YAML: {error}")).hint(hint))
+                Err(self.error_at(line, format!("invalid YAML: {error}")).hint(hint))
             }
         }
     }
@@ -72,6 +112,11 @@ impl File {
             found = unindented.map(|(index, _)| index).or(first).or(found);
         }
         found.map(|index| index + 1)
+    }
+
+    /// A parser can point past the end of a text, and a template can add lines.
+    pub fn error_at(&self, line: usize, message: impl std::fmt::Display) -> Diagnostic {
+        Diagnostic::new(&self.path, line.min(self.text.lines().count()).max(1), message)
     }
 
     pub fn error(&self, key: &str, message: impl std::fmt::Display) -> Diagnostic {

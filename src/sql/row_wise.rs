@@ -6,11 +6,11 @@
 use std::ops::{ControlFlow, Range};
 
 use sqlparser::ast::{
-    Cte, Expr, GroupByExpr, JoinOperator, Query, Select, SetExpr, Statement, TableAlias, TableFactor, visit_expressions,
+    Cte, Expr, GroupByExpr, JoinOperator, Query, Select, SetExpr, TableAlias, TableFactor, visit_expressions,
 };
-use sqlparser::parser::Parser;
 
 use super::functions::{self, Function};
+use super::lineage::parse;
 use super::references::References;
 use super::tokens::{self, Kind, Offsets, Token};
 use super::{Dialect, comma_list, literal};
@@ -19,7 +19,7 @@ pub const FILE_INDEX: &str = "file_index";
 pub const PARQUET_READERS: &[&str] = &["read_parquet", "parquet_scan"];
 /// These look at other rows, or would take in the added column.
 const NOT_ROW_WISE: &[&str] =
-    &["over", "sample", "tablesample", "positional", "natural", "columns", "#", "unnamed_subquery", FILE_INDEX];
+    &["over", "sample", "tablesample", "asof", "natural", "columns", "#", "unnamed_subquery", FILE_INDEX];
 
 /// Queries that are row-wise, and alike but for their strings.
 pub struct Batch<'a> {
@@ -42,8 +42,7 @@ impl<'a> Batch<'a> {
         let at = all.iter().position(|token| token.range == file.range && token.value == file.pattern)?;
         require(references.unversioned.is_none() && !all.iter().any(|token| token.is_any(NOT_ROW_WISE)))?;
 
-        let statements = Parser::parse_sql(&*Dialect::DuckDb.grammar(), sql).ok()?;
-        let [Statement::Query(query)] = statements.as_slice() else { return None };
+        let query = &*parse::query(sql, Dialect::DuckDb).ok()?;
         let mut chain = Chain::default();
         let reader = chain.follow(query)?;
         let names_no_reader = reader == file.pattern && reader.ends_with(".parquet");

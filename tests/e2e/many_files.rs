@@ -39,7 +39,7 @@ fn assert_same_as_one_by_one(project: &Project) {
 fn a_batch_gives_the_rows_of_its_partitions_one_by_one() {
     let cases = [
         ("SELECT * FROM FILE", true),
-        ("SELECT n FROM '{{ .partition.uri }}' WHERE n > 2", true),
+        ("FROM '{{ .partition.uri }}' WHERE n > 2", true),
         ("FROM FILE AS f SELECT f.* EXCLUDE (l), unnest(l) AS item, upper('{{ .partition.uri }}') AS source", true),
         ("WITH raw AS (FROM FILE) SELECT x.n + 1 AS n, name FROM (FROM raw) AS x LEFT JOIN names USING (n)", true),
         ("SELECT n, (SELECT max(item) FROM unnest(l) AS items(item)) AS most FROM FILE", true),

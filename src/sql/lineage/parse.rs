@@ -3,10 +3,10 @@
 use sqlparser::ast::{Query, Statement};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
 
 use super::{Unproved, unproved};
-use crate::sql::Dialect;
+use crate::sql::{Dialect, limits};
 
 pub fn query(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
     let grammar = dialect.grammar();
@@ -20,11 +20,20 @@ pub fn query(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
         .tokenize_with_location()
         .map_err(|error| unparsed(&error))?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    limits::check_depth(&tokens).map_err(|error| Unproved(error.message))?;
     let mut parser = Parser::new(&*grammar).with_tokens_with_locations(respell(&tokens)?);
     match parser.parse_statements().map_err(|error| unparsed(&error))?.pop() {
         Some(Statement::Query(query)) => Ok(query),
         _ => unproved("a statement that is not a SELECT"),
     }
+}
+
+/// How the query within a pair of brackets has begun.
+#[derive(Clone, Copy)]
+enum Start {
+    Unseen,
+    From(Span),
+    Select,
 }
 
 fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, Unproved> {
@@ -33,8 +42,28 @@ fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, Unproved> {
             Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
     };
     let mut respelled = Vec::with_capacity(tokens.len());
+
+    let mut starts = vec![Start::Unseen];
     for (index, token) in tokens.iter().enumerate() {
         let keyword = |text: &str| TokenWithSpan::new(Token::make_keyword(text), token.span);
+        let is_any = |words: &[&str]| words.iter().any(|word| is_word(index, word));
+        let depth = starts.len() - 1;
+        match (&token.token, starts[depth]) {
+            (Token::LParen, _) => starts.push(Start::Unseen),
+            (Token::RParen, _) if depth > 0 => drop(starts.pop()),
+            _ if is_any(&["select"]) => starts[depth] = Start::Select,
+            _ if is_any(&["union", "except", "intersect"]) => starts[depth] = Start::Unseen,
+            (_, Start::Unseen) if is_any(&["from"]) && !is_word(index.wrapping_sub(1), "distinct") => {
+                starts[depth] = Start::From(token.span)
+            }
+            // The parser ends `FROM t` unless a `SELECT` follows.
+            (_, Start::From(span)) if is_any(&["where", "qualify"]) => {
+                respelled
+                    .extend([Token::make_keyword("SELECT"), Token::Mul].map(|token| TokenWithSpan::new(token, span)));
+                starts[depth] = Start::Select;
+            }
+            _ => {}
+        }
         match &token.token {
             // The parser would take the word for a table's alias.
             _ if is_word(index, "positional") && is_word(index + 1, "join") => return unproved("POSITIONAL JOIN"),

@@ -12,6 +12,12 @@ use crate::sql::{Dialect, PLACEHOLDER};
 /// Brackets a column's number in a value's text. SQL has no use for this character.
 pub const COLUMN_MARK: char = '\u{1}';
 
+/// A CTE is resolved within its reader, so a chain of them counts as nesting.
+const DEEPEST_QUERY: usize = 1000;
+/// CTEs and views are expanded at each use, so a chain of them can grow exponentially.
+const MOST_COLUMNS: usize = 200_000;
+const MOST_QUERIES: usize = 20_000;
+
 /// An index into the resolver's columns. Each use of a table, CTE or subquery gets new ones.
 pub type ColumnId = usize;
 
@@ -28,6 +34,21 @@ pub struct Relation {
     /// Columns of unknown names, at unknown positions.
     pub rest: Option<Trace>,
     pub rows: Trace,
+}
+
+impl Relation {
+    /// Adds the columns of `other`.
+    pub fn append(&mut self, other: Relation) {
+        self.columns.extend(other.columns);
+        self.add_rest(other.rest.as_ref());
+    }
+
+    pub fn add_rest(&mut self, rest: Option<&Trace>) {
+        match (&mut self.rest, rest) {
+            (Some(own), Some(other)) => own.absorb("beside", other),
+            (own, other) => *own = own.take().or_else(|| other.cloned()),
+        }
+    }
 }
 
 /// A resolved expression.
@@ -110,6 +131,10 @@ pub struct Resolver<'a> {
     pub blocker: Option<String>,
     pub reads_order: bool,
     pub is_sorted: bool,
+    /// How many queries and set operations are being resolved.
+    depth: usize,
+    /// How many have been begun.
+    begun: usize,
 }
 
 impl<'a> Resolver<'a> {
@@ -130,6 +155,8 @@ impl<'a> Resolver<'a> {
             blocker: None,
             reads_order: false,
             is_sorted: false,
+            depth: 0,
+            begun: 0,
         }
     }
 
@@ -154,6 +181,20 @@ impl<'a> Resolver<'a> {
             obstacles: self.obstacles,
             blocker: self.blocker,
         })
+    }
+
+    /// Resolves a query or set operation within the current one.
+    pub fn deeper<T>(&mut self, resolve: impl FnOnce(&mut Self) -> Result<T, Unproved>) -> Result<T, Unproved> {
+        if self.depth >= DEEPEST_QUERY {
+            return unproved(format!("CTEs and set operations nested more than {DEEPEST_QUERY} deep"));
+        }
+        if self.columns.len() > MOST_COLUMNS || self.begun >= MOST_QUERIES {
+            return unproved("more CTEs and views than are analysed");
+        }
+        (self.depth, self.begun) = (self.depth + 1, self.begun + 1);
+        let resolved = resolve(self);
+        self.depth -= 1;
+        resolved
     }
 
     pub fn is_google(&self) -> bool {
@@ -195,7 +236,7 @@ impl<'a> Resolver<'a> {
         trace
     }
 
-    pub fn columns_named(&self, relation: &Relation, name: &str) -> Vec<ColumnId> {
+    fn columns_named(&self, relation: &Relation, name: &str) -> Vec<ColumnId> {
         relation.columns.iter().copied().filter(|id| self.columns[*id].name.as_deref() == Some(name)).collect()
     }
 

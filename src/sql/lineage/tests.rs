@@ -49,6 +49,7 @@ fn unused_columns_are_pruned() {
     uses("select a from (select a, b from t where k > 1)", "a k");
     uses("select * exclude (b, ts) from t", "a k");
     uses("select count(*) from t", "");
+    uses("select a from (from t where k > 1 union all from t where b is distinct from 2)", "a b k");
     uses("select k from v", "k");
     uses("select k from (select k, a from t union all select k, c from u)", "k");
     uses("select c from t join u using (k)", "k");

@@ -9,7 +9,8 @@ use super::calls::{function_name, plain_arguments};
 use super::literals::{self, anonymous_field, constant_integer, constant_text, is_null};
 use super::query::Shape;
 use super::templates::{Failing, Template, expand};
-use super::{Result, Translator, clause, joined, lower, quoted, variable};
+use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted, variable};
+use crate::sql::limits::DEEPEST_BRACKETS;
 use crate::sql::literal;
 
 /// Templates repeat their arguments, so deep nesting multiplies the text.
@@ -29,6 +30,10 @@ pub fn implied_name(expression: &Expr) -> Option<&Ident> {
     }
 }
 
+pub fn first_computed<'a>(values: impl IntoIterator<Item = &'a Expr>) -> Option<&'a Expr> {
+    values.into_iter().find(|value| !matches!(value, Expr::Value(_)))
+}
+
 fn is_text(expression: &Expr) -> bool {
     match expression {
         Expr::BinaryOp { left, op: BinaryOperator::StringConcat, right } => is_text(left) || is_text(right),
@@ -44,9 +49,17 @@ impl Translator {
     }
 
     pub(super) fn expression(&mut self, expression: &Expr) -> Result {
-        let text = self.any_expression(expression)?;
+        // Each level becomes a pair of brackets.
+        if self.depth >= DEEPEST_BRACKETS {
+            return self
+                .refuse(expression, format!("an expression that is more than {DEEPEST_BRACKETS} operators deep"));
+        }
+        self.depth += 1;
+        let text = self.any_expression(expression);
+        self.depth -= 1;
+        let text = text?;
         if text.len() > LONGEST_EXPRESSION {
-            self.refuse(expression, "an expression that is nested this deep")
+            self.refuse(expression, format!("an expression that would come to over {} MiB", LONGEST_EXPRESSION >> 20))
         } else {
             Ok(text)
         }
@@ -118,18 +131,18 @@ impl Translator {
             Expr::BinaryOp { left, op, right } => self.binary(expression, left, op, right)?,
             Expr::Case { operand, conditions, else_result, .. } => {
                 let mut text = format!("CASE{}", clause("", operand.as_ref().map(|operand| self.expression(operand)))?);
-                let results =
-                    Vec::from_iter(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()));
+                let computed =
+                    first_computed(conditions.iter().map(|branch| &branch.result).chain(else_result.as_deref()));
                 for branch in conditions {
                     text += &format!(
                         " WHEN {} THEN {}",
                         self.expression(&branch.condition)?,
-                        self.alternative(&branch.result, &results)?
+                        self.alternative(&branch.result, computed)?
                     );
                 }
                 format!(
                     "({text}{} END)",
-                    clause("ELSE", else_result.as_ref().map(|result| self.alternative(result, &results)))?
+                    clause("ELSE", else_result.as_ref().map(|result| self.alternative(result, computed)))?
                 )
             }
             Expr::Cast { kind: kind @ (CastKind::Cast | CastKind::SafeCast), expr, data_type, format } => {
@@ -173,7 +186,7 @@ impl Translator {
         if path[0].quote_style.is_none() && name.starts_with('@') {
             return self.refuse_at(path[0].span.start.line, format!("the variable {name}"));
         }
-        let is_hidden = |text: &str| text.contains("_downriver_parameter_") && self.is_in_from(&name);
+        let is_hidden = |text: &str| text.contains(PARAMETER) && self.is_in_from(&name);
         if let Some((_, text)) = self.bound.iter().rfind(|(bound, text)| *bound == name && !is_hidden(text)) {
             return Ok(format!("({text}){fields}"));
         }
@@ -264,9 +277,9 @@ impl Translator {
         }
     }
 
-    /// One of several values that share a type.
-    pub(super) fn alternative(&mut self, own: &Expr, all: &[&Expr]) -> Result {
-        match all.iter().find(|other| !matches!(other, Expr::Value(_))) {
+    /// One of several values that share a type. `computed` is the first of them that is no constant.
+    pub(super) fn alternative(&mut self, own: &Expr, computed: Option<&Expr>) -> Result {
+        match computed {
             Some(other) if constant_integer(own).is_none() => self.operand(own, other),
             _ => self.value(own),
         }

@@ -7,10 +7,12 @@ mod calls;
 mod expression;
 mod from;
 mod literals;
+mod outputs;
 mod query;
 mod respell;
 mod script;
 mod statement;
+mod subquery;
 mod templates;
 mod times;
 
@@ -22,6 +24,7 @@ use sqlparser::dialect::BigQueryDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::limits::{self, DEEPEST_NESTING, LONGEST_SQL};
 use super::tokens::SyntaxError;
 use super::{identifier, literal};
 
@@ -29,7 +32,8 @@ use super::{identifier, literal};
 pub const RUNS: &str = "_downriver_runs";
 /// A hook that sets this variable has the GoogleSQL in it run.
 pub const EXECUTES: &str = "_downriver_executes";
-const DEEPEST_NESTING: usize = 200;
+/// Starts the name of each parameter of a macro.
+const PARAMETER: &str = "_downriver_parameter_";
 
 #[derive(Debug)]
 pub struct Untranslatable {
@@ -65,6 +69,8 @@ pub struct Translator {
     tables_read: BTreeSet<String>,
     aliases: BTreeSet<String>,
     serial: usize,
+    /// How many expressions the current one is within.
+    depth: usize,
 }
 
 fn lower(name: &Ident) -> String {
@@ -79,8 +85,15 @@ fn variable(name: &str) -> String {
     format!("getvariable({})", literal(name))
 }
 
-fn joined<T>(items: impl IntoIterator<Item = T>, each: impl FnMut(T) -> Result) -> Result {
-    Ok(items.into_iter().map(each).collect::<Result<Vec<_>>>()?.join(", "))
+fn joined<T>(items: impl IntoIterator<Item = T>, mut each: impl FnMut(T) -> Result) -> Result {
+    let mut list = String::new();
+    for (index, item) in items.into_iter().enumerate() {
+        list.extend([if index == 0 { "" } else { ", " }, &each(item)?]);
+        if list.len() > LONGEST_SQL {
+            return Err(Untranslatable { message: limits::too_long(), line: String::new() });
+        }
+    }
+    Ok(list)
 }
 
 /// `start` and the text, if there is any.
@@ -118,6 +131,7 @@ impl Translator {
         sql.clone_into(&mut self.text);
         let tokens = Tokenizer::new(&BigQueryDialect, sql).with_unescape(false).tokenize_with_location();
         let tokens = tokens.map_err(|error| self.error_at(error.location.line, error.message))?;
+        limits::check_depth(&tokens).or_else(|error| self.refuse_at(error.line as u64, error.message))?;
         let mut parser = Parser::new(&BigQueryDialect)
             .with_recursion_limit(DEEPEST_NESTING)
             .with_tokens_with_locations(respell::for_the_parser(tokens));
@@ -125,6 +139,10 @@ impl Translator {
             while parser.consume_token(&Token::SemiColon) {}
             parser.expect_token(&Token::EOF).map(|_| parsed)
         });
+        if matches!(result, Err(ParserError::RecursionLimitExceeded)) {
+            let line = parser.get_current_token().span.start.line;
+            return self.refuse_at(line, limits::too_deep());
+        }
         result.map_err(|error| {
             let message = error.to_string();
             let (message, place) = message.split_once(" at Line: ").unwrap_or((&message, ""));
