@@ -6,10 +6,12 @@ JS_TOOLS := target/js
 SERVICES := target/services
 # The emulator uses one core and slows as it fills, so each of these groups gets its own.
 BIGQUERY_TESTS := bigquery_faults in_bigquery engines::bigquery bigquery_sources bigquery_ga4 bigquery_care bigquery_scripts
+# One more than the cores, since many tests wait for a daemon.
+TEST_THREADS := $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 PREFIX ?= /usr/local
 ARCHIVE = $(shell target/release/downriver --version | tr ' ' -)-$(shell rustc --print host-tuple)
 
-.PHONY: build demo test lint bench soak install dist example-data prepare
+.PHONY: build demo test lint bench soak install dist example-data prepare test-tools test-build
 
 build: prepare
 	cargo build --release $(PREBUILT)
@@ -17,14 +19,12 @@ build: prepare
 demo: prepare
 	cargo run $(PREBUILT) -- dev --project example-project
 
-test: prepare $(JS_TOOLS)/.installed $(SERVICES)/.installed
-	scripts/need.sh git openssl openssh-server openssh-client systemd chromium faketime
+test: test-tools test-build
 ifdef ARGS
 	cargo test $(PREBUILT) $(ARGS)
 else
-	cargo test $(PREBUILT) --no-run
 	printf '%s\n' $(BIGQUERY_TESTS) | xargs -P 2 -n 1 cargo test $(PREBUILT) --test e2e --
-	cargo test $(PREBUILT) -- $(addprefix --skip ,$(BIGQUERY_TESTS))
+	cargo test $(PREBUILT) -- --test-threads $(TEST_THREADS) $(addprefix --skip ,$(BIGQUERY_TESTS))
 	NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs
 endif
 
@@ -56,6 +56,12 @@ dist: build
 
 example-data: prepare
 	cargo run $(PREBUILT) --example example-data
+
+test-tools: $(JS_TOOLS)/.installed $(SERVICES)/.installed
+	scripts/need.sh git openssl openssh-server openssh-client systemd chromium faketime
+
+test-build: prepare
+	cargo test $(PREBUILT) --no-run
 
 prepare: target/duckdb/.fetched
 	@scripts/need.sh gcc pkg-config libssl-dev

@@ -15,6 +15,9 @@ micromamba create --quiet --yes --prefix "$(realpath -m "$destination")" --overr
 "$destination/bin/pip" install --quiet local-bigquery==0.3.2 sqlglot==30.41.0 "duckdb==$duckdb" \
   duckdb-extension-{icu,ducklake,spatial}=="$duckdb"
 
+# DuckDB looks for pandas at each parameter, which takes a fifth of the emulator's time in Python.
+echo "import sys; sys.modules['pandas'] = None" >"$destination/lib/python3.13/site-packages/no-pandas.pth"
+
 # With this as its home, the emulator finds its extensions and downloads none.
 platform=$("$destination/bin/python" -c 'import duckdb; print(duckdb.sql("PRAGMA platform").fetchone()[0])')
 extensions=$destination/home/.duckdb/extensions/v$duckdb/$platform

@@ -260,6 +260,8 @@ impl Entry {
                 let definition = Arc::make_mut(&mut built.definition);
                 (definition.queries, definition.is_redacted) = (queries, true);
             }
+            // The state query runs again in place of a state that is not stored.
+            built.state.take_if(|state| secrets::occur_in(&serde_json::json!(state.row).to_string()));
             // A column with no alias is named after its SQL. A table that is built whole needs no record of them.
             let is_built_whole = built.definition.kind != Kind::Incremental && built.definition.reshaped_by.is_none();
             if is_built_whole && built.columns.iter().any(|column| secrets::occur_in(&column.name)) {

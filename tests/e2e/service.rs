@@ -90,6 +90,10 @@ fn secrets_appear_in_no_log_report_or_ledger() {
     ]);
     project.write(".env", format!("KEY=\"{secret}\""));
     project.write("models/log.yaml", "incremental: true\npartitions: {sql: \"SELECT '{{ .env.KEY }}' AS k\"}\nsql: SELECT length('{{ .partition.k }}{{ .env.KEY }}') AS id");
+    project.write(
+        "models/kept.yaml",
+        "incremental: true\nstate: {sql: \"SELECT '{{ .env.KEY }}' AS k\"}\nsql: SELECT 1 AS n",
+    );
     let outputs = ["run --json", "status", "history --json", "plan", "compile --json", "partitions log", "verify"]
         .map(|line| format!("{:?}", project.cli(line)));
     let everything = outputs.concat() + &project.rows("FROM _downriver.log") + &project.rows("FROM _downriver.runs");

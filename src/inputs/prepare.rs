@@ -1,0 +1,75 @@
+//! Points SQL at local files, in a form that the engine reads as it was meant.
+
+use anyhow::Result;
+
+use super::{Files, Pattern, Pins, cache, csv, shown};
+use crate::cancel::Cancel;
+use crate::snapshot::file_name;
+use crate::sql::references::{FileReference, References, escape_glob, is_remote, is_url};
+use crate::sql::{Dialect, comma_list, literal, tokens};
+use crate::warehouse::Fault;
+
+const DEFAULT_CACHE_SIZE: u64 = 10 << 30;
+
+impl Files<'_> {
+    /// SQL with its files ready to be read. With `is_stored`, as in a view, paths are made absolute,
+    /// since other programs will run the SQL from elsewhere.
+    pub fn prepare(
+        &self,
+        sql: &str,
+        dialect: Dialect,
+        is_stored: bool,
+        pins: &Pins,
+        cancel: &Cancel,
+    ) -> Result<String> {
+        match dialect {
+            Dialect::DuckDb => csv::read_cleanly(&self.with_local_paths(sql, is_stored, pins, cancel)?, &self.root),
+            Dialect::GoogleSql => Ok(sql.to_owned()),
+        }
+    }
+
+    /// Fetches remote files, and keeps the engine from reading a bracket in a file's name as a glob.
+    fn with_local_paths(&self, sql: &str, is_stored: bool, pins: &Pins, cancel: &Cancel) -> Result<String> {
+        if !is_stored && !sql.contains(['[', '?']) && !is_url(sql) {
+            return Ok(sql.to_owned());
+        }
+        let mut edits = Vec::new();
+        for FileReference { pattern, range, listing } in References::of(sql, Dialect::DuckDb)?.files {
+            edits.extend(match listing {
+                _ if range.is_empty() => None,
+                Some(call) if is_remote(&pattern) => {
+                    let names = comma_list(self.list(&pattern)?.iter().map(|file| literal(&file.path)));
+                    Some((call, format!("(SELECT unnest([{names}]::VARCHAR[]) AS file)")))
+                }
+                _ if is_remote(&pattern) => Some((range, literal(&self.fetch(&pattern, pins, cancel)?))),
+                _ => {
+                    let local = Pattern::new(&self.root, &pattern).ok().filter(|_| !is_url(&pattern));
+                    let spelled = local.map(|local| local.for_engine(is_stored)).filter(|spelled| *spelled != pattern);
+                    spelled.map(|spelled| (range, literal(&spelled)))
+                }
+            });
+        }
+        Ok(tokens::splice(sql, edits))
+    }
+
+    /// Gives a local path or glob for the same files.
+    fn fetch(&self, pattern: &str, pins: &Pins, cancel: &Cancel) -> Result<String> {
+        let (files, properties) = (self.list(pattern)?, &self.project.graph.setup.buckets);
+        let limit = self.settings().cache_size.map_or(DEFAULT_CACHE_SIZE, |size| size.0);
+        let folder = self.caches.copies.provide(pattern, &files, limit, pins, |file, into| {
+            self.caches.remote.fetch(file, into, properties, cancel)
+        })?;
+        let folder = escape_glob(&folder.to_string_lossy());
+        match files.as_slice() {
+            [] => Err(Fault::in_data(format!("no file matches {}", shown(pattern))).into()),
+            [only] => Ok(format!("{folder}/{}", escape_glob(&cache::relative(&only.path)))),
+            // Only these files are there. The engine tells their format by the end of the glob.
+            [first, ..] => {
+                let name = file_name(&first.path);
+                let ends = name.match_indices('.').map(|(dot, _)| &name[dot..]);
+                let mut ends = ends.filter(|end| files.iter().all(|file| file.path.ends_with(end)));
+                Ok(format!("{folder}/**/*{}", escape_glob(ends.next().unwrap_or_default())))
+            }
+        }
+    }
+}
