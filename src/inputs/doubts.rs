@@ -42,8 +42,8 @@ impl Doubts {
     }
 
     pub fn version(&self, location: &Path, stamp: Stamp, content: Digest) -> Digest {
-        if self.state.lock().cut_off.is_some_and(|start| stamp.changed_at() >= start) {
-            self.raise(location, content, stamp.changed_at());
+        if self.state.lock().cut_off.is_some_and(|start| stamp.modified_at() >= start) {
+            self.raise(location, content, stamp.modified_at());
         }
         let mut state = self.state.lock();
         match state.files.get(location) {
@@ -52,6 +52,10 @@ impl Doubts {
             None => {}
         }
         content
+    }
+
+    pub fn has(&self, location: &Path) -> bool {
+        self.state.lock().files.contains_key(location)
     }
 
     pub fn raise(&self, location: &Path, content: Digest, since: SystemTime) {

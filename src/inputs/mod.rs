@@ -33,6 +33,7 @@ use crate::cancel::Cancel;
 use crate::compile::Project;
 use crate::compile::settings::Settings;
 use crate::digest::Digest;
+use crate::graph::{Node, Strategy};
 use crate::snapshot::file_name;
 use crate::sql::references::{is_remote, is_url};
 
@@ -149,8 +150,8 @@ impl<'a> Files<'a> {
     }
 
     /// Changes when a file that `pattern` names comes, goes or gets other content.
-    pub fn version(&self, pattern: &str) -> Result<Digest> {
-        Ok(version_of(self.list(pattern)?.iter()))
+    pub fn version(&self, pattern: &str, reader: &Node) -> Result<Digest> {
+        Ok(version_of(self.list(pattern)?.iter(), reader))
     }
 
     /// Call before any file is read.
@@ -159,11 +160,13 @@ impl<'a> Files<'a> {
     }
 
     /// Gives another version to each file of `patterns` that was written since it was listed.
-    pub fn doubt_written<'p>(&self, patterns: impl IntoIterator<Item = &'p String>) {
+    /// With `may_be_ours`, only once: a hook that wrote it would do so again in each build that follows.
+    pub fn doubt_written<'p>(&self, patterns: impl IntoIterator<Item = &'p String>, may_be_ours: bool) {
         let listed = self.listed.lock();
         let files = HashSet::<&String>::from_iter(patterns).into_iter().filter_map(|pattern| listed.get(pattern));
         for (location, stamp, content) in files.flat_map(|files| files.iter()).filter_map(|file| file.local.as_ref()) {
-            if !location.metadata().is_ok_and(|now| Stamp::of(&now) == *stamp) {
+            let is_written = location.metadata().map_or(true, |now| Stamp::of(&now).is_written_since(stamp));
+            if is_written && !(may_be_ours && self.caches.doubts.has(location)) {
                 self.caches.doubts.raise(location, *content, SystemTime::now());
             }
         }
@@ -176,6 +179,11 @@ impl<'a> Files<'a> {
     }
 }
 
-fn version_of<'f>(files: impl Iterator<Item = &'f File>) -> Digest {
-    Digest::of(files.flat_map(|file| [file.path.as_bytes(), file.version.as_ref()]))
+fn version_of<'f>(files: impl Iterator<Item = &'f File>, reader: &Node) -> Digest {
+    // A doubt alone must not make it load the same rows twice.
+    let only_appends = reader.accumulates() && reader.loading.strategy == Strategy::Append;
+    Digest::of(files.flat_map(|file| {
+        let content = file.local.as_ref().filter(|_| only_appends).map(|(_, _, content)| content);
+        [file.path.as_bytes(), content.unwrap_or(&file.version).as_ref()]
+    }))
 }

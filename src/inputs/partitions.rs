@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::{File, Files, version_of};
 use crate::digest::Digest;
-use crate::graph::{Glob, Grouping, Row};
+use crate::graph::{Glob, Grouping, Node, Row};
 use crate::snapshot::file_name;
 
 /// The rows of a glob in path order, each with the version of its files.
-pub fn glob_rows(glob: &Glob, files: &Files<'_>) -> Result<Vec<(Row, Digest)>> {
+pub fn glob_rows(glob: &Glob, files: &Files<'_>, reader: &Node) -> Result<Vec<(Row, Digest)>> {
     let listed = files.list(&glob.pattern)?;
     let wants_hidden = file_name(&glob.pattern).starts_with(['.', '_']);
     let mut groups: BTreeMap<&str, Vec<&File>> = BTreeMap::new();
@@ -49,7 +49,7 @@ pub fn glob_rows(glob: &Glob, files: &Files<'_>) -> Result<Vec<(Row, Digest)>> {
         if glob.rollup_files && glob.grouping != Grouping::File {
             row.insert("files".to_owned(), json!(members.iter().map(|file| &file.path).collect::<Vec<_>>()));
         }
-        (row, version_of(members.into_iter()))
+        (row, version_of(members.into_iter(), reader))
     });
     Ok(rows.collect())
 }

@@ -25,13 +25,22 @@ impl Stamp {
         }
     }
 
-    pub fn changed_at(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::new(self.changed.0.max(0) as u64, self.changed.1 as u32)
+    /// A change of owner or mode moves only the time of the last change.
+    pub fn is_written_since(&self, earlier: &Self) -> bool {
+        (self.inode, self.size, self.modified) != (earlier.inode, earlier.size, earlier.modified)
+    }
+
+    pub fn modified_at(&self) -> SystemTime {
+        time_of(self.modified)
     }
 
     /// Whether a later write is sure to change it. File times move in steps.
     pub fn is_settled(&self) -> bool {
         let step = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });
-        self.changed_at().elapsed().map_or_else(|ahead| ahead.duration() > step, |age| age > step)
+        time_of(self.changed).elapsed().map_or_else(|ahead| ahead.duration() > step, |age| age > step)
     }
+}
+
+fn time_of((seconds, nanoseconds): (i64, i64)) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(seconds.max(0) as u64, nanoseconds as u32)
 }

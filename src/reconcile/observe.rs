@@ -33,7 +33,7 @@ impl Observer<'_> {
         let definition = &node.definition;
         let mut inputs = Inputs::default();
         for pattern in &node.files {
-            let version = self.files.version(pattern)?;
+            let version = self.files.version(pattern, node)?;
             // A view holds absolute paths, so it is stale when the project moves.
             let place = if node.kind() == crate::graph::Kind::View {
                 self.files.root().as_os_str().as_encoded_bytes()
@@ -59,7 +59,7 @@ impl Observer<'_> {
         if let Some(partitioning) = &node.partitioning {
             let mut version = partitioning.logic;
             for pattern in partitioning.files() {
-                version = version.and(self.files.version(pattern)?);
+                version = version.and(self.files.version(pattern, node)?);
             }
             for table in &partitioning.tables {
                 version = version.and(self.sighted_version(table, &[])?);
@@ -136,7 +136,7 @@ impl Observer<'_> {
         session: &mut dyn Session,
     ) -> Result<Vec<Listed>> {
         let Some(partitioning) = &node.partitioning else { return Ok(Vec::new()) };
-        let globbed = partitioning.glob.as_ref().map(|glob| glob_rows(glob, self.files)).transpose()?;
+        let globbed = partitioning.glob.as_ref().map(|glob| glob_rows(glob, self.files, node)).transpose()?;
         let rows: Vec<(Row, Option<Digest>)> = match (node.template.partitions_query(bindings)?, globbed) {
             (Some(_), Some(globbed)) if globbed.is_empty() => Vec::new(),
             (Some(query), globbed) => {
@@ -186,7 +186,7 @@ impl Observer<'_> {
         let mut version = Digest::default();
         for sql in script.before.iter().chain([&script.query]) {
             for file in References::of(sql, node.dialect())?.files {
-                version = version.and(self.files.version(&file.pattern)?);
+                version = version.and(self.files.version(&file.pattern, node)?);
             }
             if let Some(partitioning) =
                 node.partitioning.as_ref().filter(|partitioning| !partitioning.tables.is_empty())

@@ -312,7 +312,11 @@ impl Job<'_> {
             .zip(&scripts)
             .map(|(listed, script)| (has_own_rows.then_some(listed.key.as_str()), script.query.as_str()))
             .collect();
-        let load = Load { keeps_order: loader.keeps_order, ..Load::new(sources, replaces, &columns, self.fit(&built)) };
+        let load = Load {
+            keeps_order: loader.keeps_order,
+            may_scan_once: true,
+            ..Load::new(sources, replaces, &columns, self.fit(&built))
+        };
         let (table, no_hooks) =
             (if loader.is_aside { aside_name(&built) } else { node.table().clone() }, Script::default());
         let write = with_hooks(Write::new(&table, Change::Load(load)), scripts.first().unwrap_or(&no_hooks));

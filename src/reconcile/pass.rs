@@ -143,20 +143,14 @@ impl<'a> Pass<'a> {
         })
     }
 
-    /// A node that writes files may be reading its own.
     fn doubt_written_files(&self, walk: &Walk) {
         let worked = walk.reports.iter().filter(|report| !report.is_standing).map(|report| &report.id);
-        let worked = worked.chain(walk.running.keys()).filter_map(|id| self.graph.nodes.get(id));
-        let readers = worked.filter(|node| node.side_effects != SideEffects::Outside);
-        let (mut own, mut read) = (BTreeSet::new(), BTreeSet::new());
-        for node in readers {
-            own.insert(node.id.clone());
-            read.extend(node.definition.reads().cloned());
-        }
+        let worked = Vec::from_iter(worked.chain(walk.running.keys()).filter_map(|id| self.graph.nodes.get(id)));
         let ledger = self.store.ledger();
-        own.extend(ledger.behind_views(read).into_iter().filter(|id| ledger.is_view(id)));
-        self.files
-            .doubt_written(own.iter().filter_map(|id| self.graph.nodes.get(id)).flat_map(|node| node.watched_files()));
+        let read = ledger.behind_views(worked.iter().flat_map(|node| node.definition.reads()).cloned().collect());
+        let views = read.iter().filter(|id| ledger.is_view(id)).filter_map(|id| self.graph.nodes.get(id));
+        let patterns = worked.iter().copied().chain(views).flat_map(|node| node.watched_files());
+        self.files.doubt_written(patterns, worked.iter().any(|node| node.side_effects == SideEffects::Outside));
     }
 
     fn stop_reason(&self, id: &TableId) -> Option<Stop> {

@@ -149,7 +149,7 @@ impl Workspace {
                 inputs.versions = node
                     .files
                     .iter()
-                    .filter_map(|pattern| Some((pattern.clone(), files.version(pattern).ok()?)))
+                    .filter_map(|pattern| Some((pattern.clone(), files.version(pattern, node).ok()?)))
                     .collect();
             }
             let partitions = stale_partitions(node, &files, &inputs, &preview.ledger);
@@ -172,7 +172,7 @@ fn stale_partitions(
         (ledger.node(&node.id), partitions::common_version(node, inputs, partitions::epoch(node, ledger)));
     let recorded = Some(record.partitions()).filter(|recorded| !recorded.is_empty())?;
     let (mut keys, mut stale) = (HashSet::new(), 0);
-    for (mut row, version) in glob_rows(partitioning.glob.as_ref()?, files).ok()? {
+    for (mut row, version) in glob_rows(partitioning.glob.as_ref()?, files, node).ok()? {
         row.shift_remove(partitioning.watermark.as_deref().unwrap_or_default());
         let key = key_of(&row);
         stale += usize::from(

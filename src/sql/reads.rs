@@ -27,8 +27,9 @@ impl Read {
         }
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
         let files = References::in_tokens(&all, Dialect::DuckDb).files;
+        let copies_a_table = matches!(all.as_slice(), [verb, subject, ..] if verb.is("copy") && !subject.is("("));
         let (mut reads, mut next) = (Vec::new(), 0);
-        while let Some(token) = all.get(next).filter(|_| !all[0].is("copy")) {
+        while let Some(token) = all.get(next).filter(|_| !copies_a_table) {
             let is_call =
                 all.get(next + 1).is_some_and(|next| next.is("(")) && super::functions::reads_files(&token.value);
             let own = &all[next..=if is_call { tokens::closing(&all, next + 1) } else { next }];
@@ -38,12 +39,13 @@ impl Read {
             let within = files.iter().filter(|file| file.range.start >= range.start && file.range.end <= range.end);
             let patterns: Vec<String> =
                 within.filter(|file| !file.range.is_empty()).map(|file| file.pattern.clone()).collect();
-            let (folder_and_stem, extension) = token.value.rsplit_once('.').unwrap_or((&token.value, ""));
+            let mut name_parts = token.value.rsplit('/').next().unwrap_or_default().split('.');
+            let (name, extension) = (name_parts.next().unwrap_or_default(), name_parts.next_back().unwrap_or_default());
             let is_meant =
                 if is_call { token.is_any(readers) } else { extensions.contains(&&*extension.to_lowercase()) };
             if is_meant && follows_keyword && !patterns.is_empty() {
-                let name = folder_and_stem.rsplit('/').next().unwrap_or_default().to_owned();
-                let implied_alias = (!all.get(next).is_some_and(super::references::starts_alias)).then_some(name);
+                let implied_alias = (!all.get(next).is_some_and(super::references::starts_alias))
+                    .then(|| if name.is_empty() { extension } else { name }.to_owned());
                 reads.push(Self { patterns, options: options_of(own), range, is_call, implied_alias });
             }
         }

@@ -1,7 +1,7 @@
 //! Turns one query for each of many Parquet files into a single query over all of them.
 //!
 //! That gives the same rows when the query is row-wise: each output row follows from one row of
-//! the file. The engine's `file_index` column is passed up through each `SELECT`, and tells them apart.
+//! the file. A column with the file's number is passed up through each `SELECT`, and tells them apart.
 
 use std::ops::{ControlFlow, Range};
 
@@ -11,15 +11,15 @@ use sqlparser::ast::{
 
 use super::functions::{self, Function};
 use super::lineage::parse;
-use super::references::References;
+use super::references::{References, escape_glob};
 use super::tokens::{self, Kind, Offsets, Token};
-use super::{Dialect, comma_list, literal};
+use super::{Dialect, comma_list, identifier, literal};
 
-pub const FILE_INDEX: &str = "file_index";
+pub const FILE_INDEX: &str = "_downriver_file";
 pub const PARQUET_READERS: &[&str] = &["read_parquet", "parquet_scan"];
 /// These look at other rows, or would take in the added column.
 const NOT_ROW_WISE: &[&str] =
-    &["over", "sample", "tablesample", "asof", "natural", "columns", "#", "unnamed_subquery", FILE_INDEX];
+    &["over", "sample", "tablesample", "asof", "natural", "columns", "#", "unnamed_subquery", "file_index"];
 
 /// Queries that are row-wise, and alike but for their strings.
 pub struct Batch<'a> {
@@ -30,7 +30,10 @@ pub struct Batch<'a> {
     names_no_reader: bool,
     /// Each other string that differs, with its value in each query.
     strings: Vec<(Range<usize>, Vec<String>)>,
-    additions: Vec<(Range<usize>, String)>,
+    /// Where each select list starts, the file's own last, and whether it is still to be written.
+    lists: Vec<(usize, bool)>,
+    /// What the query calls the file's rows.
+    alias: String,
 }
 
 impl<'a> Batch<'a> {
@@ -44,7 +47,7 @@ impl<'a> Batch<'a> {
 
         let query = &*parse::query(sql, Dialect::DuckDb).ok()?;
         let mut chain = Chain::default();
-        let reader = chain.follow(query)?;
+        let (reader, alias) = chain.follow(query)?;
         let names_no_reader = reader == file.pattern && reader.ends_with(".parquet");
         let calls_reader = PARQUET_READERS.contains(&&*reader.to_lowercase()) && all[at - 1].is("(");
         require((names_no_reader || calls_reader) && chain.is_read_once(&all) && calls_only_builtins(query))?;
@@ -52,27 +55,35 @@ impl<'a> Batch<'a> {
         let mut strings = strings_in(queries, &all)?;
         let patterns = strings.remove(strings.iter().position(|(place, _)| *place == file.range)?).1;
         strings.retain(|(_, values)| values.iter().any(|value| *value != values[0]));
-        let additions = chain.selects.iter().map(|select| {
+        let lists = chain.selects.iter().map(|select| {
             let start = Offsets::new(sql).of(select.select_token.0.span.start);
             match all.iter().find(|token| token.range.start == start)? {
-                word if word.is("select") => Some((word.range.end..word.range.end, format!(" {FILE_INDEX},"))),
-                word => word.is("from").then(|| (start..start, format!("SELECT {FILE_INDEX}, * "))),
+                word if word.is("select") => Some((word.range.end, false)),
+                word => word.is("from").then_some((start, true)),
             }
         });
-        let additions = additions.collect::<Option<_>>()?;
-        Some(Self { sql, patterns, pattern_place: file.range.clone(), names_no_reader, strings, additions })
+        let (lists, pattern_place) = (lists.collect::<Option<_>>()?, file.range.clone());
+        let alias = identifier(alias.unwrap_or(if names_no_reader { PARQUET_READERS[0] } else { reader }));
+        Some(Self { sql, patterns, pattern_place, names_no_reader, strings, lists, alias })
     }
 
     /// The query over `files`, each given with the place of its own query. The result has
     /// further columns, whose names start with [`FILE_INDEX`].
     pub fn over(&self, files: &[(usize, String)]) -> String {
-        let paths = format!("[{}]", comma_list(files.iter().map(|(_, path)| literal(path))));
+        let paths = format!("[{}]", comma_list(files.iter().map(|(_, path)| literal(&escape_glob(path)))));
+        // The engine's own `file_index` counts only the files that a filter has left.
+        let names = comma_list(files.iter().map(|(_, path)| literal(path)));
+        let number = format!("enum_code({}.filename::ENUM({names})) AS {FILE_INDEX}", self.alias);
+        let additions = self.lists.iter().rev().enumerate().map(|(level, (start, is_unwritten))| {
+            let column = if level == 0 { &number } else { FILE_INDEX };
+            (*start..*start, if *is_unwritten { format!("SELECT {column}, * ") } else { format!(" {column},") })
+        });
         let source = if self.names_no_reader { format!("read_parquet({paths})") } else { paths };
         let strings = self
             .strings
             .iter()
             .map(|(place, values)| (place.clone(), by_file(files.iter().map(|(query, _)| values[*query].as_str()))));
-        let edits = strings.chain(self.additions.iter().cloned()).chain([(self.pattern_place.clone(), source)]);
+        let edits = strings.chain(additions).chain([(self.pattern_place.clone(), source)]);
         tokens::splice(self.sql, edits)
     }
 }
@@ -129,8 +140,8 @@ struct Chain<'q> {
 }
 
 impl<'q> Chain<'q> {
-    /// Gives the name of the table or function at the end.
-    fn follow(&mut self, query: &'q Query) -> Option<&'q str> {
+    /// Gives the name of the table or function at the end, and its alias.
+    fn follow(&mut self, query: &'q Query) -> Option<(&'q str, Option<&'q str>)> {
         use JoinOperator::{Anti, CrossJoin, Inner, Join, Left, LeftOuter, Semi};
         require(query.order_by.is_none() && query.limit_clause.is_none() && query.fetch.is_none())?;
         self.unread_ctes.extend(query.with.iter().flat_map(|with| &with.cte_tables));
@@ -151,7 +162,9 @@ impl<'q> Chain<'q> {
                 let [name] = name.0.as_slice() else { return None };
                 let name = name.as_ident()?.value.as_str();
                 let is_meant = |cte: &&Cte| args.is_none() && cte.alias.name.value.eq_ignore_ascii_case(name);
-                let Some(index) = self.unread_ctes.iter().position(is_meant) else { return Some(name) };
+                let Some(index) = self.unread_ctes.iter().position(is_meant) else {
+                    return Some((name, alias.as_ref().map(|alias| alias.name.value.as_str())));
+                };
                 let cte = self.unread_ctes.remove(index);
                 self.note(&cte.alias)?;
                 self.names.push(name);

@@ -48,6 +48,8 @@ pub struct Load<'a> {
     pub fit: Fit,
     /// Whether a query among several may rely on the order in which its file holds its rows.
     pub keeps_order: bool,
+    /// Whether the sources may be rewritten as one query.
+    pub may_scan_once: bool,
 }
 
 impl<'a> Load<'a> {
@@ -65,6 +67,7 @@ impl<'a> Load<'a> {
             columns: (!columns.is_empty()).then_some(columns),
             fit,
             keeps_order: true,
+            may_scan_once: false,
         }
     }
 

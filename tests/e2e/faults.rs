@@ -275,3 +275,17 @@ fn a_file_that_is_written_again_the_same_while_it_is_read() {
         project.run().did("");
     }
 }
+
+#[test]
+fn a_file_that_a_hook_writes_again_the_same_starts_no_loop_and_no_second_append() {
+    let project = Project::new(&[("a.csv", "n\n1\n"), ("models/file.sql", "FROM 'a.csv'")]);
+    project.write("models/log.yaml", "incremental: true\nsql: FROM 'a.csv'");
+    project.write(
+        "models/copy.yaml",
+        "materialize: true\nsql: FROM file, log\npost_exec: COPY (SELECT 1 AS n) TO 'a.csv'",
+    );
+    project.run();
+    project.run();
+    project.run().did("");
+    assert_eq!(project.rows("FROM log"), "1");
+}

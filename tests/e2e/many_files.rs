@@ -23,7 +23,7 @@ fn runs_one_scan(project: &Project, status: i32) -> bool {
     let output = project.command(&["run"]).env("DOWNRIVER_LOG", "downriver=trace").output().unwrap();
     let log = String::from_utf8(output.stderr).unwrap();
     assert_eq!(output.status.code(), Some(status), "{log}");
-    log.lines().any(|line| line.contains("[file_index") && !line.contains("DESCRIBE"))
+    log.lines().any(|line| line.contains("_downriver_file") && !line.contains("DESCRIBE"))
 }
 
 /// A model with a hook is not loaded in batches.
@@ -43,6 +43,7 @@ fn a_batch_gives_the_rows_of_its_partitions_one_by_one() {
         ("FROM FILE AS f SELECT f.* EXCLUDE (l), unnest(l) AS item, upper('{{ .partition.uri }}') AS source", true),
         ("WITH raw AS (FROM FILE) SELECT x.n + 1 AS n, name FROM (FROM raw) AS x LEFT JOIN names USING (n)", true),
         ("SELECT n, (SELECT max(item) FROM unnest(l) AS items(item)) AS most FROM FILE", true),
+        ("SELECT n, '{{ .partition.uri }}' AS source FROM FILE WHERE filename NOT LIKE '%1.parquet'", true),
         ("SELECT count(*) AS n FROM FILE", false),
         ("SELECT DISTINCT l[2] AS n FROM FILE", false),
         ("SELECT n FROM FILE ORDER BY n LIMIT 1", false),
@@ -81,10 +82,9 @@ fn a_batch_is_split_at_files_that_are_corrupt_or_have_other_columns() {
 
 #[test]
 fn folders_of_files_are_read_in_one_scan() {
-    let model =
-        "partitions: {glob: {path: 'data/*/*.parquet', partition: hive}}\nsql: FROM '{{ .partition.uri }}/*.parquet'";
+    let model = "partitions: {glob: {path: 'data/*/*.parquet', partition: hive}}\nsql: FROM '{{ .partition.uri }}/*.parquet' WHERE shop > 0";
     let project = Project::new(&[("models/m.yaml", model)]);
-    for (shop, file) in [(1, "a"), (1, "b[1]"), (2, "a"), (30, "a"), (30, "b")] {
+    for (shop, file) in [(0, "a"), (1, "a"), (1, "b[1]"), (2, "a"), (30, "a"), (30, "b")] {
         project.parquet(&format!("data/shop={shop}/{file}.parquet"), &format!("SELECT '{file}' AS name"));
     }
     assert!(runs_one_scan(&project, 0));
@@ -100,10 +100,10 @@ fn a_glob_whose_files_would_be_rounded_or_cut_to_the_first_is_refused() {
     project
         .report("run", 1)
         .did("all:failed named:full")
-        .says("all", "extra is in data/2.parquet and not in data/1.parquet");
+        .says("all", "extra is VARCHAR in data/2.parquet, and missing in the first");
     project.parquet("data/3.parquet", "SELECT 2.5::DOUBLE AS n");
-    project.report("run", 1).says("named", "n is BIGINT in data/1.parquet and DOUBLE in data/3.parquet");
-    project.remove("models/all.sql");
+    project.report("run", 1).says("named", "n is DOUBLE in data/3.parquet, and BIGINT in the first");
+    project.table("all", "FROM read_parquet(['data/3.parquet', 'data/1.parquet'])");
     project.table("named", "SELECT n FROM read_parquet('data/*.parquet', union_by_name = true)");
     project.run();
     assert_eq!(project.rows("FROM named"), "1.0 2.0 2.5");

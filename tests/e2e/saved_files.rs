@@ -47,7 +47,6 @@ fn csv_files_from_any_spreadsheet() {
         "name,id,amount\nZoë,1,2.5\n#b,2,3\n",
         "id,name,amount\n1,Zoë,2.5,\n2,#b,3,\n",
         "Who,,\nid,name,amount\r\n1,Zoë,2.5\n2,#b,3\r\n",
-        "# made by a script\nid,name,amount\n1,Zoë,2.5\n2,#b,3\n",
     ];
     let project = Project::new(&[]);
     for (index, text) in files.iter().enumerate() {
@@ -75,7 +74,10 @@ fn a_csv_file_that_could_be_misread_is_named_with_its_line() {
         ("id,name,amount\n1,a,2\n2,b,3\nTotal: 2 rows\n", "1.csv:4: the row has 1 value, and line 1 has 3"),
         ("Alice,,\nBob,3,4\nCy,5,6\n", "2.csv:1: it cannot be told whether this line is a title"),
         ("Who,,,Sold\nid,name,note,amount\n1,a,b,2\n", "3.csv:1: it cannot be told whether this line is a title"),
-        ("id;amount\n1;1,234\n", "4.csv:2: the comma in `1,234` could mark decimals or thousands"),
+        ("id;amount\n1;1,234\n", "4.csv:2: it cannot be told whether a number here has decimals or thousands"),
+        ("price;count\n3,50;1.200\n", "5.csv:2: it cannot be told whether a number"),
+        ("id,place\n1,x\n# note\n2,Apt #4\n", "6.csv:4: `#` stands in a value"),
+        ("name,\nalice,x\nbob,y\n", "7.csv:1: it cannot be told whether this line is a title"),
     ];
     let project = csv_model("");
     project.write("data/good.csv", "id\n1\n");
@@ -86,4 +88,26 @@ fn a_csv_file_that_could_be_misread_is_named_with_its_line() {
     project.table("a", "FROM read_csv('short.csv', null_padding = true) UNION ALL FROM 'quoted.csv'");
     project.run();
     assert_eq!(project.rows("FROM a"), "1,a 1,a, b 2,NULL 2,c");
+}
+
+#[test]
+fn a_csv_file_that_only_looks_unusual_keeps_its_rows() {
+    let cases = [
+        ("name,\nann,\ncy,late\ndi,\n", "ann,NULL cy,late di,NULL"),
+        ("# source: a, b, c\nid,c\n1,x\n3,z\n", "1,x 3,z"),
+        ("a,b\r\n1,\"x \"\"q\"\" y\"\n2,z\r\n", "1,x \"q\" y 2,z"),
+        ("a,b\n1,\"x\n,\ny\"\n", "1,x\n,\ny"),
+        ("genres\nAction|Comedy\nDrama|War\nDrama\nA|B\n", "Action|Comedy A|B Drama Drama|War"),
+        ("Name;Preis, EUR\nA;2,5\nB;3,5\n", "A,2.5 B,3.5"),
+        ("id\tj\n1\t{\"a\":1,\"b\":2}\n2\t[1,2,3]\n3\t[1,2,3]\n", "1,{\"a\":1,\"b\":2} 2,[1,2,3] 3,[1,2,3]"),
+    ];
+    let project = Project::new(&[("my.data.csv", "a;b\n1;2,5\n;\n")]);
+    project.table("own_way", "SELECT my.a, replace(b, ',', '.')::DOUBLE FROM 'my.data.csv'");
+    for (index, (text, _)) in cases.iter().enumerate() {
+        project.write(&format!("{index}.csv"), text);
+        project.table(&format!("m{index}"), &format!("FROM '{index}.csv'"));
+    }
+    project.run();
+    cases.iter().enumerate().for_each(|(index, (_, rows))| assert_eq!(project.rows(&format!("FROM m{index}")), *rows));
+    assert_eq!(project.rows("FROM own_way"), "1,2.5");
 }

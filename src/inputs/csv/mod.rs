@@ -12,58 +12,36 @@ use super::glob::Pattern;
 use crate::runtime::in_parallel;
 use crate::sql::reads::Read;
 use crate::sql::references::is_url;
-use crate::sql::tokens;
+use crate::sql::{literal, tokens};
 use crate::warehouse::Fault;
 use layout::Layout;
 
 /// With any of these, the model has said how the file is laid out.
-const LAYOUT_OPTIONS: &[&str] = &[
-    "columns",
-    "ignore_errors",
-    "store_rejects",
-    "null_padding",
-    "strict_mode",
-    "quote",
-    "escape",
-    "comment",
-    "encoding",
-    "compression",
-    "new_line",
-];
+const LAYOUT_OPTIONS: &str =
+    "columns ignore_errors store_rejects null_padding strict_mode quote escape comment compression new_line";
+const NUMBER_OPTIONS: &[&str] = &["decimal_separator", "thousands", "all_varchar", "types", "dtypes", "column_types"];
+const SEPARATOR_OPTIONS: &[&str] = &["delim", "sep", "delimiter", "separator"];
 
 /// The SQL, with each read of CSV files told what it needs to give the rows of clean ones.
 pub fn read_cleanly(sql: &str, root: &Path) -> Result<String> {
     let mut edits = Vec::new();
     for read in Read::all_in(sql, &["read_csv", "read_csv_auto"], &["csv", "tsv"])? {
-        if read.has_any(LAYOUT_OPTIONS) || read.patterns.iter().any(|pattern| is_url(pattern)) {
+        if read.has_any(&Vec::from_iter(LAYOUT_OPTIONS.split(' '))) || read.patterns.iter().any(|path| is_url(path)) {
             continue;
         }
-        let entries =
-            Vec::from_iter(read.patterns.iter().flat_map(|pattern| Pattern::new(root, pattern)?.walk()).flatten());
+        let entries = Vec::from_iter(read.patterns.iter().flat_map(|path| Pattern::new(root, path)?.walk()).flatten());
         let mut files = Vec::new();
         for (layout, entry) in in_parallel(&entries, |entry| Layout::of(entry, &read)).into_iter().zip(&entries) {
-            files.extend(layout?.map(|layout| (&entry.path, layout)));
+            files.extend(layout?.map(|layout| (entry.path.as_str(), layout)));
         }
-        let Some((first_path, first)) = files.first() else { continue };
-        let any = |test: fn(&Layout) -> bool| files.iter().find(|(_, layout)| test(layout));
-        if let Some((path, _)) = files.iter().find(|(_, layout)| layout.title_lines != first.title_lines) {
-            let message = format!("its header is on another line than that of {first_path}");
-            return Err(misread(path, 1, &message, "read the files as partitions, each by itself"));
+        if files.is_empty() {
+            continue;
         }
-        let filter = match any(|layout| layout.has_empty_rows) {
-            Some((path, _)) if read.has_any(&["union_by_name"]) => {
-                return Err(misread(path, 1, "it has empty rows", "delete them, or read the files as partitions"));
-            }
-            found => found
-                .map(|_| Vec::from_iter((1..=first.width).map(|place| format!("#{place} IS NOT NULL"))).join(" OR ")),
-        };
-        let options = [
-            (first.title_lines > 0).then(|| format!("skip = {}", first.title_lines)),
-            any(|layout| layout.has_rows_like_comments).map(|_| "comment = ''".to_owned()),
-            any(|layout| layout.has_mixed_line_ends).map(|_| "strict_mode = false".to_owned()),
-            any(|layout| layout.has_decimal_commas).map(|_| "decimal_separator = ','".to_owned()),
-        ];
-        let options = Vec::from_iter(options.into_iter().flatten());
+        let rest = format!("{} {}", &sql[..read.range.start], &sql[read.range.end..]).to_ascii_lowercase();
+        let survey = Survey { are_all: files.len() == entries.len(), files, read: &read, rest };
+        let options =
+            [survey.separator(), survey.title()?, survey.comments()?, survey.line_ends()?, survey.decimals()?];
+        let (options, filter) = (Vec::from_iter(options.into_iter().flatten()), survey.filter()?);
         if !options.is_empty() || filter.is_some() {
             edits.push((read.range.clone(), read.respelled(sql, "read_csv", &options, filter)));
         }
@@ -73,4 +51,94 @@ pub fn read_cleanly(sql: &str, root: &Path) -> Result<String> {
 
 fn misread(path: &str, line: u64, message: &str, hint: &str) -> anyhow::Error {
     Fault::in_data(format!("{path}:{line}: {message}\n{hint}")).into()
+}
+
+/// The files of one read. Each method gives what the read needs for one matter, or refuses.
+struct Survey<'a> {
+    files: Vec<(&'a str, Layout)>,
+    /// Whether no file was left to the engine.
+    are_all: bool,
+    read: &'a Read,
+    /// The SQL around the read, in lower case.
+    rest: String,
+}
+
+impl Survey<'_> {
+    fn find(&self, line_of: impl Fn(&Layout) -> Option<u64>) -> Option<(&str, u64)> {
+        self.files.iter().find_map(|(path, layout)| Some((*path, line_of(layout)?)))
+    }
+
+    fn separator(&self) -> Option<String> {
+        let separator = self.files[0].1.separator;
+        let is_shared = self.are_all && self.files.iter().all(|(_, layout)| layout.separator == separator);
+        let is_needed =
+            self.files.iter().any(|(_, layout)| layout.has_other_commas) && !self.read.has_any(SEPARATOR_OPTIONS);
+        (is_shared && is_needed).then(|| format!("delim = {}", literal(&char::from(separator).to_string())))
+    }
+
+    fn title(&self) -> Result<Option<String>> {
+        let (first, lines) = (self.files[0].0, self.files[0].1.title_lines);
+        match self.find(|layout| (layout.title_lines != lines).then_some(layout.title_lines + 1)) {
+            Some((path, line)) => {
+                let message = format!("the header is on another line than in {first}");
+                Err(misread(path, line, &message, "read the files as partitions, each by itself"))
+            }
+            None => Ok((lines > 0).then(|| format!("skip = {lines}"))),
+        }
+    }
+
+    fn comments(&self) -> Result<Option<String>> {
+        match self.find(|layout| layout.comment).and(self.find(|layout| layout.value_with_a_hash)) {
+            Some((path, line)) => Err(misread(
+                path,
+                line,
+                "`#` stands in a value here, and elsewhere starts a comment",
+                "delete the comments",
+            )),
+            None => Ok(self.find(|layout| layout.row_like_a_comment).map(|_| "comment = ''".to_owned())),
+        }
+    }
+
+    /// Only a lenient read takes both kinds, and it would pass over an uneven row that was not checked.
+    fn line_ends(&self) -> Result<Option<String>> {
+        match self.find(|layout| layout.other_line_end) {
+            Some((path, line)) if !self.are_all || self.files.iter().any(|(_, layout)| !layout.is_whole) => {
+                Err(misread(path, line, "the line ends otherwise than the first", "use CRLF or LF throughout"))
+            }
+            found => Ok(found.map(|_| r#"strict_mode = false, quote = '"', escape = '"'"#.to_owned())),
+        }
+    }
+
+    fn decimals(&self) -> Result<Option<String>> {
+        let replaces_commas = self.rest.contains("replace") && self.rest.contains("','");
+        if replaces_commas || self.read.has_any(NUMBER_OPTIONS) || self.find(|layout| layout.decimal_point).is_some() {
+            return Ok(None);
+        }
+        let decimal = self.find(|layout| layout.decimal_comma);
+        let unclear = if decimal.is_some() {
+            self.find(|layout| layout.unclear_point)
+        } else {
+            self.find(|layout| layout.unclear_comma)
+        };
+        match unclear {
+            Some((path, line)) => {
+                let message = "it cannot be told whether a number here has decimals or thousands";
+                Err(misread(path, line, message, "pass decimal_separator and thousands to read_csv"))
+            }
+            None => Ok(decimal.map(|_| "decimal_separator = ','".to_owned())),
+        }
+    }
+
+    /// Leaves out empty rows.
+    fn filter(&self) -> Result<Option<String>> {
+        let Some((path, line)) = self.find(|layout| layout.empty_row) else { return Ok(None) };
+        // The filter takes a subquery, which hides the reader's own columns.
+        let needs_the_call =
+            self.rest.contains("ordinality") || self.rest.contains("filename") && !self.read.has_any(&["filename"]);
+        if needs_the_call || self.read.has_any(&["union_by_name", "nullstr", "null"]) {
+            let hint = "delete such rows, or pass strict_mode = true to read_csv to take them as NULLs";
+            return Err(misread(path, line, "the row has only separators", hint));
+        }
+        Ok(Some(Vec::from_iter((1..=self.files[0].1.width).map(|place| format!("#{place} IS NOT NULL"))).join(" OR ")))
+    }
 }

@@ -6,7 +6,7 @@ use super::connection::Link;
 use super::parquet;
 use crate::graph::PARTITION_COLUMN;
 use crate::sql::{Column, TableName, literal};
-use crate::warehouse::{Fault, MOST_UNITED_SOURCES};
+use crate::warehouse::{Fault, Load, MOST_UNITED_SOURCES};
 
 pub struct Batch {
     pub query: String,
@@ -24,12 +24,15 @@ fn with_key((key, query): &(Option<&str>, &str)) -> String {
 }
 
 impl Batch {
-    pub fn of(link: &Link, table: &TableName, sources: &[(Option<&str>, &str)]) -> Result<Self> {
+    pub fn of(link: &Link, table: &TableName, load: &Load<'_>) -> Result<Self> {
+        let sources = load.sources.as_slice();
         let columns = match sources {
             [] | [_] => None,
             [first, ..] => Some(link.describe(&with_key(first))?),
         };
-        if let Some(query) = columns.as_ref().map(|_| parquet::one_scan(link, sources)).transpose()?.flatten()
+        if load.may_scan_once
+            && sources.len() > 1
+            && let Some(query) = parquet::one_scan(link, sources)?
             && link.describe(&query).ok() == columns
         {
             return Ok(Self { query, columns, is_one_scan: true });

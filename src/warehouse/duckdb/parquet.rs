@@ -11,16 +11,10 @@ use crate::graph::PARTITION_COLUMN;
 use crate::ledger::Ledger;
 use crate::sql::lineage::Lineage;
 use crate::sql::reads::Read;
-use crate::sql::references::{escape_glob, is_url};
+use crate::sql::references::{References, escape_glob, is_url};
 use crate::sql::row_wise::{self, Batch, FILE_INDEX, PARQUET_READERS};
-use crate::sql::{Dialect, Family, comma_list, literal};
+use crate::sql::{Column, Dialect, Family, comma_list, literal, tokens};
 use crate::warehouse::Fault;
-
-/// The names and types of a file's columns and nested fields, and the first file that has them.
-struct Schema {
-    file: String,
-    fields: Vec<(String, String)>,
-}
 
 fn list<'p>(paths: impl IntoIterator<Item = &'p String>) -> String {
     format!("[{}]", comma_list(paths.into_iter().map(|path| literal(path))))
@@ -30,21 +24,22 @@ fn is_glob(pattern: &str) -> bool {
     pattern.contains(['*', '?', '['])
 }
 
-/// The different schemas among some files, in the order of the files' names.
-fn schemas<'p>(link: &Link, patterns: impl IntoIterator<Item = &'p String>) -> Result<Vec<Schema>> {
-    let shape = "concat(converted_type, num_children)";
-    let field = format!("[name, concat(coalesce(duckdb_type, {shape}), if(repetition_type = 'REPEATED', '[]', ''))]");
+/// One file for each schema among some.
+fn unlike_files(link: &Link, patterns: &str) -> Result<Vec<String>> {
+    let field =
+        "[name, coalesce(duckdb_type, concat(converted_type, num_children)), (repetition_type = 'REPEATED')::VARCHAR]";
     let each = format!(
-        "SELECT file_name, list({field} ORDER BY column_id) AS fields FROM parquet_schema({}) WHERE column_id > 0 GROUP BY ALL",
-        list(patterns)
+        "SELECT file_name, list({field} ORDER BY column_id) AS fields FROM parquet_schema({patterns}) WHERE column_id > 0 GROUP BY ALL"
     );
-    let rows =
-        link.texts(&format!("SELECT min(file_name), to_json(fields) FROM ({each}) GROUP BY fields ORDER BY 1"))?;
-    let schema = |row: Vec<Option<String>>| {
-        let fields = serde_json::from_str(row[1].as_deref().unwrap_or_default())?;
-        Ok(Schema { file: row[0].clone().unwrap_or_default(), fields })
-    };
-    rows.into_iter().map(schema).collect()
+    Ok(link
+        .first_column(&format!("SELECT min(file_name) FROM ({each}) GROUP BY fields ORDER BY 1"))?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+fn columns_of(link: &Link, patterns: &str) -> Result<Vec<Column>> {
+    link.describe(&format!("FROM read_parquet({patterns}, hive_partitioning = false)"))
 }
 
 /// One query for the rows of all `sources`, each after its key. `None` if they must be read one by one.
@@ -54,9 +49,10 @@ pub fn one_scan(link: &Link, sources: &[(Option<&str>, &str)]) -> Result<Option<
     let Some((keys, batch)) = keys.zip(Batch::of(&queries)) else { return Ok(None) };
     let Some(files) = files_of(link, &batch.patterns)? else { return Ok(None) };
     let shapes: HashSet<_> = files.iter().map(|(_, path)| hive_shape(path)).collect();
+    let paths = Vec::from_iter(files.iter().map(|(_, path)| escape_glob(path)));
     let is_alike = shapes.len() == 1
-        && matches!(schemas(link, files.iter().map(|(_, path)| path))?.as_slice(),
-            [only] if !only.fields.iter().any(|(name, _)| name.eq_ignore_ascii_case(FILE_INDEX)));
+        && !columns_of(link, &list(&paths[..1]))?.iter().any(|column| column.is_named("filename"))
+        && unlike_files(link, &list(&paths))?.len() == 1;
     Ok(is_alike.then(|| {
         let key = row_wise::by_file(files.iter().map(|(source, _)| keys[*source]));
         let others = format!("lambda name: name <> '{PARTITION_COLUMN}' AND NOT starts_with(name, '{FILE_INDEX}')");
@@ -76,8 +72,7 @@ fn files_of(link: &Link, patterns: &[String]) -> Result<Option<Vec<(usize, Strin
         return Ok(None);
     }
     let found = link.first_column(&format!("FROM glob({})", list(patterns)))?.into_iter().flatten();
-    let files: Option<Vec<_>> =
-        found.map(|path| Some((*folders.get(&Path::new(&path).parent())?, escape_glob(&path)))).collect();
+    let files: Option<Vec<_>> = found.map(|path| Some((*folders.get(&Path::new(&path).parent())?, path))).collect();
     Ok(files.filter(|files| files.chunk_by(|one, other| one.0 == other.0).count() == patterns.len()))
 }
 
@@ -100,31 +95,52 @@ pub fn check_columns(link: &Link, query: &str) -> Result<()> {
         if !is_several || !is_local || read.has_any(&["union_by_name", "schema"]) {
             continue;
         }
-        let schemas = schemas(link, &read.patterns)?;
-        let [first, others @ ..] = schemas.as_slice() else { continue };
-        let has_star = !others.is_empty()
-            && Lineage::of(query, Dialect::DuckDb, &Ledger::default()).is_ok_and(|lineage| lineage.rest.is_some());
-        if let Some(difference) = others.iter().find_map(|other| loss(first, other, has_star)) {
-            let hint = "to read all of them whole, use read_parquet(…, union_by_name = true)";
-            return Err(Fault::in_data(format!("the files have unlike columns: {difference}\n{hint}")).into());
+        let files = unlike_files(link, &list(&read.patterns))?;
+        if files.len() < 2 {
+            continue;
+        }
+        let (targets, words) = (columns_of(link, &list(&read.patterns))?, tokens::tokenize(query, Dialect::DuckDb)?);
+        let references = References::in_tokens(&words, Dialect::DuckDb);
+        let has_star = references.tables.is_empty()
+            && references.files.len() == read.patterns.len()
+            && (words.iter().any(|word| word.is("columns"))
+                || Lineage::of(query, Dialect::DuckDb, &Ledger::default()).is_ok_and(|lineage| lineage.rest.is_some()));
+        for file in files {
+            let is_read =
+                |own: &Column| has_star || words.iter().any(|word| word.is_name() && own.is_named(&word.value));
+            for own in columns_of(link, &literal(&escape_glob(&file)))?.into_iter().filter(is_read) {
+                let in_first = match targets.iter().find(|target| target.is_named(&own.name)) {
+                    Some(target)
+                        if rounds(&own, target)
+                            || has_star && own.family() == Family::Nested && own.data_type != target.data_type =>
+                    {
+                        &target.data_type
+                    }
+                    None if has_star => "missing",
+                    _ => continue,
+                };
+                let difference = format!("{} is {} in {file}, and {in_first} in the first", own.name, own.data_type);
+                let hint = "to read all of them whole, use read_parquet(…, union_by_name = true)";
+                return Err(Fault::in_data(format!("the files have unlike columns: {difference}\n{hint}")).into());
+            }
         }
     }
     Ok(())
 }
 
-fn loss(first: &Schema, other: &Schema, has_star: bool) -> Option<String> {
-    other.fields.iter().find_map(|(name, own)| {
-        let namesakes = || first.fields.iter().filter(|(known, _)| known.eq_ignore_ascii_case(name));
-        let Some((_, target)) = namesakes().next() else {
-            return has_star.then(|| format!("{name} is in {} and not in {}", other.file, first.file));
-        };
-        let rounds = match (Family::of(own), Family::of(target)) {
-            _ if namesakes().any(|(_, known)| known == own) => false,
-            (Family::Float | Family::Decimal | Family::Text, Family::Integer | Family::Decimal) => true,
-            (Family::Timestamp | Family::Text, Family::Date) => true,
-            (Family::Float | Family::Decimal | Family::Integer, _) => ["FLOAT", "BOOLEAN"].contains(&&**target),
-            _ => false,
-        };
-        rounds.then(|| format!("{name} is {target} in {} and {own} in {}", first.file, other.file))
-    })
+/// Whether a cast from the one's type to the other's can change a value without failing.
+fn rounds(own: &Column, target: &Column) -> bool {
+    let decimals = |column: &Column| match column.family() {
+        Family::Integer => 0,
+        _ => column.data_type.split([',', ')']).nth(1).and_then(|scale| scale.parse().ok()).unwrap_or(u8::MAX),
+    };
+    match (own.family(), target.family()) {
+        _ if own.data_type == target.data_type => false,
+        (Family::Float | Family::Decimal | Family::Text, Family::Integer | Family::Decimal) => {
+            decimals(own) > decimals(target)
+        }
+        (Family::Timestamp | Family::Text, Family::Date) => true,
+        (Family::Float | Family::Decimal | Family::Integer, _) => ["FLOAT", "BOOLEAN"].contains(&&*target.data_type),
+        _ => false,
+    }
 }

@@ -103,7 +103,7 @@ impl DuckDbSession<'_> {
     }
 
     fn load(&mut self, table: &TableName, load: &Load<'_>, watch: Option<&[String]>) -> Result<Written> {
-        let batch = Batch::of(&self.link, table, &load.sources)?;
+        let batch = Batch::of(&self.link, table, load)?;
         let written = self.load_batch(table, load, &batch, watch)?;
         Ok(Written { was_one_scan: batch.is_one_scan, ..written })
     }
