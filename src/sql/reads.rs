@@ -39,7 +39,7 @@ impl Read {
             let within = files.iter().filter(|file| file.range.start >= range.start && file.range.end <= range.end);
             let patterns: Vec<String> =
                 within.filter(|file| !file.range.is_empty()).map(|file| file.pattern.clone()).collect();
-            let mut name_parts = token.value.rsplit('/').next().unwrap_or_default().split('.');
+            let mut name_parts = token.value.trim_end_matches(".gz").rsplit('/').next().unwrap_or_default().split('.');
             let (name, extension) = (name_parts.next().unwrap_or_default(), name_parts.next_back().unwrap_or_default());
             let is_meant =
                 if is_call { token.is_any(readers) } else { extensions.contains(&&*extension.to_lowercase()) };

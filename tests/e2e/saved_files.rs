@@ -1,5 +1,9 @@
 //! Files as people save them give the result of clean ones, or a message that names the cause.
 
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+
 use crate::partitions::csv_model;
 use crate::support::Project;
 
@@ -77,7 +81,8 @@ fn a_csv_file_that_could_be_misread_is_named_with_its_line() {
         ("id;amount\n1;1,234\n", "4.csv:2: it cannot be told whether a number here has decimals or thousands"),
         ("price;count\n3,50;1.200\n", "5.csv:2: it cannot be told whether a number"),
         ("id,place\n1,x\n# note\n2,Apt #4\n", "6.csv:4: `#` stands in a value"),
-        ("name,\nalice,x\nbob,y\n", "7.csv:1: it cannot be told whether this line is a title"),
+        ("a,b\nx,y,z\np,q,r\n", "7.csv:1: it cannot be told whether this line is a title"),
+        ("name,\nalice,x\nbob,y\n", "8.csv:1: it cannot be told whether this line is a title"),
     ];
     let project = csv_model("");
     project.write("data/good.csv", "id\n1\n");
@@ -102,6 +107,10 @@ fn a_csv_file_that_only_looks_unusual_keeps_its_rows() {
         ("id\tj\n1\t{\"a\":1,\"b\":2}\n2\t[1,2,3]\n3\t[1,2,3]\n", "1,{\"a\":1,\"b\":2} 2,[1,2,3] 3,[1,2,3]"),
     ];
     let project = Project::new(&[("my.data.csv", "a;b\n1;2,5\n;\n")]);
+    let mut packed = GzEncoder::new(Vec::new(), Default::default());
+    packed.write_all(b"Sales,\n,\na,b\n1,2\n").unwrap();
+    project.write("packed.csv.gz", packed.finish().unwrap());
+    project.table("packed", "SELECT packed.a, b FROM 'packed.csv.gz'");
     project.table("own_way", "SELECT my.a, replace(b, ',', '.')::DOUBLE FROM 'my.data.csv'");
     for (index, (text, _)) in cases.iter().enumerate() {
         project.write(&format!("{index}.csv"), text);
@@ -109,5 +118,5 @@ fn a_csv_file_that_only_looks_unusual_keeps_its_rows() {
     }
     project.run();
     cases.iter().enumerate().for_each(|(index, (_, rows))| assert_eq!(project.rows(&format!("FROM m{index}")), *rows));
-    assert_eq!(project.rows("FROM own_way"), "1,2.5");
+    assert_eq!(project.rows("FROM own_way, packed"), "1,2.5,1,2");
 }

@@ -1,11 +1,12 @@
 //! What is unusual about one CSV file.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read as _};
+use std::io::{self, BufRead, BufReader, Read as _};
 use std::sync::LazyLock;
 
 use anyhow::Result;
 use csv::ByteRecord;
+use flate2::read::MultiGzDecoder;
 use regex::bytes::Regex;
 
 use super::sample::Sample;
@@ -46,9 +47,15 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `None` for a file that is left to the engine: one of a single column, say, or a compressed one.
+    /// `None` for a file that is left to the engine: one of a single column, say.
     pub fn of(entry: &Entry, read: &Read) -> Result<Option<Self>> {
-        let Ok(mut file) = File::open(&entry.location).map(BufReader::new) else { return Ok(None) };
+        let Ok(file) = File::open(&entry.location) else { return Ok(None) };
+        let is_packed = entry.path.ends_with(".gz");
+        let mut file = BufReader::new(if is_packed {
+            Box::new(MultiGzDecoder::new(file))
+        } else {
+            Box::new(file) as Box<dyn io::Read>
+        });
         let (mut text, mut start) = (Vec::new(), (&mut file).take(MOST_SAMPLED_BYTES));
         let mut lines_left = read.number("sample_size").unwrap_or(0).max(SAMPLED_LINES);
         while lines_left > 0 && start.read_until(b'\n', &mut text)? > 0 {
@@ -92,7 +99,8 @@ impl Layout {
             ..Self::default()
         };
         rows.iter().for_each(|(line, row)| layout.note_row(*line, row));
-        layout.scan(text.as_slice().chain(file))?;
+        // Unpacking all of it would take as long as the load.
+        layout.scan(text.as_slice().chain(file.take(if is_packed { 0 } else { u64::MAX })))?;
         Ok(Some(layout))
     }
 

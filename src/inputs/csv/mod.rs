@@ -32,6 +32,8 @@ pub fn read_cleanly(sql: &str, root: &Path) -> Result<String> {
         let entries = Vec::from_iter(read.patterns.iter().flat_map(|path| Pattern::new(root, path)?.walk()).flatten());
         let mut files = Vec::new();
         for (layout, entry) in in_parallel(&entries, |entry| Layout::of(entry, &read)).into_iter().zip(&entries) {
+            // The engine says better why a file cannot be read.
+            let layout = layout.or_else(|error| if error.is::<Fault>() { Err(error) } else { Ok(None) });
             files.extend(layout?.map(|layout| (entry.path.as_str(), layout)));
         }
         if files.is_empty() {

@@ -86,7 +86,8 @@ impl Sample {
         };
         let doubt = Some(title[last].0);
         if title.iter().all(|(_, row)| row.len() < self.width) || self.is_set_apart(last) {
-            Title { rows, doubt: doubt.filter(|_| has_number(&below[0].1)) }
+            let may_be_header = filled(&title[last].1) > 1 && !self.is_set_apart(last) && !self.heads_numbers(rows);
+            Title { rows, doubt: doubt.filter(|_| may_be_header || has_number(&below[0].1)) }
         } else if rows > LONGEST_TITLE || below.iter().any(|(_, row)| has_only_first(row)) {
             Title { rows: 0, doubt: None }
         } else if self.heads_numbers(rows) {
