@@ -107,7 +107,8 @@ impl Link {
 
     pub fn begin(&mut self, statement: &str) -> Result<()> {
         if !self.in_transaction {
-            self.execute(statement)?;
+            // Unlike `execute`, this prepares nothing, which would take longer than the statement.
+            self.run(statement, |connection| connection.execute_batch(statement))?;
             self.in_transaction = true;
         }
         Ok(())

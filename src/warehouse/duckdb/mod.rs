@@ -11,6 +11,7 @@ mod ledger;
 mod parquet;
 mod session;
 mod setup;
+mod syntax;
 mod write;
 
 use std::collections::HashSet;
@@ -22,11 +23,12 @@ use anyhow::{Context, Result, bail, ensure};
 use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
-use super::{Access, Cause, Fault, Session, Stored, Warehouse};
+use super::{Access, Fault, Session, Stored, Warehouse};
 use crate::cancel::Cancel;
-use crate::diagnostic::line_at;
+
 use crate::graph::Setup;
 use crate::inputs::Stamp;
+use crate::runtime::in_parallel;
 use crate::sql::{DEFAULT_SCHEMA, identifier, literal};
 use connection::Link;
 use session::DuckDbSession;
@@ -248,31 +250,17 @@ impl Warehouse for DuckDb {
     }
 
     fn syntax_errors(&self, queries: &[&str]) -> Result<Vec<Option<Fault>>> {
-        let connection = self.instance(&mut self.state.lock())?.try_clone()?;
-        let mut statement = connection.prepare(
-            "SELECT CASE WHEN starts_with(result, '{\"error\":true') THEN result END
-             FROM (SELECT json_serialize_sql(unnest(from_json(?::JSON, '[\"VARCHAR\"]')))::VARCHAR AS result)",
-        )?;
-        let results = statement.query_map([serde_json::to_string(queries)?], |row| row.get::<_, Option<String>>(0))?;
-        let fault = |query: &str, result: serde_json::Value| {
-            let position =
-                result["position"].as_str().and_then(|position| position.parse().ok()).unwrap_or(query.len());
-            let line = line_at(query, position);
-            (result["error_type"] == "parser").then(|| Fault {
-                message: result["error_message"].as_str().unwrap_or_default().to_owned(),
-                line: Some((line, query.lines().nth(line - 1).unwrap_or_default().to_owned())),
-                cause: Cause::Query,
-            })
-        };
-        let faults = results.zip(queries).map(|(result, query)| match result? {
-            Some(result) => Ok(fault(query, serde_json::from_str(&result)?)),
-            None => Ok(None),
+        let shares = Vec::from_iter(queries.chunks(queries.len().div_ceil(self.concurrency()).max(32)));
+        let each = in_parallel(&shares, |share| {
+            let connection = self.instance(&mut self.state.lock())?.try_clone()?;
+            syntax::errors(&connection, share)
         });
-        faults.collect()
+        Ok(each.into_iter().collect::<Result<Vec<_>>>()?.concat())
     }
 
     fn concurrency(&self) -> usize {
         let cores = std::thread::available_parallelism().map_or(2, usize::from);
-        self.state.lock().setup.threads.unwrap_or(cores.max(2))
+        // One more than the cores, since a commit waits for the disk.
+        self.state.lock().setup.threads.unwrap_or(cores + 1)
     }
 }
