@@ -5,7 +5,6 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-
 use parking_lot::{Condvar, Mutex};
 
 /// Why work was stopped. It is the error that the work ends with.

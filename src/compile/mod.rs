@@ -14,7 +14,6 @@ mod variables;
 mod yaml;
 
 use std::collections::BTreeMap;
-
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};

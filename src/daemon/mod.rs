@@ -15,7 +15,6 @@ pub mod status;
 mod watcher;
 
 use std::fs::File;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

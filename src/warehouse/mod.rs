@@ -8,7 +8,6 @@ mod rows;
 mod write;
 
 use std::collections::{BTreeMap, HashMap};
-
 use std::sync::Arc;
 
 use anyhow::Result;

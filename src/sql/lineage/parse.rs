@@ -41,7 +41,7 @@ fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, Unproved> {
         matches!(tokens.get(index).map(|token| &token.token),
             Some(Token::Word(word)) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(text))
     };
-    let mut respelled = Vec::with_capacity(tokens.len());
+    let mut respelled: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
 
     let mut starts = vec![Start::Unseen];
     for (index, token) in tokens.iter().enumerate() {
@@ -52,7 +52,12 @@ fn respell(tokens: &[TokenWithSpan]) -> Result<Vec<TokenWithSpan>, Unproved> {
             (Token::LParen, _) => starts.push(Start::Unseen),
             (Token::RParen, _) if depth > 0 => drop(starts.pop()),
             _ if is_any(&["select"]) => starts[depth] = Start::Select,
-            _ if is_any(&["union", "except", "intersect"]) => starts[depth] = Start::Unseen,
+            // After a star, `EXCEPT` leaves out columns.
+            _ if is_any(&["union", "except", "intersect"])
+                && respelled.last().is_none_or(|last| *last != Token::Mul) =>
+            {
+                starts[depth] = Start::Unseen;
+            }
             (_, Start::Unseen) if is_any(&["from"]) && !is_word(index.wrapping_sub(1), "distinct") => {
                 starts[depth] = Start::From(token.span)
             }

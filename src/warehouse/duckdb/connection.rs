@@ -7,7 +7,6 @@ use duckdb::{Connection, OptionalExt};
 use regex::Regex;
 
 use crate::cancel::Cancel;
-
 use crate::secrets::redact;
 use crate::sql::{Column, Family, comma_list, identifier};
 use crate::warehouse::{Cause, Fault, Rows};

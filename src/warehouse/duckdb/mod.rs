@@ -25,7 +25,6 @@ use parking_lot::Mutex;
 
 use super::{Access, Fault, Session, Stored, Warehouse};
 use crate::cancel::Cancel;
-
 use crate::graph::Setup;
 use crate::inputs::Stamp;
 use crate::runtime::in_parallel;
