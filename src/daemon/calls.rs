@@ -120,7 +120,7 @@ impl Service {
         if !self.has_warehouse() {
             return Ok(Vec::new());
         }
-        self.workspace.holding(|| {
+        self.workspace.looking(|| {
             self.store()?;
             self.workspace
                 .warehouse()
@@ -134,7 +134,7 @@ impl Service {
 
     pub fn look(&self, sql: &str, limit: Option<usize>, cancel: &Cancel) -> Result<crate::warehouse::Rows> {
         self.require_database()?;
-        self.workspace.holding(|| {
+        self.workspace.looking(|| {
             // The project gives the time zone, macros and the root of relative paths. A query can do without.
             if let Some(deployment) =
                 (self.role == Role::Reader).then(|| self.deployment(&*self.store()?)).and_then(Result::ok)

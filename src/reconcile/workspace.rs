@@ -115,6 +115,14 @@ impl Workspace {
         result.and_then(|value| closed.map(|()| value))
     }
 
+    /// The same for work that only reads. Its answer stands though the warehouse cannot be closed, as on a full disk.
+    pub fn looking<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.hold(true)?;
+        let result = work();
+        self.hold(false).unwrap_or_else(|error| tracing::debug!("{error:#}"));
+        result
+    }
+
     /// Every error in a project, with those that only the engine or the ledger can find.
     pub fn errors_in(&self, deployment: &Deployment, store: &Store) -> Result<Vec<Diagnostic>> {
         let graph = &deployment.project.graph;

@@ -163,7 +163,7 @@ async fn rows(site: Shared, Path(id): Path<TableId>, Query(page): Query<Page>) -
         };
         service
             .workspace
-            .holding(|| service.workspace.warehouse().session(cancel)?.preview(&built.definition.table, page.limit()))
+            .looking(|| service.workspace.warehouse().session(cancel)?.preview(&built.definition.table, page.limit()))
     })
     .await
 }
@@ -233,7 +233,7 @@ fn request(body: &[u8]) -> Result<Request> {
 async fn plan(site: Shared, body: Bytes) -> Answer {
     answer(site, move |service, _| {
         let (request, store) = (request(&body)?, service.store()?);
-        service.workspace.holding(|| service.workspace.plan(&store, None, &*service.deployment(&store)?, &request))
+        service.workspace.looking(|| service.workspace.plan(&store, None, &*service.deployment(&store)?, &request))
     })
     .await
 }

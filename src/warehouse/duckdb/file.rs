@@ -1,7 +1,7 @@
 //! The warehouse's file, and what a full disk, a kill or a restored backup can leave of it.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::inputs::Stamp;
@@ -23,7 +23,16 @@ pub fn inode(database: &Path) -> Option<u64> {
     fs::metadata(database).ok().map(|file| file.ino())
 }
 
-/// After `error` in opening it, clears away what holds nothing of this database. Returns whether it did.
+/// A checkpoint writes the catalog's blocks in place, and a kill can end such a write halfway. What the
+/// last checkpoint uses is the same in both halves, so only the checksum is wrong. Gives the right
+/// one, and its place. Without a log, no checkpoint was under way, and the damage is real.
+fn torn_block(error: &str) -> Option<(u64, u64)> {
+    let number_after =
+        |text: &str| error.split_once(text)?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok();
+    number_after("computed checksum ").zip(number_after("in block at location "))
+}
+
+/// After `error` in opening it, mends what can be without loss. Returns whether it did.
 pub fn mend(database: &Path, error: &str) -> bool {
     if error.contains("replaying WAL") && error.contains("does not match") {
         let aside = log_of(database).with_added_extension(chrono::Utc::now().format("%Y%m%dT%H%M%S").to_string());
@@ -32,6 +41,11 @@ pub fn mend(database: &Path, error: &str) -> bool {
             aside.display()
         );
         return fs::rename(log_of(database), aside).is_ok();
+    }
+    if let Some((checksum, block)) = torn_block(error).filter(|_| log_of(database).exists()) {
+        tracing::warn!("a checkpoint was cut off within the block at byte {block}; going on from the one before it");
+        let file = fs::File::options().write(true).open(database);
+        return file.and_then(|file| file.write_all_at(&checksum.to_le_bytes(), block)).is_ok();
     }
     let is_unfinished = fs::metadata(database).is_ok_and(|file| file.len() < HEADERS_LENGTH)
         && fs::read(database).is_ok_and(|bytes| bytes.is_empty() || bytes.get(8..12) == Some(MARK));
