@@ -1,0 +1,2 @@
+-- @materialize: true
+SELECT id, id * 10 AS amount FROM UNNEST([1, 2]) AS id

@@ -1,0 +1,2 @@
+-- @materialize: true
+SELECT id, SUM(amount) AS amount FROM order_log GROUP BY id

@@ -1,0 +1,3 @@
+engine: duckdb
+sources:
+  raw.orders: data/orders.csv

@@ -1,0 +1,4 @@
+defaultProject: shop
+defaultLocation: EU
+defaultDataset: sales
+defaultAssertionDataset: checks

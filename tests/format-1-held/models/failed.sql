@@ -1,0 +1,2 @@
+-- @materialize: true
+SELECT sum(amont) AS amount FROM held
