@@ -1,7 +1,6 @@
-# Every target links DuckDB's own prebuilt library. Plain `cargo` compiles DuckDB in instead.
+# Every target links DuckDB's own prebuilt library, from target/duckdb.
 
 export DUCKDB_LIB_DIR := $(CURDIR)/target/duckdb
-PREBUILT := --locked --no-default-features
 JS_TOOLS := target/js
 SERVICES := target/services
 # The emulator uses one core and slows as it fills, so each of these groups gets its own.
@@ -14,24 +13,24 @@ ARCHIVE = $(shell target/release/downriver --version | tr ' ' -)-$(shell rustc -
 .PHONY: build demo test lint bench soak install dist example-data prepare test-tools test-build
 
 build: prepare
-	cargo build --release $(PREBUILT)
+	cargo build --release --locked
 
 demo: prepare
-	cargo run $(PREBUILT) -- dev --project example-project
+	cargo run --locked -- dev --project example-project
 
 test: test-tools test-build
 ifdef ARGS
-	cargo test $(PREBUILT) $(ARGS)
+	cargo test --locked $(ARGS)
 else
-	printf '%s\n' $(BIGQUERY_TESTS) | xargs -P 2 -n 1 cargo test $(PREBUILT) --test e2e --
-	cargo test $(PREBUILT) -- --test-threads $(TEST_THREADS) $(addprefix --skip ,$(BIGQUERY_TESTS))
+	printf '%s\n' $(BIGQUERY_TESTS) | xargs -P 2 -n 1 cargo test --locked --test e2e --
+	cargo test --locked -- --test-threads $(TEST_THREADS) $(addprefix --skip ,$(BIGQUERY_TESTS))
 	NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs
 endif
 
 lint: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh shellcheck
 	cargo fmt --check
-	cargo clippy $(PREBUILT) --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets -- --deny warnings
 	shellcheck .ci/run scripts/*.sh
 	NODE_PATH=$(JS_TOOLS)/node_modules $(JS_TOOLS)/node_modules/.bin/eslint --config scripts/eslint.config.cjs src scripts tests/browser
 	$(JS_TOOLS)/node_modules/.bin/tsc --project src/compile/dataform/js
@@ -40,10 +39,10 @@ lint: prepare $(JS_TOOLS)/.installed
 bench: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh git time
 	scripts/install-peers.sh target/peers
-	cargo bench $(PREBUILT) --bench bench -- $(ARGS)
+	cargo bench --locked --bench bench -- $(ARGS)
 
 soak: prepare
-	DOWNRIVER_SOAK=$(or $(ARGS),20m) cargo test --release $(PREBUILT) --test e2e -- soak --nocapture
+	DOWNRIVER_SOAK=$(or $(ARGS),20m) cargo test --release --locked --test e2e -- soak --nocapture
 
 install: build
 	scripts/install.sh target/release/downriver "$(DESTDIR)$(PREFIX)"
@@ -55,13 +54,13 @@ dist: build
 	@echo target/dist/$(ARCHIVE).tar.gz
 
 example-data: prepare
-	cargo run $(PREBUILT) --example example-data
+	cargo run --locked --example example-data
 
 test-tools: $(JS_TOOLS)/.installed $(SERVICES)/.installed
 	scripts/need.sh git openssl openssh-server openssh-client systemd chromium faketime
 
 test-build: prepare
-	cargo test $(PREBUILT) --no-run
+	cargo test --locked --no-run
 
 prepare: target/duckdb/.fetched
 	@scripts/need.sh gcc pkg-config libssl-dev

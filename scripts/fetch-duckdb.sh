@@ -12,7 +12,7 @@ case "$(uname -s)-$(uname -m)" in
   Darwin-arm64) platform=darwin-arm64 ;;
   Darwin-x86_64) platform=darwin-x64 ;;
   *)
-    echo "DuckDB has no prebuilt library for this platform; use 'cargo build' to compile it" >&2
+    echo "DuckDB has no prebuilt library for this platform; build DuckDB ${version%-*} yourself, and set DUCKDB_LIB_DIR" >&2
     exit 1
     ;;
 esac

@@ -1,4 +1,7 @@
-//! Values that must reach no log, report or ledger.
+//! Values that must reach no log, error or stored SQL.
+//!
+//! Any value in `.env` may be a secret, and most are ordinary words. So all are masked in text for
+//! people, while names, paths and partition values lose only what is surely a credential.
 
 use std::sync::LazyLock;
 
@@ -12,6 +15,8 @@ const SHORTEST_PLAIN_VALUE: usize = 8;
 const SHORTEST_NAMED_SECRET: usize = 3;
 
 static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
+/// Those of them that are surely credentials.
+static CREDENTIALS: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
 pub fn is_secret_name(name: &str) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
@@ -22,8 +27,12 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// Registers a value from a `.env` file.
 pub fn register_variable(name: &str, value: &str) {
-    if value.len() >= SHORTEST_PLAIN_VALUE || is_secret_name(name) {
+    static HOLDS_CREDENTIAL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i)://.*[@?]|(password|pwd|key|token|sig)=").expect("valid pattern"));
+    if is_secret_name(name) || HOLDS_CREDENTIAL.is_match(value) {
         register(value);
+    } else if value.len() >= SHORTEST_PLAIN_VALUE {
+        add(&SECRETS, value);
     }
     // A template can change its case.
     if value.len() >= SHORTEST_PLAIN_VALUE && is_secret_name(name) {
@@ -32,13 +41,19 @@ pub fn register_variable(name: &str, value: &str) {
     }
 }
 
+/// Registers a credential.
 pub fn register(value: &str) {
+    add(&SECRETS, value);
+    add(&CREDENTIALS, value);
+}
+
+fn add(list: &RwLock<Vec<String>>, value: &str) {
     if value.len() < SHORTEST_NAMED_SECRET {
         return;
     }
     let in_json = serde_json::Value::from(value).to_string();
     let spellings = [value.to_owned(), value.replace('\'', "''"), in_json[1..in_json.len() - 1].to_owned()];
-    let mut secrets = SECRETS.write();
+    let mut secrets = list.write();
     for spelling in spellings {
         if !secrets.contains(&spelling) {
             secrets.push(spelling);
@@ -52,9 +67,19 @@ pub fn occur_in(text: &str) -> bool {
     SECRETS.read().iter().any(|secret| text.contains(secret))
 }
 
+/// For logs, errors and SQL.
 pub fn redact(text: &str) -> String {
+    mask(&SECRETS, text)
+}
+
+/// For text that also identifies something, such as a path.
+pub fn redact_credentials(text: &str) -> String {
+    mask(&CREDENTIALS, text)
+}
+
+fn mask(list: &RwLock<Vec<String>>, text: &str) -> String {
     let mut text = text.to_owned();
-    for secret in SECRETS.read().iter() {
+    for secret in list.read().iter() {
         if text.contains(secret) {
             text = text.replace(secret, MASK);
         }
@@ -62,12 +87,12 @@ pub fn redact(text: &str) -> String {
     text
 }
 
-/// Redacts every string in a JSON value, and leaves its shape alone.
-pub fn redact_json(value: &mut serde_json::Value) {
+/// Passes every string in a JSON value through `redact`, and leaves its shape alone.
+pub fn redact_json(value: &mut serde_json::Value, redact: &dyn Fn(&str) -> String) {
     match value {
         serde_json::Value::String(text) => *text = redact(text),
-        serde_json::Value::Array(items) => items.iter_mut().for_each(redact_json),
-        serde_json::Value::Object(fields) => fields.values_mut().for_each(redact_json),
+        serde_json::Value::Array(items) => items.iter_mut().for_each(|item| redact_json(item, redact)),
+        serde_json::Value::Object(fields) => fields.values_mut().for_each(|field| redact_json(field, redact)),
         _ => {}
     }
 }

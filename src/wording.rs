@@ -44,6 +44,10 @@ pub fn staleness(since: chrono::DateTime<chrono::Utc>) -> String {
     format!("it has not changed since {}", since.format("%F %T UTC"))
 }
 
+pub fn waiting_for(file: &str) -> String {
+    format!("it waits for {file}, which is still being written")
+}
+
 pub fn duration(millis: u64) -> String {
     match millis {
         0..1000 => format!("{millis}ms"),

@@ -175,7 +175,9 @@ pub enum Command {
         #[command(flatten)]
         force: Force,
     },
-    /// Drop orphans and kept tables
+    /// Recover a damaged DuckDB file into a new one, and keep the damaged one
+    Repair,
+    /// Drop orphans and kept tables. Those that hold rows which cannot be computed again need --force
     Prune {
         /// Only for these models
         #[arg(long = "model", value_name = "MODEL", value_delimiter = ',')]
@@ -290,7 +292,7 @@ pub enum Gate {
     FullRebuild,
     /// The same, of an incremental table
     IncrementalRebuild,
-    /// A change is held
+    /// A change is held, or is a rebuild that may lose history
     Hold,
     /// Anything is built
     Change,

@@ -8,7 +8,7 @@ use super::output::{print, print_json, table};
 use crate::daemon::Role;
 use crate::graph::{Graph, Node};
 use crate::reconcile::Store;
-use crate::secrets::redact;
+use crate::secrets::{redact, redact_credentials};
 use crate::wording::count;
 
 fn dependencies<'a>(graph: &'a Graph, node: &Node) -> Vec<&'a str> {
@@ -29,7 +29,7 @@ pub fn compile(context: &Context) -> Result<u8> {
                 "table": node.table(),
                 "file": node.definition.file,
                 "dependencies": dependencies(graph, node),
-                "inputs": node.watched_files().map(|file| redact(file)).collect::<Vec<_>>(),
+                "inputs": node.watched_files().map(|file| redact_credentials(file)).collect::<Vec<_>>(),
                 "partitioned": node.partitioning.is_some(),
                 "schedule": node.policy.schedule.as_ref().map(|schedule| &schedule.text),
                 "tests": node.tests.iter().map(|test| &test.name).collect::<Vec<_>>(),
@@ -40,7 +40,7 @@ pub fn compile(context: &Context) -> Result<u8> {
         });
         let mut output =
             deployment.project.dataform.as_ref().map_or_else(|| json!({}), |compiled| compiled.to_json(&errors));
-        crate::secrets::redact_json(&mut output);
+        crate::secrets::redact_json(&mut output, &redact_credentials);
         (output["ok"], output["errors"], output["warnings"]) =
             (json!(errors.is_empty()), json!(errors), json!(graph.warnings));
         if deployment.project.cannot_run.is_none() {
@@ -56,7 +56,7 @@ pub fn compile(context: &Context) -> Result<u8> {
                 node.name().to_owned(),
                 node.kind().label().to_owned(),
                 schedule.unwrap_or_default(),
-                redact(&reads.join(", ")),
+                redact_credentials(&reads.join(", ")),
             ]
         });
         print(table(&["MODEL", "KIND", "SCHEDULE", "READS"], rows));

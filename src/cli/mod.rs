@@ -8,6 +8,7 @@ mod logs;
 mod look;
 mod output;
 mod plan;
+mod repair;
 mod sample;
 mod serve;
 mod test;
@@ -89,6 +90,7 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
             output::print(format!("{:#}", Settings::schema()));
             Ok(0)
         }
+        Command::Repair => repair::repair(context),
         Command::Pause => set_paused(context, true),
         Command::Resume => set_paused(context, false),
         Command::Restore { model, force } => operate(context, Operation::Restore { model: model.name() }, force.force),

@@ -83,12 +83,15 @@ pub fn plan(context: &Context, arguments: &arguments::Plan) -> Result<u8> {
         None => compile(&Folder::new(&context.project).snapshot()?, &options, (&store.ledger(), &production)),
     };
     let from = from.as_ref().map(|(deployment, _)| deployment);
+    // The project's settings and macros apply to whatever rows the plan looks at.
+    service.workspace.warehouse().configure(&deployment.project.graph.setup);
+    deployment.enter()?;
     let plan = service.workspace.plan(&store, from, &deployment, &Request::default())?;
     let stops = |node: &Planned| {
         arguments.fail_on.iter().any(|gate| match gate {
             Gate::FullRebuild => node.is_full_rebuild,
             Gate::IncrementalRebuild => node.is_full_rebuild && node.kind == Kind::Incremental,
-            Gate::Hold => node.action == Verdict::Hold,
+            Gate::Hold => node.action == Verdict::Hold || node.may_be_held,
             Gate::Change => node.action != Verdict::Skip,
         })
     };
@@ -137,7 +140,7 @@ fn row(plan: &Plan, node: &Planned) -> [String; 5] {
         format!("{:?}", node.action).to_lowercase(),
         scope.unwrap_or_default(),
         cost.unwrap_or_default(),
-        crate::secrets::redact(&node.reason),
+        node.reason.clone(),
     ]
 }
 

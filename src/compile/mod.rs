@@ -3,16 +3,20 @@
 mod aliases;
 mod analysis;
 mod dataform;
+mod indirect;
 mod macros;
 mod policies;
 mod rendered;
 mod rill;
+mod row_order;
 mod sandbox;
 pub mod settings;
 mod target;
 mod variables;
+mod writes;
 mod yaml;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -23,6 +27,7 @@ use crate::graph::{Definition, Graph, Naming, Node, Setup};
 use crate::ledger::Ledger;
 use crate::snapshot::{Content, Snapshot};
 use crate::sql::{Dialect, TableId, TableName};
+pub use indirect::Existing;
 use rendered::Rendered;
 use settings::Settings;
 pub use target::{Connection, Target};
@@ -68,7 +73,16 @@ impl Project {
         let as_model = || rill::revive(self.rill.as_ref()?, definition.recipe.as_ref()?);
         Rendered::revive(node, definition)
             .or_else(as_model)
-            .filter(|revived| revived.definition.logic == definition.logic)
+            .filter(|revived| revived.id == node.id && revived.definition.logic == definition.logic)
+            .map(|revived| Node { order: node.order.clone(), ..revived })
+    }
+
+    /// `graph` with what its SQL reads indirectly, which depends on what the warehouse holds.
+    pub fn resolve<'g>(&self, graph: Cow<'g, Graph>, existing: &Existing<'_>) -> Cow<'g, Graph> {
+        match &self.rill {
+            Some(context) => indirect::resolve(graph, &context.prelude, existing),
+            None => graph,
+        }
     }
 }
 
@@ -104,9 +118,14 @@ impl Compiler {
         let mut project =
             compiled.unwrap_or_else(|error| Project { graph: Graph::unusable(vec![error]), ..Project::default() });
         let graph = &mut project.graph;
-        reject_shared_tables(graph);
-        macros::connect(graph);
+        writes::reject_writes_to_other_nodes(graph);
+        writes::check_init_sql(graph);
+        if let Some(context) = &project.rill {
+            macros::connect(graph, &context.prelude);
+        }
         graph.link();
+        writes::order_readers(graph);
+        row_order::mark(graph);
         policies::apply(graph, &project.settings, snapshot, options.is_dev());
         if project.target.connection().is_some() {
             if options.is_dev() && !graph.is_unusable {
@@ -192,17 +211,6 @@ fn tables_by_name(project: &Project) -> BTreeMap<TableId, TableName> {
     names.extend(models.iter().map(|model| (TableId::from_parts(&[model.name()]), model.table().clone())));
     names.retain(|name, table| *name != table.id());
     names
-}
-
-/// Steps that overwrote another node's table would undo its build, and it theirs.
-fn reject_shared_tables(graph: &mut Graph) {
-    let shared = graph.nodes.values().filter(|node| node.policy.reruns_on_its_rows).filter_map(|node| {
-        let table = node.creates.iter().find(|table| graph.defines(table))?;
-        Some((node.id.clone(), node.error(format!("a step writes `{table}`, which another model builds"))))
-    });
-    for (id, error) in shared.collect::<Vec<_>>() {
-        graph.reject(id, vec![error]);
-    }
 }
 
 #[cfg(test)]

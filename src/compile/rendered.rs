@@ -47,18 +47,28 @@ impl Rendered {
         let recipe = (kind == Kind::Incremental)
             .then(|| serde_json::json!(self))
             .filter(|recipe| !crate::secrets::occur_in(&recipe.to_string()));
+        let reads_itself = draft.reads(&id);
+        let writes_elsewhere = draft.writes_elsewhere(&id);
+        let creates = if kind == Kind::Operation { draft.created_objects(&id) } else { draft.created(&id) };
+        let changes = draft.changed(&id);
+        let side_effects = draft.side_effects(kind, &[id.clone()].into());
+        let sources = draft.sources();
+        let hooks = draft.hooks();
+        let analysed = draft.finish(name, table, file, kind, recipe);
         Node {
             appends_by_position: false,
-            reads_itself: draft.reads(&id),
-            writes_elsewhere: draft.writes_elsewhere(&id),
-            creates: if kind == Kind::Operation { draft.created(&id) } else { Default::default() },
-            changes: draft.changed(&id),
-            side_effects: draft.side_effects(kind, &[id.clone()].into()),
-            sources: draft.sources(),
-            hooks: draft.hooks(),
+            reads_itself,
+            writes_elsewhere,
+            creates,
+            changes,
+            side_effects,
+            sources,
+            hooks,
             layout: Arc::default(),
-            files: draft.files().cloned().collect(),
-            definition: draft.finish(name, table, file, kind, recipe),
+            files: Vec::from_iter(analysed.files),
+            definition: analysed.definition,
+            hidden: analysed.hidden,
+            order: analysed.order,
             loading: self.loading.clone(),
             template: Arc::new(self),
             id,

@@ -142,7 +142,10 @@ impl Service {
                 self.workspace.warehouse().configure(&deployment.project.graph.setup);
                 deployment.enter()?;
             }
-            self.workspace.warehouse().session(cancel)?.look(&self.with_full_names(sql)?, limit)
+            let warehouse = self.workspace.warehouse();
+            let mut session = warehouse.session(cancel)?;
+            session.try_late_init_sql();
+            session.look(&self.with_full_names(sql)?, limit)
         })
     }
 

@@ -19,6 +19,8 @@ use crate::sql::TableId;
 pub struct Status {
     pub ok: bool,
     pub database: String,
+    /// With its version.
+    pub engine: String,
     pub environment: String,
     /// The daemon's process id, if one is up.
     pub daemon: Option<u32>,
@@ -117,6 +119,7 @@ impl Service {
                 && health.error.is_none()
                 && !nodes.iter().any(|node| matches!(node.state, State::Failed | State::Held)),
             database: self.place(),
+            engine: store.engine.current.clone(),
             environment: if project.environment.is_empty() { environment } else { project.environment.clone() },
             daemon: (self.role == Role::Daemon).then(std::process::id),
             paused: self.is_paused(),
@@ -150,6 +153,7 @@ fn node_status(id: &TableId, graph: &Graph, record: &NodeRecord) -> NodeStatus {
         _ if status.is_over_budget() => (State::Held, failure),
         _ if failure.is_some() => (State::Failed, failure),
         _ if status.hold.is_some() => (State::Held, status.hold.as_ref().map(|hold| hold.reason.clone())),
+        _ if status.waits_for.is_some() => (State::Held, status.waits_for.as_deref().map(crate::wording::waiting_for)),
         _ if status.pinned_against.is_some() => (State::Pinned, None),
         (Some(node), _) if node.policy.disabled.is_some() => (State::Disabled, None),
         (_, None) => (State::Pending, None),

@@ -69,7 +69,7 @@ impl Watcher {
             .graph
             .nodes
             .values()
-            .flat_map(|node| node.watched_files())
+            .flat_map(|node| node.watched_files().chain(node.test_files()))
             .filter(|text| !is_url(text))
             .collect();
         texts.sort();
@@ -149,6 +149,22 @@ impl Interest {
     }
 }
 
+enum Writing {
+    UnderWay,
+    Ended,
+}
+
+/// What an event says of a data file's writer. Only Linux says when a file is closed.
+fn writing_after(kind: EventKind, subject: Subject) -> Option<Writing> {
+    match kind {
+        EventKind::Modify(ModifyKind::Data(_)) if subject == Subject::Data && cfg!(target_os = "linux") => {
+            Some(Writing::UnderWay)
+        }
+        EventKind::Access(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) => Some(Writing::Ended),
+        _ => None,
+    }
+}
+
 struct Burst {
     started: Instant,
     last_event: Instant,
@@ -178,15 +194,10 @@ impl Burst {
         self.is_prolonged |= self.started.elapsed() > QUIET_AFTER_A_SAVE / 5;
         self.has_edit |= subject == Subject::Definition;
         self.has_data |= subject == Subject::Data;
-        // Only Linux says when a file is closed.
-        match kind {
-            EventKind::Modify(ModifyKind::Data(_)) if subject == Subject::Data && cfg!(target_os = "linux") => {
-                self.being_written.insert(path.to_owned(), self.last_event);
-            }
-            EventKind::Access(_) | EventKind::Remove(_) | EventKind::Modify(ModifyKind::Name(_)) => {
-                self.being_written.remove(path);
-            }
-            _ => {}
+        match writing_after(kind, subject) {
+            Some(Writing::UnderWay) => drop(self.being_written.insert(path.to_owned(), self.last_event)),
+            Some(Writing::Ended) => drop(self.being_written.remove(path)),
+            None => {}
         }
     }
 
@@ -221,6 +232,12 @@ fn debounce(service: &Service, interest: &Mutex<Interest>, events: &mpsc::Receiv
                         && interest.watched.contains_key(path)
                     {
                         interest.watched.retain(|folder, _| !folder.starts_with(path));
+                    }
+                    let writers = &service.workspace.caches.writers;
+                    match writing_after(event.kind, subject) {
+                        Some(Writing::UnderWay) => writers.note_write(path),
+                        Some(Writing::Ended) => writers.note_close(path),
+                        None => {}
                     }
                     burst.get_or_insert_with(Burst::new).note(event.kind, path, subject);
                     service.queue.begin_settling(subject == Subject::Definition);

@@ -49,6 +49,15 @@ pub struct Definition {
     pub context: Digest,
     /// Changes with anything else here, but for comments and spacing.
     pub details: Digest,
+    /// The fingerprint of the hooks that only export, grant or describe. They are no logic.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exports: Option<Digest>,
+    /// The tables and views that its statements make anew or drop, and that are therefore its own.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub overwrites: BTreeSet<TableId>,
+    /// The fingerprint of how its partitions are listed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub listing: Option<Digest>,
     /// Each form that the query can take, with placeholders. The first is the full build's.
     pub queries: Vec<String>,
     /// Whether an incremental run has other SQL than a full build.
@@ -106,6 +115,10 @@ impl Definition {
 
     pub fn dialect(&self) -> Dialect {
         self.table.dialect()
+    }
+
+    pub fn has_same_reads(&self, other: &Self) -> bool {
+        self.query_reads == other.query_reads && self.other_reads == other.other_reads
     }
 
     pub fn reads(&self) -> impl Iterator<Item = &TableId> {

@@ -78,6 +78,8 @@ pub struct Partitioning {
     pub partition_files: Vec<String>,
     /// The same for tables in BigQuery, as wildcards. The list's query may read their metadata.
     pub tables: Vec<TableName>,
+    /// Those of the list's query.
+    pub hidden: super::HiddenInputs,
     /// Whether the list can change though no file or table did.
     pub is_unobservable: bool,
 }

@@ -1,6 +1,7 @@
 //! The project as it should be: nodes, the edges between them, and what did not compile.
 
 mod definition;
+mod hidden;
 mod layout;
 mod loading;
 mod node;
@@ -8,6 +9,7 @@ mod policy;
 mod schedule;
 mod script;
 mod selection;
+mod setup;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use definition::{BY_PARTITIONS, Definition, Kind, is_false};
+pub use hidden::{HiddenInputs, RowOrder};
 pub use layout::{ColumnNote, Layout, Partitioned};
 pub use loading::{
     GLOB_TABLE, Glob, Grouping, Loading, NEW_ROW, OLD_ROW, PARTITION_COLUMN, Partitioning, SchemaChange, Strategy,
@@ -24,23 +27,10 @@ pub use policy::{ChangeMode, Policy, Retry, Start};
 pub use schedule::{Schedule, parse_duration, parse_zone};
 pub use script::{Bindings, Row, Script, Template};
 pub use selection::Selection;
+pub use setup::{InitKind, InitObject, InitRows, InitStatement, Lifetime, Setup};
 
 use crate::diagnostic::Diagnostic;
-use crate::sql::{Dataset, TableId};
-
-/// How the engine is prepared before any node runs.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Setup {
-    pub time_zone: Option<String>,
-    pub threads: Option<usize>,
-    pub memory_limit: Option<String>,
-    /// A connector's `init_sql`, each statement with the file that holds it.
-    pub statements: Vec<(String, String)>,
-    /// In BigQuery, those that hold the project's tables.
-    pub datasets: BTreeSet<Dataset>,
-    /// What the project says of each kind of bucket, such as an endpoint and keys.
-    pub buckets: BTreeMap<String, BTreeMap<String, String>>,
-}
+use crate::sql::TableId;
 
 /// Overrides of where a Dataform project's tables go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -204,6 +194,16 @@ impl Graph {
 
     pub fn name_of<'a>(&'a self, id: &'a TableId) -> &'a str {
         self.nodes.get(id).map_or(id.as_str(), |node| node.name())
+    }
+
+    /// The statements of `init_sql` that wait for nodes, and that `id` can use.
+    pub fn late_init_sql(&self, id: &TableId) -> Vec<&InitStatement> {
+        let mut late: Vec<_> = self.setup.statements().iter().filter(|statement| !statement.nodes.is_empty()).collect();
+        if !late.is_empty() {
+            let ancestors = self.with_ancestors([id.clone()].into());
+            late.retain(|statement| statement.nodes.is_subset(&ancestors));
+        }
+        late
     }
 
     pub fn with_ancestors(&self, ids: BTreeSet<TableId>) -> BTreeSet<TableId> {

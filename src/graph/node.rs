@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Definition, Kind, Layout, Loading, Partitioning, Policy, Template};
+use super::{Definition, HiddenInputs, Kind, Layout, Loading, Partitioning, Policy, RowOrder, Template};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::sql::references::References;
@@ -38,6 +38,8 @@ pub struct Node {
     /// Other tables whose rows it changes in place.
     pub changes: BTreeSet<TableId>,
     pub side_effects: SideEffects,
+    pub hidden: HiddenInputs,
+    pub order: RowOrder,
     pub loading: Loading,
     pub partitioning: Option<Partitioning>,
     /// The fingerprint of the state query, if there is one.
@@ -95,9 +97,13 @@ impl Node {
         tables
     }
 
-    /// Every path and glob whose files it depends on.
+    /// Every path and glob whose files its rows depend on.
     pub fn watched_files(&self) -> impl Iterator<Item = &String> {
         self.files.iter().chain(self.partitioning.iter().flat_map(Partitioning::files))
+    }
+
+    pub fn test_files(&self) -> impl Iterator<Item = &String> {
+        self.tests.iter().flat_map(|test| &test.files)
     }
 
     pub fn error(&self, message: impl std::fmt::Display) -> Diagnostic {
@@ -142,4 +148,6 @@ pub struct Test {
     pub line: usize,
     pub logic: Digest,
     pub reads: BTreeSet<TableId>,
+    pub files: Vec<String>,
+    pub hidden: HiddenInputs,
 }

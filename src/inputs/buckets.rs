@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, resolve_bucket_region};
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -139,37 +139,74 @@ fn retries() -> RetryConfig {
 /// machine asked for its own, which takes long where there is no cloud.
 async fn stores(bucket: &str, properties: &Properties) -> Result<Vec<Store>> {
     let (scheme, name) = bucket.split_once("://").context("a bucket's address has a scheme")?;
-    let mut given = properties.get(if scheme.starts_with("s3") { "s3" } else { "gcs" }).cloned().unwrap_or_default();
-    given.retain(|_, value| !value.is_empty());
-    match given.remove("key_id").zip(given.remove("secret")) {
-        _ if scheme.starts_with("s3") => s3(name, AmazonS3Builder::from_env(), &given).await,
-        Some((id, secret)) => {
-            given.entry("endpoint".to_owned()).or_insert_with(|| "https://storage.googleapis.com".to_owned());
-            s3(name, AmazonS3Builder::new().with_access_key_id(id).with_secret_access_key(secret), &given).await
-        }
-        None => gcs(name, &given),
+    let is_s3 = scheme.starts_with("s3");
+    let mut given = properties.get(if is_s3 { "s3" } else { "gcs" }).cloned().unwrap_or_default();
+    // Both become part of a host's name, where `/`, `#` or `@` would lead to another host.
+    let is_plain =
+        |text: &str, marks: &str| text.chars().all(|letter| letter.is_ascii_alphanumeric() || marks.contains(letter));
+    ensure!(is_plain(name, "-._"), "`{name}` is not the name of a bucket");
+    ensure!(
+        given.get("region").is_none_or(|region| is_plain(region, "-_")),
+        "the connector's region is not the name of one"
+    );
+    if is_s3 {
+        s3(name, &given).await
+    } else if given.contains_key("access_key_id") {
+        given.entry("endpoint".to_owned()).or_insert_with(|| "https://storage.googleapis.com".to_owned());
+        s3(name, &given).await
+    } else {
+        gcs(name, &given)
     }
 }
 
-async fn s3(name: &str, mut builder: AmazonS3Builder, given: &BTreeMap<String, String>) -> Result<Vec<Store>> {
-    use AmazonS3ConfigKey as Key;
-    let has_key = builder.get_config_value(&Key::AccessKeyId).is_some() || given.contains_key("aws_access_key_id");
-    let mut configure = |name: &str, value: &str| {
-        if let Ok(key) = name.replace("aws_access_token", "aws_session_token").parse() {
-            builder = std::mem::take(&mut builder).with_config(key, value);
-        }
-    };
+/// The settings of the host: its `AWS_*` variables and, unless those have a key, its profile.
+fn host_settings() -> Result<AmazonS3Builder> {
+    let mut builder = AmazonS3Builder::from_env();
     let file = variable("AWS_SHARED_CREDENTIALS_FILE")
         .map(PathBuf::from)
         .or_else(|| Some(std::env::home_dir()?.join(".aws/credentials")));
+    let has_key = builder.get_config_value(&AmazonS3ConfigKey::AccessKeyId).is_some();
     if let Some(file) = file.filter(|file| !has_key && file.exists()) {
         let profiles = ini::Ini::load_from_file(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let profile = profiles.section(Some(variable("AWS_PROFILE").unwrap_or_else(|| "default".to_owned())));
-        profile.into_iter().flat_map(ini::Properties::iter).for_each(|(name, value)| configure(name, value));
+        builder = configured(builder, profile.into_iter().flat_map(ini::Properties::iter));
     }
-    given.iter().for_each(|(name, value)| configure(name, value));
+    Ok(builder)
+}
 
-    let endpoint = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
+fn configured<'p>(mut builder: AmazonS3Builder, options: impl Iterator<Item = (&'p str, &'p str)>) -> AmazonS3Builder {
+    for (name, value) in options {
+        if let Ok(key) = name.parse() {
+            builder = builder.with_config(key, value);
+        }
+    }
+    builder
+}
+
+fn endpoint_of(builder: &AmazonS3Builder) -> Option<String> {
+    builder.get_config_value(&AmazonS3ConfigKey::S3Endpoint).or(builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
+}
+
+/// The host's credentials go only to the host's own endpoint. For another, the project brings its
+/// own key, or the requests are not signed.
+async fn s3(name: &str, given: &BTreeMap<String, String>) -> Result<Vec<Store>> {
+    use AmazonS3ConfigKey as Key;
+    let host = host_settings()?;
+    let is_hosts_endpoint = given.get("endpoint").is_none_or(|endpoint| Some(endpoint) == endpoint_of(&host).as_ref());
+    let mut builder = match (is_hosts_endpoint, given.contains_key("access_key_id")) {
+        (true, false) => host,
+        // The host's session token belongs to the host's key.
+        (true, true) => [Key::S3Endpoint, Key::Endpoint, Key::Region, Key::RequestPayer]
+            .into_iter()
+            .filter_map(|key| Some((key, host.get_config_value(&key)?)))
+            .fold(AmazonS3Builder::new(), |builder, (key, value)| builder.with_config(key, value)),
+        (false, _) => {
+            AmazonS3Builder::new().with_region(host.get_config_value(&Key::Region).unwrap_or("us-east-1".to_owned()))
+        }
+    };
+    builder = configured(builder, given.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+
+    let endpoint = endpoint_of(&builder);
     let options = client_options(endpoint.as_ref());
     if endpoint.is_none() && builder.get_config_value(&Key::Region).is_none() {
         builder = builder.with_region(resolve_bucket_region(name, &options).await?);
@@ -180,7 +217,8 @@ async fn s3(name: &str, mut builder: AmazonS3Builder, given: &BTreeMap<String, S
         Key::ContainerCredentialsRelativeUri,
         Key::ContainerCredentialsFullUri,
     ];
-    let has_credentials = sources.iter().any(|key| builder.get_config_value(key).is_some());
+    let is_unsigned = given.get("skip_signature").is_some_and(|value| value == "true");
+    let has_credentials = !is_unsigned && sources.iter().any(|key| builder.get_config_value(key).is_some());
     let asks_the_machine =
         endpoint.is_none() && variable("AWS_EC2_METADATA_DISABLED").is_none_or(|value| value != "true");
     let builder = builder.with_bucket_name(name).with_client_options(options).with_retry(retries());

@@ -22,20 +22,28 @@ struct Known {
 #[derive(Default)]
 pub struct DigestCache {
     file: Option<PathBuf>,
-    /// The warehouse's path. Reading that file would release this process's lock on it.
-    own_prefix: Option<String>,
+    /// Reading that file would release this process's lock on it.
+    warehouse: Option<PathBuf>,
     known: Mutex<Known>,
 }
 
 impl DigestCache {
     pub fn open(file: PathBuf, warehouse: &Path) -> Self {
         let digests = fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
-        let own_prefix = Some(warehouse.to_string_lossy().into_owned());
-        Self { file: Some(file), own_prefix, known: Mutex::new(Known { digests, unsaved: 0 }) }
+        Self {
+            file: Some(file),
+            warehouse: Some(warehouse.to_owned()),
+            known: Mutex::new(Known { digests, unsaved: 0 }),
+        }
     }
 
+    /// Whether it is the warehouse, one of its logs, or in one of its folders.
     pub fn is_own_file(&self, location: &Path) -> bool {
-        self.own_prefix.as_ref().is_some_and(|prefix| location.to_string_lossy().starts_with(prefix))
+        let Some(warehouse) = &self.warehouse else { return false };
+        let path = location.as_os_str().as_encoded_bytes();
+        let Some(rest) = path.strip_prefix(warehouse.as_os_str().as_encoded_bytes()) else { return false };
+        let ending = rest.split(|byte| *byte == b'/').next().unwrap_or_default();
+        matches!(ending, b"" | b".wal" | b".wal.checkpoint" | b".wal.recovery" | b".tmp" | b".state")
     }
 
     pub(super) fn of_all(&self, entries: &[Entry], cancel: &Cancel) -> Result<Vec<Digest>, Stop> {

@@ -6,12 +6,14 @@ mod csv;
 mod digests;
 mod doubts;
 mod glob;
+mod growth;
 mod look;
 pub mod partitions;
 mod prepare;
 mod remote;
 mod stamp;
 mod web;
+mod writers;
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -25,6 +27,7 @@ use parking_lot::Mutex;
 pub use cache::Pins;
 pub use digests::DigestCache;
 pub use glob::Pattern;
+pub use growth::Growth;
 pub use look::{Depth, Look};
 pub use remote::shown;
 pub use stamp::Stamp;
@@ -55,6 +58,7 @@ pub struct File {
 pub struct Caches {
     pub digests: DigestCache,
     pub doubts: doubts::Doubts,
+    pub writers: writers::Writers,
     remote: remote::Remote,
     copies: cache::Cache,
 }
@@ -84,6 +88,19 @@ impl<'a> Files<'a> {
 
     pub fn settings(&self) -> &Settings {
         &self.project.settings
+    }
+
+    pub fn project(&self) -> &'a Project {
+        self.project
+    }
+
+    /// Those of `files` that another program has open for writing.
+    pub fn being_written<'f>(&self, files: &'f [File]) -> Vec<&'f File> {
+        let location = |file: &'f File| {
+            file.local.as_ref().filter(|_| !file.is_database()).map(|(location, ..)| location.as_path())
+        };
+        let open = self.caches.writers.open_among(&Vec::from_iter(files.iter().filter_map(location)));
+        files.iter().filter(|file| location(file).is_some_and(|location| open.contains(location))).collect()
     }
 
     pub fn look(&self) -> Look {

@@ -34,6 +34,11 @@ impl Stamp {
         time_of(self.modified)
     }
 
+    /// Unlike the date that a file shows, this one cannot be set.
+    pub fn changed_at(&self) -> SystemTime {
+        time_of(self.changed)
+    }
+
     /// Whether a later write is sure to change it. File times move in steps.
     pub fn is_settled(&self) -> bool {
         let step = Duration::from_millis(if self.changed.1 == 0 { 2000 } else { 20 });

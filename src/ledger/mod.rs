@@ -261,7 +261,10 @@ impl Entry {
                 (definition.queries, definition.is_redacted) = (queries, true);
             }
             // The state query runs again in place of a state that is not stored.
-            built.state.take_if(|state| secrets::occur_in(&serde_json::json!(state.row).to_string()));
+            let states = built.undoable.iter_mut().map(|load| &mut load.state).chain([&mut built.state]);
+            for state in states {
+                state.take_if(|state| secrets::occur_in(&serde_json::json!(state.row).to_string()));
+            }
             // A column with no alias is named after its SQL. A table that is built whole needs no record of them.
             let is_built_whole = built.definition.kind != Kind::Incremental && built.definition.reshaped_by.is_none();
             if is_built_whole && built.columns.iter().any(|column| secrets::occur_in(&column.name)) {
@@ -286,6 +289,9 @@ impl Built {
             has_mixed_partitions: false,
             is_patched: false,
             is_absent: false,
+            is_in_order: false,
+            order_version: 0,
+            undoable: Vec::new(),
             epoch: 0,
             at,
             reason: String::new(),

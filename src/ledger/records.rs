@@ -110,6 +110,15 @@ pub struct Built {
     /// Whether the node leaves nothing under its name: most operations, and checks that drop themselves.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_absent: bool,
+    /// Whether its rows are stored in the order in which a whole build wrote them, or would.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_in_order: bool,
+    /// The `version` of the last write that may have changed the sequence of its rows.
+    #[serde(default)]
+    pub order_version: u64,
+    /// The last loads that may have read half a file, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undoable: Vec<UndoableLoad>,
     /// The version of the last upstream change that made all partitions stale.
     #[serde(default)]
     pub epoch: u64,
@@ -135,14 +144,79 @@ pub struct Inputs {
     /// All that the partition list and the partitions' own files follow from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partitions: Option<Digest>,
+    /// The engine, with its version. Release 0.1.0 did not record it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
+    /// Today's date, for a derived node whose rows depend on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub date: Option<String>,
+}
+
+impl Inputs {
+    /// Whether any of them can change while downriver runs.
+    pub fn can_change(&self) -> bool {
+        !self.versions.is_empty() || self.partitions.is_some() || self.date.is_some()
+    }
+}
+
+/// A load into an accumulating table that can be taken back, in case a file of it was not yet whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UndoableLoad {
+    pub rows: LoadedRows,
+    pub partition: Option<String>,
+    /// The text files that were new to it, by path.
+    pub files: BTreeMap<String, FileStart>,
+    /// The versions of all else that was. It cannot be made again once one of these is gone.
+    pub others: BTreeSet<Digest>,
+    /// What the load was given.
+    pub was_incremental: bool,
+    pub state: Option<State>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LoadedRows {
+    /// It made the table, so they are this many from its start.
+    First(u64),
+    /// The number of the table that notes the rows which it added and removed.
+    Journal(u64),
+}
+
+impl UndoableLoad {
+    pub fn journal(&self) -> Option<TableName> {
+        match self.rows {
+            LoadedRows::First(_) => None,
+            LoadedRows::Journal(number) => Some(journal_name(number)),
+        }
+    }
+}
+
+pub fn journal_name(number: u64) -> TableName {
+    TableName::new(OWN_SCHEMA, &format!("{JOURNAL_PREFIX}{number}"))
+}
+
+/// The schema of the ledger, in DuckDB.
+pub const OWN_SCHEMA: &str = "_downriver";
+pub const JOURNAL_PREFIX: &str = "journal_";
+
+/// A text file as far as it was read.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct FileStart {
+    pub size: u64,
+    pub content: Digest,
+    pub ends_with_newline: bool,
 }
 
 /// Upstream logic has changed only if both differ. `columns` is precise, but a new release may
 /// compute it otherwise. `nodes` is coarse, and stable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ancestry {
     pub nodes: Digest,
     pub columns: Digest,
+    /// The logic of each of the node's own columns, with `*` for those whose names the SQL does not
+    /// show. `None` for a column that no two runs give alike.
+    #[serde(default)]
+    pub by_column: BTreeMap<String, Option<Digest>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -223,6 +297,9 @@ pub struct Status {
     /// Set while an operation that may write outside the warehouse has started and not finished.
     #[serde(skip_serializing_if = "is_false")]
     pub is_cut_off: bool,
+    /// The file that it has not loaded, because that is still being written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waits_for: Option<String>,
     /// When its schedule was last served.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ticked: Option<DateTime<Utc>>,
@@ -286,4 +363,14 @@ pub struct Kept {
     pub at: DateTime<Utc>,
     /// Whether it may hold rows that its successor lacks.
     pub is_precious: bool,
+    /// Whether its successor was seen to have them all, so that `prune` need not be forced.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_superseded: bool,
+}
+
+impl Kept {
+    /// A table or view that downriver did not make.
+    pub fn unknown(table: TableName, is_view: bool, at: DateTime<Utc>) -> Self {
+        Self { table, built: None, is_view, at, is_precious: true, is_superseded: false }
+    }
 }

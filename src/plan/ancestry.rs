@@ -1,17 +1,25 @@
 //! The logic upstream of an accumulating node. When it changes in a column that the node reads,
 //! the rows that the node has gathered are out of date.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
 use super::decide::tables_in_sql;
 use crate::digest::Digest;
 use crate::graph::{BY_PARTITIONS, Definition, Node};
 use crate::ledger::{Ancestry, Built, Ledger};
 use crate::sql::TableId;
-use crate::sql::lineage::{Catalog, Known, Lineage, Trace};
+use crate::sql::lineage::{ANY_COLUMN, Catalog, Known, Lineage, Trace};
 
-pub fn of(definition: &Definition, ledger: &Ledger) -> Ancestry {
-    Ancestry { nodes: of_nodes(definition, ledger), columns: of_columns(definition, ledger) }
+/// `earlier` saves following each column again, where nothing has changed.
+pub fn of(definition: &Definition, ledger: &Ledger, earlier: Option<&Ancestry>) -> Ancestry {
+    let mut walk = Walk { ledger, lineages: HashMap::new() };
+    let columns = walk.upstream(definition, None).digest;
+    let by_column = match earlier {
+        Some(earlier) if earlier.columns == columns && !earlier.by_column.is_empty() => earlier.by_column.clone(),
+        _ => walk.by_column(definition),
+    };
+    Ancestry { nodes: of_nodes(definition, ledger), columns, by_column }
 }
 
 pub fn of_nodes(definition: &Definition, ledger: &Ledger) -> Digest {
@@ -26,9 +34,18 @@ pub fn whole_logic(node: &Node, ledger: &Ledger) -> Digest {
 
 /// Whether `built` was made under other upstream logic than there is now.
 pub fn has_changed(node: &Node, built: &Built, ledger: &Ledger) -> bool {
-    built.ancestry.is_some_and(|then| {
-        then.nodes != of_nodes(&node.definition, ledger) && then.columns != of_columns(&node.definition, ledger)
+    built.ancestry.as_ref().is_some_and(|then| {
+        let mut walk = Walk { ledger, lineages: HashMap::new() };
+        then.nodes != of_nodes(&node.definition, ledger) && then.columns != walk.upstream(&node.definition, None).digest
     })
+}
+
+impl Ancestry {
+    /// Whether both compute a column by the same logic, and the same way on each run.
+    pub fn agrees_on(&self, other: &Self, column: &str) -> bool {
+        let logic = |of: &Self| *of.by_column.get(&column.to_ascii_lowercase()).or(of.by_column.get(ANY_COLUMN))?;
+        logic(self).is_some() && logic(self) == logic(other)
+    }
 }
 
 /// The ledger without its sources, whose columns are no part of the project's logic.
@@ -43,53 +60,90 @@ impl Catalog for Nodes<'_> {
 /// `None` is every column.
 type Wanted = Option<BTreeSet<String>>;
 
-/// Follows the columns that the node reads up through the graph, and digests how each is computed.
-fn of_columns(definition: &Definition, ledger: &Ledger) -> Digest {
-    let own_id = definition.table.id();
-    let mut wanted: BTreeMap<TableId, Wanted> = BTreeMap::new();
-    let mut parts: BTreeMap<TableId, Digest> = BTreeMap::new();
-    let mut pending = vec![(own_id.clone(), definition)];
-    while let Some((id, current)) = pending.pop() {
-        let (digest, reads) = step(current, wanted.get(&id).unwrap_or(&None), ledger);
-        parts.insert(id, digest);
-        for (table, columns) in reads.into_iter().filter(|(table, _)| *table != own_id) {
-            let Some(upstream) = ledger.definition(&table) else { continue };
-            let grown = match (wanted.get(&table), columns) {
-                (None, columns) => columns,
-                (Some(known), columns) => known.as_ref().zip(columns).map(|(known, columns)| known | &columns),
-            };
-            if wanted.insert(table.clone(), grown.clone()) != Some(grown) {
-                pending.push((table, upstream));
-            }
-        }
-    }
-    Digest::of(parts.into_values())
+/// How some columns are computed.
+struct Logic {
+    digest: Digest,
+    is_volatile: bool,
 }
 
-/// The logic of some columns of one node, and what they read.
-fn step(definition: &Definition, columns: &Wanted, ledger: &Ledger) -> (Digest, Vec<(TableId, Wanted)>) {
-    let lineage = (!definition.is_redacted)
-        .then(|| Lineage::of(&definition.queries[0], definition.dialect(), &Nodes(ledger)).ok())
-        .flatten();
-    let Some(lineage) = lineage else {
-        return (definition.logic, tables_in_sql(definition, ledger).into_iter().map(|table| (table, None)).collect());
-    };
-    let is_plain = definition.reshaped_by.as_deref().is_none_or(|cause| cause == BY_PARTITIONS)
-        && definition.other_reads.is_empty();
-    let is_wanted = |name: &Option<String>| {
-        !is_plain || name.as_ref().zip(columns.as_ref()).is_none_or(|(name, columns)| columns.contains(name))
-    };
-    let kept = lineage.columns.iter().filter(|column| is_wanted(&column.name));
-    let traces: Vec<(&str, &Trace)> = (kept.map(|column| (column.name.as_deref().unwrap_or_default(), &column.trace)))
+struct Walk<'a> {
+    ledger: &'a Ledger,
+    lineages: HashMap<TableId, Option<Rc<Lineage>>>,
+}
+
+impl Walk<'_> {
+    fn lineage(&mut self, definition: &Definition) -> Option<Rc<Lineage>> {
+        let analyse = || {
+            let lineage = Lineage::of(&definition.queries[0], definition.dialect(), &Nodes(self.ledger));
+            lineage.ok().filter(|_| !definition.is_redacted).map(Rc::new)
+        };
+        self.lineages.entry(definition.table.id()).or_insert_with(analyse).clone()
+    }
+
+    fn by_column(&mut self, definition: &Definition) -> BTreeMap<String, Option<Digest>> {
+        let lineage = self.lineage(definition);
+        let named = lineage.iter().flat_map(|lineage| &lineage.columns).filter_map(|column| column.name.clone());
+        let mut by_column = BTreeMap::new();
+        for name in named.chain([ANY_COLUMN.to_owned()]) {
+            let logic = self.upstream(definition, Some([name.clone()].into()));
+            by_column.insert(name, (!logic.is_volatile).then_some(logic.digest));
+        }
+        by_column
+    }
+
+    /// Follows some of a node's columns up through the graph, and digests how each is computed.
+    fn upstream(&mut self, definition: &Definition, columns: Wanted) -> Logic {
+        let (own_id, ledger) = (definition.table.id(), self.ledger);
+        let mut wanted: BTreeMap<TableId, Wanted> = [(own_id.clone(), columns)].into();
+        let mut parts: BTreeMap<TableId, Logic> = BTreeMap::new();
+        let mut pending = vec![(own_id.clone(), definition)];
+        while let Some((id, current)) = pending.pop() {
+            let (logic, reads) = self.step(current, &wanted[&id]);
+            parts.insert(id, logic);
+            for (table, columns) in reads.into_iter().filter(|(table, _)| *table != own_id) {
+                let Some(upstream) = ledger.definition(&table) else { continue };
+                let grown = match (wanted.get(&table), columns) {
+                    (None, columns) => columns,
+                    (Some(known), columns) => known.as_ref().zip(columns).map(|(known, columns)| known | &columns),
+                };
+                if wanted.insert(table.clone(), grown.clone()) != Some(grown) {
+                    pending.push((table, upstream));
+                }
+            }
+        }
+        Logic {
+            digest: Digest::of(parts.values().map(|part| part.digest)),
+            is_volatile: parts.values().any(|part| part.is_volatile),
+        }
+    }
+
+    /// The logic of some columns of one node, and what they read.
+    fn step(&mut self, definition: &Definition, columns: &Wanted) -> (Logic, Vec<(TableId, Wanted)>) {
+        let ledger = self.ledger;
+        let Some(lineage) = self.lineage(definition) else {
+            let logic = Logic { digest: definition.logic, is_volatile: definition.unobservable.is_some() };
+            return (logic, tables_in_sql(definition, ledger).into_iter().map(|table| (table, None)).collect());
+        };
+        let is_plain = definition.reshaped_by.as_deref().is_none_or(|cause| cause == BY_PARTITIONS)
+            && definition.other_reads.is_empty();
+        let is_wanted = |name: &Option<String>| {
+            name.as_ref().zip(columns.as_ref()).is_none_or(|(name, columns)| columns.contains(name))
+        };
+        let is_volatile =
+            lineage.columns.iter().any(|column| is_wanted(&column.name) && column.trace.volatile.is_some());
+        let kept = lineage.columns.iter().filter(|column| !is_plain || is_wanted(&column.name));
+        let traces: Vec<(&str, &Trace)> = (kept
+            .map(|column| (column.name.as_deref().unwrap_or_default(), &column.trace)))
         .chain(lineage.rest.iter().chain([&lineage.rows]).map(|trace| ("", trace)))
         .collect();
-    let start = if is_plain { definition.context } else { definition.logic };
-    let digest = traces.iter().fold(start, |digest, (name, trace)| digest.and(name).and(trace.digest));
-    let mut reads: BTreeMap<TableId, Wanted> =
-        lineage.tables().into_iter().map(|table| (table.clone(), Some(BTreeSet::new()))).collect();
-    for (table, column) in traces.iter().flat_map(|(_, trace)| &trace.sources) {
-        reads.get_mut(table).and_then(Option::as_mut).map(|columns| columns.insert(column.clone()));
+        let start = if is_plain { definition.context } else { definition.logic };
+        let digest = traces.iter().fold(start, |digest, (name, trace)| digest.and(name).and(trace.digest));
+        let mut reads: BTreeMap<TableId, Wanted> =
+            lineage.tables().into_iter().map(|table| (table.clone(), Some(BTreeSet::new()))).collect();
+        for (table, column) in traces.iter().flat_map(|(_, trace)| &trace.sources) {
+            reads.get_mut(table).and_then(Option::as_mut).map(|columns| columns.insert(column.clone()));
+        }
+        reads.extend(ledger.behind_views(definition.other_reads.clone()).into_iter().map(|table| (table, None)));
+        (Logic { digest, is_volatile }, reads.into_iter().collect())
     }
-    reads.extend(ledger.behind_views(definition.other_reads.clone()).into_iter().map(|table| (table, None)));
-    (digest, reads.into_iter().collect())
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use super::{Action, Facts, Step, ancestry, history, impact, operations};
+use super::{Action, Facts, Step, ancestry, history, operations, order};
 use crate::digest::Digest;
 use crate::graph::{BY_PARTITIONS, ChangeMode, Definition, Kind, Node, SideEffects, Strategy};
 use crate::ledger::{Built, Ledger, NodeRecord, Owed, Status, Values};
-use crate::sql::TableId;
 use crate::sql::lineage::{Changed, Lineage};
+use crate::sql::{PLACEHOLDER, TableId};
 use crate::wording::some_of;
 
 /// When more than this part of an input has changed, a whole build is quicker than a slice.
@@ -51,6 +51,27 @@ pub fn unobservable(definition: &Definition, facts: Facts<'_>) -> Option<String>
         let mut views = behind.iter().filter(|id| ledger.is_view(id)).filter_map(|id| ledger.built(id));
         views.find_map(|view| of(&view.definition, &view.inputs.versions))
     })
+}
+
+/// The outside data that the node reads and that has no version, so that only building it again is sure.
+fn unversioned(node: &Node, facts: Facts<'_>) -> Option<String> {
+    let graph = facts.graph;
+    let is_made_upstream = |id: &TableId| {
+        graph
+            .parents(&node.id)
+            .iter()
+            .filter_map(|parent| graph.nodes.get(parent))
+            .any(|parent| parent.creates.contains(id))
+    };
+    let is_unknown = |id: &&TableId| {
+        facts.ledger.table(id).is_none()
+            && !facts.inputs.versions.contains_key(id.as_str())
+            && !graph.defines(id)
+            && !id.as_str().contains(PLACEHOLDER)
+            && !is_made_upstream(id)
+    };
+    let mut reads = node.definition.query_reads.iter().chain(&node.definition.other_reads);
+    node.hidden.unversioned.clone().or_else(|| reads.find(is_unknown).map(|id| format!("the table {id}")))
 }
 
 pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
@@ -122,9 +143,12 @@ impl Case<'_> {
         if builds_aside { Action::Rebuild(changed) } else { Action::Whole(changed) }
     }
 
+    fn follows_upstream(&self) -> bool {
+        self.node.policy.follows_upstream || self.is_due || self.facts.ask.forced
+    }
+
     fn owed(&self) -> impl Iterator<Item = (&TableId, &Owed)> {
-        let counts = self.node.policy.follows_upstream || self.is_due || self.facts.ask.forced;
-        self.record.owed.iter().filter(move |_| counts)
+        self.record.owed.iter().filter(|_| self.follows_upstream())
     }
 
     fn upstream_reason(&self) -> Option<String> {
@@ -142,6 +166,43 @@ impl Case<'_> {
         let (now, then) = (&self.facts.inputs.versions, &built.inputs.versions);
         let changed: Vec<&String> = now.keys().filter(|name| then.get(*name) != now.get(*name)).collect();
         (!changed.is_empty()).then(|| format!("{} changed", some_of(changed)))
+    }
+
+    /// What has changed around a derived node, beside its files and tables.
+    fn surroundings_reason(&self, built: &Built) -> Option<String> {
+        let (now, then) = (self.facts.inputs, &built.inputs);
+        let has_rows = matches!(self.node.kind(), Kind::Table);
+        match then.engine.as_ref().zip(now.engine.as_ref()) {
+            Some((then, now)) if then != now && has_rows => Some(format!("it was built by {then}, and this is {now}")),
+            _ if now.date.is_some() && now.date != then.date => Some("the date changed".to_owned()),
+            _ if !built.definition.has_same_reads(&self.node.definition) && self.node.kind() != Kind::Operation => {
+                Some("what it reads changed".to_owned())
+            }
+            _ => None,
+        }
+    }
+
+    fn unversioned_reason(&self) -> Option<String> {
+        let changes_data = self.node.kind() == Kind::Operation && self.node.side_effects != SideEffects::None;
+        if !self.facts.ask.by_user || changes_data {
+            return None;
+        }
+        unversioned(self.node, self.facts).map(|source| format!("it reads {source}, which has no version"))
+    }
+
+    fn order_reason(&self, built: &Built) -> Option<String> {
+        if self.node.kind() != Kind::Table || !self.follows_upstream() {
+            return None;
+        }
+        let reordered = order::reordered_input(self.node, built, self.facts.ledger);
+        let reason = |input| {
+            format!("{input} changed; built whole because of {}", order::obstacle(self.node).unwrap_or_default())
+        };
+        reordered.map(reason).or_else(|| order::disorder(self.node, built))
+    }
+
+    fn has_new_exports(&self, built: &Built) -> bool {
+        self.node.definition.exports.is_some() && self.node.definition.exports != built.definition.exports
     }
 
     fn schedule_reason(&self) -> Option<String> {
@@ -188,8 +249,17 @@ impl Case<'_> {
                 && unobservable(&node.definition, self.facts).is_none();
             return self.whole(if is_same_view { Changed::NOTHING } else { Changed::Rows }).because("refresh");
         }
-        if let Some(reason) = self.input_reason(built).or_else(|| self.schedule_reason()) {
+        let reason = (self.input_reason(built))
+            .or_else(|| self.surroundings_reason(built))
+            .or_else(|| self.schedule_reason())
+            .or_else(|| self.unversioned_reason())
+            .or_else(|| self.order_reason(built));
+        if let Some(reason) = reason {
             return self.whole(Changed::Rows).because(reason);
+        }
+        if self.has_new_exports(built) {
+            let changed = if node.kind() == Kind::View { Changed::NOTHING } else { Changed::Rows };
+            return self.whole(changed).because("its hooks changed");
         }
         match (&node.partitioning, self.upstream_reason()) {
             (Some(_), upstream) => {
@@ -236,7 +306,7 @@ impl Case<'_> {
         let is_comparable = is_plain(old)
             && is_plain(new)
             && has_same_partitions
-            && !crate::sql::tokens::respells_a_name(&old.queries[0], &new.queries[0], new.dialect())
+            && !self.node.order.relies
             && (old.kind, &old.reshaped_by, old.context) == (new.kind, &new.reshaped_by, new.context)
             && built.inputs == *self.facts.inputs
             && !self.facts.ask.forced
@@ -260,6 +330,9 @@ impl Case<'_> {
         if let Some(source) = unobservable(definition, self.facts) {
             return Action::Whole(Changed::Rows).because(format!("{reason}; built whole because of {source}"));
         }
+        if let Some(obstacle) = order::obstacle(self.node) {
+            return Action::Whole(Changed::Rows).because(format!("{reason}; built whole because of {obstacle}"));
+        }
         let mut all = self.record.owed.values();
         let keys = all
             .next()
@@ -272,8 +345,7 @@ impl Case<'_> {
             } else if share > LARGEST_SLICED_SHARE {
                 Some("the size of the change".to_owned())
             } else {
-                impact::order_reader(self.facts.ledger, definition)
-                    .map(|reader| format!("its ORDER BY, on which {reader} relies"))
+                None
             }
         });
         match obstacle {
@@ -305,6 +377,9 @@ impl Case<'_> {
         if let Some(reason) = logic_change.filter(|_| !ask.is_held) {
             return history::after_logic_change(node, self.record, self.facts, reason);
         }
+        if self.has_new_exports(built) && !ask.is_held {
+            return Action::Export.because("its hooks changed");
+        }
         let backfill: BTreeSet<String> = self.owed().flat_map(|(_, owed)| owed.backfill.iter().cloned()).collect();
         let is_forced = ask.forced && (node.partitioning.is_some() || ask.partitions.is_empty());
         let upstream = self
@@ -314,12 +389,14 @@ impl Case<'_> {
         match (reason, &node.partitioning) {
             (reason, Some(_)) => reason
                 .or_else(|| self.listing_reason(built))
+                .or_else(|| order::disorder(node, built).filter(|_| node.loading.strategy == Strategy::OwnRows))
                 .map_or(Action::Nothing.because(""), |reason| Action::Partitions.because(reason)),
             (_, None) if !ask.partitions.is_empty() => Action::Backfill(ask.partitions.clone()).because("refresh"),
             (Some(reason), None) => Action::Increment.because(reason),
             (None, None) if !backfill.is_empty() => Action::Backfill(backfill).because("a backfill upstream"),
             (None, None) => {
-                self.schedule_reason().map_or(Action::Nothing.because(""), |reason| Action::Increment.because(reason))
+                let reason = self.schedule_reason().or_else(|| self.unversioned_reason());
+                reason.map_or(Action::Nothing.because(""), |reason| Action::Increment.because(reason))
             }
         }
     }

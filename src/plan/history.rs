@@ -2,9 +2,9 @@
 
 use super::{Action, Facts, Step, ancestry};
 use crate::graph::{ChangeMode, Kind, Node, Strategy, closure};
-use crate::ledger::{Ledger, NodeRecord};
-use crate::sql::TableId;
+use crate::ledger::{Ancestry, Built, Ledger, NodeRecord};
 use crate::sql::lineage::Changed;
+use crate::sql::{Column, Family, TableId};
 use crate::wording::{count, shell_word, some_of};
 
 /// What to do with a table of the node's name that the ledger does not know.
@@ -81,10 +81,39 @@ pub fn lost_rows(old: u64, new: u64) -> Option<String> {
     (new * 2 < old).then(|| format!("a rebuild would lose over half its rows: {new} of {old} would be left"))
 }
 
+pub fn lost_history(rows: u64) -> String {
+    format!("a rebuild would lose {} that its earlier SQL can no longer produce", count(rows, "row"))
+}
+
+/// The columns by which a row of `old` is known among the rows that `other` logic gives: its key, or
+/// else all that both compute alike. With none, rows can only be counted.
+pub fn identifying_columns<'b>(node: &Node, old: &'b Built, other: Option<&Ancestry>) -> Vec<&'b Column> {
+    if let Strategy::Merge(keys) = &node.loading.strategy {
+        let key: Option<Vec<_>> =
+            keys.iter().map(|key| old.columns.iter().find(|column| column.is_named(key))).collect();
+        if let Some(key) = key {
+            return key;
+        }
+    }
+    let Some((then, other)) = old.ancestry.as_ref().zip(other) else { return Vec::new() };
+    // Sums of floats differ from run to run, and not every engine can group by the other types.
+    let is_comparable = |column: &&Column| !matches!(column.family(), Family::Float | Family::Nested | Family::Other);
+    let is_own = |column: &&Column| !column.is_named(crate::graph::PARTITION_COLUMN);
+    old.columns
+        .iter()
+        .filter(is_comparable)
+        .filter(is_own)
+        .filter(|column| then.agrees_on(other, &column.name))
+        .collect()
+}
+
 /// The commands that end a hold.
 pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
     if record.status.is_over_budget() {
         return vec![OVER_BUDGET.to_owned()];
+    }
+    if record.status.waits_for.is_some() && record.status.hold.is_none() {
+        return Vec::new();
     }
     if node.kind() == Kind::Operation && !record.accumulates() || record.status.is_cut_off {
         return super::operations::ways_on(node, record);

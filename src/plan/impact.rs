@@ -103,25 +103,6 @@ fn forms_of(built: &Built, table: &TableId, ledger: &Ledger, catalog: &dyn Catal
         .collect()
 }
 
-fn is_sorted(definition: &Definition, ledger: &Ledger) -> bool {
-    let query = &definition.queries[0];
-    definition.dialect() == Dialect::DuckDb
-        && query.to_ascii_lowercase().contains("order")
-        && Lineage::of(query, Dialect::DuckDb, ledger).map_or(true, |lineage| lineage.is_sorted)
-}
-
-/// A reader whose result depends on the order in which this sorted table stores its rows.
-pub fn order_reader(ledger: &Ledger, definition: &Definition) -> Option<TableId> {
-    let table = definition.table.id();
-    let (tables, views) = readers_of(ledger, &table);
-    let relies_on_order = |id: &TableId| {
-        ledger.built(id).is_some_and(|built| {
-            forms_of(built, &table, ledger, ledger).map_or(true, |forms| forms.iter().any(|form| form.reads_order))
-        })
-    };
-    is_sorted(definition, ledger).then(|| tables.into_iter().chain(views).find(relies_on_order)).flatten()
-}
-
 impl Impact {
     /// `definition` is the one that the table is about to have.
     pub fn of(ledger: &Ledger, definition: &Definition, changed: Changed) -> Self {
@@ -218,16 +199,10 @@ impl Impact {
             day: None,
         };
         let name = &new.definition.name;
-        let is_sorted = !self.readers.is_empty()
-            && !is_view(new)
-            && old.into_iter().chain([new]).any(|built| is_sorted(&built.definition, ledger));
-        // A table that is read straight from files has their order.
-        let has_file_order = !is_view(new)
-            && new.definition.reads_outside
-            && new.definition.reshaped_by.is_none()
-            && new.definition.kind == Kind::Table;
-        // A view must be bound again to learn whether it still can be, and its columns' types.
-        let views = self.views.iter().filter(|_| is_reshaped);
+        // A view must be bound again to learn whether it still can be, and its columns' types. Its hooks
+        // can read its rows, as an export does.
+        let has_hooks = |view: &TableId| ledger.definition(view).is_some_and(|view| view.reshaped_by.is_some());
+        let views = self.views.iter().filter(|view| is_reshaped || !self.changed.is_nothing() && has_hooks(view));
         let mut debts: Vec<Debt> = views.map(|view| whole(view, Changed::NOTHING, String::new())).collect();
         for reader in &self.readers {
             let Some(built) = ledger.built(&reader.id) else { continue };
@@ -236,12 +211,7 @@ impl Impact {
             if !reach.is_nothing() && built.definition.reshaped_by.is_some() {
                 reach = Changed::Rows;
             }
-            let reads_order = reader.forms.as_ref().map(|forms| forms.iter().any(|form| form.reads_order));
-            if is_sorted && reads_order != Ok(false)
-                || has_file_order && reads_order == Ok(true) && self.changed == Changed::Rows
-            {
-                debts.push(whole(&reader.id, Changed::Rows, format!("its reliance on the order of {name}")));
-            } else if let Some(rebinding) = rebinding {
+            if let Some(rebinding) = rebinding {
                 let what = if is_view(new) { "SQL" } else { "columns" };
                 debts.push(whole(&reader.id, reach.and(&rebinding), format!("a change to the {what} of {name}")));
             } else if !reach.is_nothing() {

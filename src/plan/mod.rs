@@ -8,10 +8,13 @@ mod decide;
 pub mod history;
 pub mod impact;
 pub mod operations;
+mod order;
 pub mod partitions;
 pub mod preview;
 pub mod reach;
+pub mod renames;
 pub mod sources;
+pub mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,12 +23,14 @@ use chrono::{DateTime, Utc};
 pub use decide::{LARGEST_SLICED_SHARE, attempt, decide, is_due, unobservable, without_stray_debts};
 
 use crate::diagnostic::Diagnostic;
+use crate::graph::Graph;
 use crate::ledger::{Generation, Inputs, Ledger, Values};
 use crate::sql::lineage::Changed;
 
 /// What is known of one node when it is decided.
 #[derive(Clone, Copy)]
 pub struct Facts<'a> {
+    pub graph: &'a Graph,
     pub ledger: &'a Ledger,
     /// Whether the warehouse has a table or view of the node's name.
     pub exists: bool,
@@ -84,6 +89,8 @@ pub enum Action {
     Revert(Generation),
     /// Apply new logic to new rows only.
     Patch,
+    /// Run the hooks that export, grant or describe, on the table as it is.
+    Export,
     /// Do not apply the new logic. The node goes on loading with the old.
     Hold,
     /// Like a hold, but one that the user chose with `restore`.

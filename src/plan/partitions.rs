@@ -89,6 +89,26 @@ pub fn work<'a>(listed: &'a [Listed], recorded: &Partitions, ask: &Ask, retries:
     })
 }
 
+/// Whether loading `pending` leaves a table's partitions in the order of the list, if they were.
+pub fn are_last(pending: &[&Listed], listed: &[Listed], recorded: &Partitions) -> bool {
+    let last = &listed[listed.len().saturating_sub(pending.len())..];
+    let is_new = |partition: &&Listed| recorded.get(&partition.key).is_none_or(|known| !known.is_loaded);
+    pending.iter().all(is_new)
+        && pending.iter().map(|partition| &partition.key).eq(last.iter().map(|partition| &partition.key))
+}
+
+/// The keys of the list. A file that has gone keeps the place that its path gives it.
+pub fn keys_in_order(listed: &[Listed], recorded: &Partitions) -> Vec<String> {
+    let is_listed: BTreeSet<&String> = listed.iter().map(|partition| &partition.key).collect();
+    let path = |data: &Row| data.get("uri").and_then(|uri| uri.as_str()).map(str::to_owned);
+    let mut keys: Vec<_> = listed.iter().map(|partition| (path(&partition.data), partition.key.clone())).collect();
+    for (key, missing) in recorded.iter().filter(|(key, _)| !is_listed.contains(key)) {
+        let missing = (path(&missing.data), key.clone());
+        keys.insert(keys.partition_point(|(path, _)| *path < missing.0), missing);
+    }
+    keys.into_iter().map(|(_, key)| key).collect()
+}
+
 /// How a message names a partition.
 pub fn label(key: &str, data: &Row) -> String {
     match data.get("uri").or(data.values().next().filter(|_| data.len() == 1)) {

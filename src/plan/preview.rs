@@ -59,6 +59,9 @@ pub struct Planned {
     pub if_changed: Vec<String>,
     /// Whether an existing table is built again from nothing.
     pub is_full_rebuild: bool,
+    /// Whether it is a rebuild that may lose history, which only the rows can tell.
+    #[serde(skip_serializing_if = "crate::graph::is_false")]
+    pub may_be_held: bool,
     /// What the last whole build took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_whole_millis: Option<u64>,
@@ -88,6 +91,10 @@ pub struct Preview {
     pub steps: Vec<Planned>,
     /// Nodes that the preview assumes to change.
     assumed: BTreeSet<TableId>,
+    /// Those of them that data from outside reaches.
+    has_new_data: BTreeSet<TableId>,
+    /// The highest version so far.
+    version: u64,
     blocked: BTreeSet<TableId>,
     now: DateTime<Utc>,
     is_dev: bool,
@@ -95,13 +102,26 @@ pub struct Preview {
 
 impl Preview {
     pub fn new(ledger: Ledger, now: DateTime<Utc>, is_dev: bool) -> Self {
-        Self { ledger, steps: Vec::new(), assumed: BTreeSet::new(), blocked: BTreeSet::new(), now, is_dev }
+        let versions = ledger.nodes().filter_map(|(_, record)| Some(record.built.as_ref()?.version));
+        // Far above any real one, sources' too.
+        let version = versions.fold(u64::MAX / 2, u64::max);
+        Self {
+            ledger,
+            version,
+            has_new_data: BTreeSet::new(),
+            steps: Vec::new(),
+            assumed: BTreeSet::new(),
+            blocked: BTreeSet::new(),
+            now,
+            is_dev,
+        }
     }
 
     /// Call for each node after its parents.
     pub fn add(&mut self, graph: &Graph, node: &Node, seen: &Observation) {
         let record = self.ledger.node(&node.id);
         let facts = Facts {
+            graph,
             ledger: &self.ledger,
             exists: seen.exists,
             inputs: &seen.inputs,
@@ -142,6 +162,7 @@ impl Preview {
             Action::Increment | Action::Adopt | Action::Revert(_) | Action::Patch => {
                 (Verdict::Build, Some(Scope::Incremental), Changed::Rows)
             }
+            Action::Export => (Verdict::Build, Some(Scope::Incremental), Changed::Rows),
             Action::Hold => {
                 notes = history::ways_on(node, &record);
                 (Verdict::Hold, None, Changed::NOTHING)
@@ -167,6 +188,14 @@ impl Preview {
             step.reason = step.reason.replacen(&format!("{names} changed"), &format!("{names} changes"), 1);
             step.reason.insert_str(0, "if ");
         }
+        let is_fed = graph.parents(&node.id).iter().any(|parent| self.has_new_data.contains(parent));
+        let has_other_data = |built: &Built| {
+            built.inputs.versions != seen.inputs.versions || built.inputs.partitions != seen.inputs.partitions
+        };
+        if action == Verdict::Build && (is_fed || record.built.as_ref().is_some_and(has_other_data)) {
+            self.has_new_data.insert(node.id.clone());
+        }
+        let replaces_history = matches!(step.action, Action::Rebuild(_)) && record.accumulates() && seen.exists;
         let measured = record.built.as_ref().filter(|built| built.generation > 0 && node.kind() != Kind::View);
         self.steps.push(Planned {
             id: node.id.clone(),
@@ -175,6 +204,7 @@ impl Preview {
             is_full_rebuild: record.built.is_some()
                 && matches!(node.kind(), Kind::Table | Kind::Incremental)
                 && (scope == Some(Scope::Full) || action == Verdict::Hold),
+            may_be_held: replaces_history && is_fed && !seen.ask.full && !self.is_dev,
             last_whole_millis: measured.map(|built| built.whole_millis),
             rows: measured.map(|built| built.rows),
             estimated_bytes: None,
@@ -193,10 +223,13 @@ impl Preview {
     fn assume_built(&mut self, node: &Node, inputs: &Inputs, changed: Changed) {
         let old = self.ledger.built(&node.id);
         let mut built = Built::new(node.definition.clone(), 0, self.now);
-        built.version = u64::MAX - self.assumed.len() as u64;
+        self.version += 1;
+        built.version = self.version;
+        built.order_version = self.version;
+        built.is_in_order = true;
         built.inputs = inputs.clone();
         built.columns = self.likely_columns(node, old.map_or(&[], |old| &old.columns));
-        built.ancestry = node.accumulates().then(|| ancestry::of(&node.definition, &self.ledger));
+        built.ancestry = node.accumulates().then(|| ancestry::of(&node.definition, &self.ledger, None));
         let debts = Impact::of(&self.ledger, &node.definition, changed).debts(&self.ledger, old, &built);
         for mut debt in debts {
             debt.narrow(

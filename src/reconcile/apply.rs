@@ -51,6 +51,7 @@ impl Workspace {
         store.unmask(&project.graph);
         let owner = admission::claim(deployment, &store.ledger(), request.force)?;
         let graph = admission::checked(&project.graph, &store.ledger(), &*self.warehouse())?;
+        let graph = self.resolved(project, graph, &store, cancel)?;
         let asks = request::Asks::new(request, &graph, &store.ledger())?;
         let is_new_commit = owner.deployed != store.ledger().project.deployed;
         if let Some(cloud) = warehouse.cloud() {
@@ -91,12 +92,19 @@ impl Workspace {
             started,
             is_dev,
         };
+        let renamed = pass.observer().carry_over(&graph)?;
         let news = pass.observer().check_sources(&graph, &asks, &store.ledger())?;
         if !news.is_empty() {
             store.commit(&mut *warehouse.session(cancel)?, news)?;
         }
         let mut entries = pass.run(&mut report)?;
-        if report.nodes.iter().any(|node| node.reason == Stop::Overtaken.to_string()) {
+        for renamed in renamed {
+            match report.nodes.iter_mut().find(|node| node.id == renamed.id) {
+                Some(node) => node.notes.extend(renamed.notes),
+                None => report.nodes.push(renamed),
+            }
+        }
+        if report.nodes.iter().any(|node| node.stop == Some(Stop::Overtaken)) {
             return Err(Stop::Overtaken.into());
         }
         entries.extend(

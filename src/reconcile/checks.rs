@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use chrono::Utc;
 
+use super::observe::Observer;
 use super::pass::Pass;
 use super::{NodeReport, Outcome};
 use crate::cancel::{Cancel, Stop};
@@ -11,7 +13,7 @@ use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::graph::{Graph, Node, Test};
 use crate::inputs::Pins;
-use crate::ledger::{Ledger, Status, TestResults};
+use crate::ledger::{Status, TestResults};
 use crate::plan::Ask;
 use crate::sql::TableId;
 use crate::warehouse::Fault;
@@ -31,24 +33,50 @@ pub fn run_late(graph: &Graph, node: &Node) -> bool {
     }
 }
 
-fn subject(node: &Node, ledger: &Ledger) -> Digest {
+/// All that the tests' results follow from.
+fn subject(node: &Node, observer: &Observer<'_>) -> Result<Digest> {
+    let tables = observer.store.ledger().behind_views(reads(node));
     let versions: Vec<_> =
-        ledger.behind_views(reads(node)).iter().map(|id| ledger.table(id).map(|built| built.version)).collect();
+        tables.iter().map(|id| observer.store.ledger().table(id).map(|built| built.version)).collect();
     let tests: Vec<_> = node.tests.iter().map(|test| (&test.name, test.logic)).collect();
-    Digest::of_json(&(tests, versions))
+    let mut subject = Digest::of_json(&(tests, versions));
+    for test in &node.tests {
+        for pattern in &test.files {
+            subject = subject.and(observer.files.version(pattern, node)?);
+        }
+        for id in &test.reads {
+            subject = observer.outside_table(id, false)?.iter().fold(subject, |subject, version| subject.and(version));
+        }
+        subject = test.hidden.date(Utc::now()).iter().fold(subject, |subject, date| subject.and(date));
+    }
+    Ok(subject)
 }
 
-pub fn are_stale(node: &Node, ledger: &Ledger, status: &Status, ask: &Ask) -> bool {
-    let is_current =
-        |results: &TestResults| results.subject == subject(node, ledger) && (!ask.by_user || results.failed.is_empty());
-    !node.tests.is_empty() && ledger.built(&node.id).is_some() && !status.tests.as_ref().is_some_and(is_current)
+/// Whether a test reads anything that [`subject`] does not cover.
+fn is_unobservable(test: &Test, observer: &Observer<'_>) -> bool {
+    let is_unknown = |id: &TableId| {
+        let is_node = observer.store.ledger().table(id).is_some();
+        !is_node && !matches!(observer.outside_table(id, false), Ok(Some(_)))
+    };
+    test.hidden.unversioned.is_some() || !test.hidden.functions.is_empty() || test.reads.iter().any(is_unknown)
+}
+
+pub fn are_stale(node: &Node, observer: &Observer<'_>, status: &Status, ask: &Ask) -> bool {
+    let is_current = |results: &TestResults| {
+        let is_doubted = || !results.failed.is_empty() || node.tests.iter().any(|test| is_unobservable(test, observer));
+        subject(node, observer).is_ok_and(|now| now == results.subject) && !(ask.by_user && is_doubted())
+    };
+    let is_built = observer.store.ledger().built(&node.id).is_some();
+    !node.tests.is_empty() && is_built && !status.tests.as_ref().is_some_and(is_current)
 }
 
 pub fn run(pass: &Pass<'_>, node: &Node, cancel: &Cancel) -> Result<TestResults> {
-    let mut results =
-        TestResults { subject: subject(node, &pass.store.ledger()), passed: Vec::new(), failed: Default::default() };
+    // A file that cannot be listed fails its own test below.
+    let subject = subject(node, &pass.observer()).unwrap_or_default();
+    let mut results = TestResults { subject, passed: Vec::new(), failed: Default::default() };
     let mut session = pass.warehouse.session(cancel)?;
     session.act_for(node, &node.layout);
+    session.try_late_init_sql();
     let pins = Pins::default();
     for test in &node.tests {
         let problem = match pass

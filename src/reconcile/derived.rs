@@ -25,6 +25,7 @@ pub fn with_hooks<'a>(write: Write<'a>, script: &'a Script) -> Write<'a> {
 impl Job<'_> {
     pub fn build_whole(&mut self, changed: Changed) -> Result<()> {
         let script = self.script(Bindings::default())?;
+        let undoing = self.undoing(None)?;
         let mut session = self.session()?;
         let old = self.record().built.clone();
         let mut entries = self.clear_place(&mut *session)?;
@@ -44,6 +45,7 @@ impl Job<'_> {
             Publication { write, changed, size: old.map_or(0, |old| old.rows), built: self.fresh_record(), entries };
         self.publish(&mut *session, publication, |job, session, _, built| {
             (built.whole_millis, built.whole_bytes) = (job.started.elapsed().as_millis().max(1) as u64, job.billed());
+            built.undoable = Self::first_load(&undoing, built.rows);
             built.state = job.read_state(session, None)?;
             Ok(Vec::new())
         })?;
@@ -185,6 +187,8 @@ impl Job<'_> {
         let columns = built.columns.clone();
         let load = Load::new(vec![(None, &query)], Replaces::Where(condition), &columns, fit);
         let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
+        // Its rows move to the end, and are no longer those that the last loads gave.
+        let built = Built { is_in_order: false, undoable: Vec::new(), ..built };
         let publication = Publication { write, changed, size, built, entries };
         self.publish(session, publication, |job, session, _, built| {
             built.state = job.read_state(session, built.state.as_ref())?;

@@ -64,6 +64,7 @@ impl Job<'_> {
         let known = self.record().status.clone();
         if let Some(stop @ (Stop::Shutdown | Stop::Superseded | Stop::Overtaken)) = error.downcast_ref::<Stop>() {
             (self.status, self.report.outcome, self.report.reason) = (known, Outcome::Skipped, stop.to_string());
+            self.report.stop = Some(*stop);
             return;
         }
         let diagnostic = self.diagnose(error);

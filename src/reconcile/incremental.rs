@@ -11,8 +11,8 @@ use super::job::Job;
 use super::observe::Observer;
 use super::publish::Publication;
 use crate::graph::{Bindings, PARTITION_COLUMN, Row, SchemaChange, Strategy};
-use crate::ledger::{Built, Entry, Inputs, NodeRecord, Owed, Partition, State, Values};
-use crate::plan::{ancestry, history};
+use crate::ledger::{Built, Entry, Inputs, NodeRecord, Owed, Partition, State, UndoableLoad, Values};
+use crate::plan::history;
 use crate::sql::identifier;
 use crate::sql::lineage::Changed;
 use crate::sql::references::is_remote;
@@ -35,10 +35,12 @@ pub fn replaces<'a>(strategy: &'a Strategy, earlier: Option<&'a Values>) -> Repl
 impl Job<'_> {
     pub fn fit(&self, built: &Built) -> Fit {
         let loading = &self.node.loading;
-        let policy = if built.is_patched && loading.on_schema_change == SchemaChange::Fail {
-            SchemaChange::AppendNewColumns
-        } else {
-            loading.on_schema_change
+        // A change that applies to new rows only has to bring its new columns along.
+        let policy = match loading.on_schema_change {
+            SchemaChange::Fail | SchemaChange::Ignore | SchemaChange::Refuse if built.is_patched => {
+                SchemaChange::AppendNewColumns
+            }
+            policy => policy,
         };
         let may_lack_names = loading.strategy == Strategy::Append && self.node.appends_by_position && !built.is_patched;
         if may_lack_names { Fit::ByNameOrPosition(policy) } else { Fit::ByName(policy) }
@@ -104,13 +106,20 @@ impl Job<'_> {
     /// appended, could never be taken back.
     fn load_new_rows(&mut self, checks_files: bool) -> Result<bool> {
         let mut built = self.continued_record()?;
-        let state = self.current_state(&built)?;
+        let undoing = self.undoing(Some(&built))?;
+        let first_undone = undoing.undone.last();
+        let state = match first_undone {
+            Some(load) if load.state.is_some() || !load.was_incremental => load.state.clone(),
+            _ => self.current_state(&built)?,
+        };
         // An empty table has no watermark, and a filter on NULL would load nothing for ever.
         let mut session = self.session()?;
         let rows = session.all_rows(self.node.table())?;
         let has_rows = session.count(&format!("SELECT 1 FROM {rows} LIMIT 1"))? > 0;
         let incremental =
             has_rows || state.as_ref().is_some_and(|state| !state.row.values().any(serde_json::Value::is_null));
+        let incremental = first_undone.map_or(incremental, |load| load.was_incremental);
+        built.undoable = undoing.after(incremental, state.as_ref());
         let script =
             self.script(Bindings { incremental, state: state.as_ref().map(|state| &state.row), partition: None })?;
         let mut entries = self.settled();
@@ -125,13 +134,15 @@ impl Job<'_> {
         }
         let columns = built.columns.clone();
         let replaces = replaces(&self.node.loading.strategy, None);
-        let size = if script.has_hooks() { built.rows } else { 0 };
+        let size = if script.has_hooks() || first_undone.is_some() { built.rows } else { 0 };
         let load = Load {
+            journal: undoing.next.as_ref().and_then(UndoableLoad::journal),
             replaces_only: &self.node.loading.replaces_only,
             refuses_rival_rows: self.node.loading.refuses_rival_rows,
             ..Load::new(vec![(None, &script.query)], replaces, &columns, self.fit(&built))
         };
-        let write = with_hooks(Write::new(self.node.table(), Change::Load(load)), &script);
+        let write =
+            Write { undoes: &undoing.undone, ..with_hooks(Write::new(self.node.table(), Change::Load(load)), &script) };
         built.inputs = self.inputs.clone();
         let mut has_moved = false;
         let publication = Publication { write, changed: Changed::Rows, size, built, entries };
@@ -195,7 +206,8 @@ impl Job<'_> {
         let mut session = self.session()?;
         let (id, everything) =
             (self.node.id.clone(), format!("SELECT * FROM {}", session.all_rows(self.node.table())?));
-        let mut built = Built { inputs: Inputs::default(), whole_millis: u64::from(u32::MAX), ..self.fresh_record() };
+        let inputs = Inputs { engine: self.inputs.engine.clone(), ..Inputs::default() };
+        let mut built = Built { inputs, is_in_order: false, whole_millis: u64::from(u32::MAX), ..self.fresh_record() };
         (built.columns, built.rows) = (session.describe(&everything)?, session.count(&everything)?);
         built.reason.clone_from(&self.report.reason);
         let mut entries = vec![self.owed_catch_up()];
@@ -241,8 +253,7 @@ impl Job<'_> {
             return self
                 .hold("its strategy changed, so its earlier rows cannot be told apart by partition".to_owned(), false);
         }
-        let ancestry = Some(ancestry::of(&self.node.definition, &self.pass.store.ledger()));
-        let built = Built { is_patched: true, ancestry, ..old };
+        let built = Built { is_patched: true, undoable: Vec::new(), ..old };
         let mut entries = vec![
             Entry::built(self.node.id.clone(), built),
             Entry::Status(self.node.id.clone(), Box::new(self.status.clone())),

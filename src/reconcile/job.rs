@@ -6,6 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use chrono::TimeDelta;
 
+use super::observe::Observer;
 use super::pass::Pass;
 use super::store::aside_name;
 use super::{NodeReport, Outcome, PartitionCounts, checks};
@@ -94,6 +95,7 @@ impl<'a> Job<'a> {
         let pass = self.pass;
         let exists = pass.store.is_in_place(&self.node.id);
         ask_planner(Facts {
+            graph: pass.graph,
             ledger: &pass.store.ledger(),
             exists,
             inputs: &self.inputs,
@@ -118,9 +120,12 @@ impl<'a> Job<'a> {
     }
 
     pub fn session(&self) -> Result<Box<dyn Session + 'a>> {
-        let mut session = self.pass.warehouse.session(&self.cancel)?;
-        session.act_for(self.node, &self.applied_layout());
-        Ok(session)
+        self.pass.observer().session_for(self.node, &self.cancel)
+    }
+
+    /// One that stops when this job does.
+    pub fn observer(&self) -> Observer<'_> {
+        Observer { cancel: &self.cancel, ..self.pass.observer() }
     }
 
     pub fn applied_layout(&self) -> Arc<Layout> {
@@ -188,7 +193,7 @@ impl<'a> Job<'a> {
         self.report_partitions(&record);
         self.report.bytes_billed = self.pass.warehouse.cloud().map(|_| self.billed());
         self.report.elapsed_ms = self.started.elapsed().as_millis() as u64;
-        self.report.reason = crate::secrets::redact(&self.report.reason);
+        self.report.reason = crate::secrets::redact_credentials(&self.report.reason);
         let is_worth_telling =
             self.report.outcome != Outcome::Unchanged || !self.report.notes.is_empty() || self.report.error.is_some();
         finished.report = is_worth_telling.then_some(self.report);
@@ -204,6 +209,7 @@ impl<'a> Job<'a> {
             return Ok(true);
         }
         self.status.failure = None;
+        let waited_for = self.status.waits_for.take();
         if !matches!(step.action, Action::Hold | Action::Pinned | Action::Skip) {
             (self.status.hold, self.status.pinned_against) = (None, None);
         }
@@ -212,6 +218,11 @@ impl<'a> Job<'a> {
         }
         let is_skipped = step.action == Action::Skip;
         self.guarded(step)?;
+        if let Some(file) = self.status.waits_for.as_deref().filter(|_| self.status.hold.is_none()) {
+            self.report.outcome = Outcome::Held;
+            self.report.reason = crate::wording::waiting_for(file);
+            self.report.is_standing &= waited_for == self.status.waits_for;
+        }
         if !is_skipped && self.lacks_description() {
             self.session()?.describe_table()?;
             self.is_described = true;
@@ -227,6 +238,9 @@ impl<'a> Job<'a> {
     /// Where a crash or a failure would leave writes that cannot be undone, says so in the ledger first.
     fn guarded(&mut self, step: Step) -> Result<()> {
         let has_work = !matches!(step.action, Action::Nothing | Action::Skip | Action::Hold | Action::Pinned);
+        if has_work {
+            self.keep_unknown_tables()?;
+        }
         let is_operation = self.node.kind() == Kind::Operation;
         if has_work
             && self.node.side_effects == SideEffects::Outside
@@ -243,6 +257,20 @@ impl<'a> Job<'a> {
 
     pub fn perform(&mut self, step: Step) -> Result<()> {
         self.report.reason.clone_from(&step.reason);
+        let replaces_history = matches!(step.action, Action::Rebuild(_)) && self.history().is_some();
+        let loads =
+            matches!(step.action, Action::Rebuild(_) | Action::Increment | Action::Partitions | Action::Backfill(_));
+        if loads
+            && self.node.accumulates()
+            && let Some(file) = self.file_to_wait_for(replaces_history)?
+        {
+            // A hold ends only once the rebuild has been made.
+            let known = self.record().status.clone();
+            self.status.hold = self.status.hold.take().or(known.hold);
+            self.status.pinned_against = known.pinned_against;
+            self.status.waits_for = Some(file);
+            return Ok(());
+        }
         match &step.action {
             Action::Nothing | Action::StillFailing(_) => Ok(()),
             Action::Skip => {
@@ -264,6 +292,7 @@ impl<'a> Job<'a> {
             Action::Adopt => self.adopt(),
             Action::Revert(generation) => self.revert(*generation),
             Action::Patch => self.patch(),
+            Action::Export => self.export(),
         }
     }
 
@@ -328,7 +357,7 @@ impl<'a> Job<'a> {
     }
 
     fn has_tests_to_run(&self) -> bool {
-        checks::are_stale(self.node, &self.pass.store.ledger(), &self.status, &self.ask)
+        checks::are_stale(self.node, &self.pass.observer(), &self.status, &self.ask)
             && !checks::run_late(self.pass.graph, self.node)
     }
 
@@ -345,11 +374,18 @@ impl<'a> Job<'a> {
     fn restamped(&self, record: &NodeRecord) -> Option<Entry> {
         let (built, definition, ledger) = (record.built.as_ref()?, &self.node.definition, self.pass.store.ledger());
         let has_new_ancestors = record.owed.is_empty()
+            && self.node.accumulates()
             && self.status.hold.is_none()
             && self.status.pinned_against.is_none()
-            && built.ancestry.is_some_and(|known| known.nodes != ancestry::of_nodes(definition, &ledger));
-        (built.definition.details != definition.details || has_new_ancestors || self.is_described).then(|| {
-            let ancestry = if has_new_ancestors { Some(ancestry::of(definition, &ledger)) } else { built.ancestry };
+            && built.ancestry.as_ref().is_none_or(|known| known.nodes != ancestry::of_nodes(definition, &ledger));
+        let is_redefined = built.definition.details != definition.details
+            || built.definition.listing != definition.listing
+            || !built.definition.has_same_reads(definition);
+        (is_redefined || has_new_ancestors || self.is_described).then(|| {
+            let mut ancestry = built.ancestry.clone();
+            if has_new_ancestors {
+                ancestry = Some(ancestry::of(definition, &ledger, built.ancestry.as_ref()));
+            }
             let layout = if self.is_described { &self.node.layout } else { &built.layout }.clone();
             Entry::built(
                 self.node.id.clone(),

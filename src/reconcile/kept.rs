@@ -8,13 +8,51 @@ use super::publish::Publication;
 use super::{NodeReport, Scope};
 use crate::graph::{Bindings, Kind, PARTITION_COLUMN};
 use crate::ledger::{Built, Entry, Generation, Kept, Owed, later_than};
-use crate::plan::{history, partitions};
+use crate::plan::{ancestry, history, partitions};
 use crate::sql::TableName;
 use crate::sql::lineage::Changed;
 use crate::sql::statement::waits_for_publication;
-use crate::warehouse::{Change, Object, Session, Write};
+use crate::warehouse::{Access, Change, Object, Session, Write};
+
+/// What a kept table holds that its successor does not.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Worth {
+    /// Nothing that its inputs will not have.
+    Replaceable,
+    /// No row. Its inputs may lose the values that it has in them.
+    Superseded,
+    Precious,
+}
 
 impl Job<'_> {
+    /// How many rows of the table the SQL that loaded them can no longer produce. `None` if that is not known.
+    pub fn purged_rows(&self) -> Result<Option<u64>> {
+        // Only a hold is worth paying for.
+        let is_wanted = self.may_be_held() || !self.pass.is_dev && self.pass.warehouse.cloud().is_none();
+        match self.history() {
+            Some(old) if is_wanted => self.observer().purged_rows(self.node, &old, Access::Write),
+            _ => Ok(None),
+        }
+    }
+
+    /// How many rows of `old` are not in `new`, and whether they were compared in every column that can
+    /// tell one from another.
+    pub fn rows_lost(
+        &self,
+        session: &mut dyn Session,
+        (old_table, old): (&TableName, &Built),
+        (table, new): (&TableName, &Built),
+    ) -> Result<(u64, bool)> {
+        let columns_under = |built: &Built| {
+            let logic = ancestry::of(&built.definition, &self.pass.store.ledger(), None);
+            history::identifying_columns(self.node, old, Some(&logic))
+        };
+        let mut columns = columns_under(new);
+        columns.retain(|column| new.columns.contains(column));
+        let is_sure = columns_under(old).iter().all(|column| columns.contains(column));
+        let rows = format!("SELECT * FROM {}", session.all_rows(table)?);
+        Ok((session.lost_rows(old_table, &[rows], &columns)?, is_sure))
+    }
     /// The accumulating table that a rebuild would replace.
     pub fn history(&self) -> Option<Built> {
         self.record().built.clone().filter(|_| self.record().accumulates() && self.pass.store.has_table(&self.node.id))
@@ -66,7 +104,7 @@ impl Job<'_> {
         session: &mut dyn Session,
         old: Built,
         table: TableName,
-        is_precious: bool,
+        worth: Worth,
         successor: Generation,
     ) -> Result<Vec<Entry>> {
         let id = || self.node.id.clone();
@@ -79,7 +117,15 @@ impl Job<'_> {
         }
         let generation = old.generation;
         let at = later_than(self.record().kept.values().map(|kept| kept.at), self.pass.now);
-        let kept = Kept { table, built: Some(old), is_view: false, at, is_precious };
+        let built = Some(Built { undoable: Vec::new(), ..old });
+        let kept = Kept {
+            table,
+            built,
+            is_view: false,
+            at,
+            is_precious: worth != Worth::Replaceable,
+            is_superseded: worth == Worth::Superseded,
+        };
         entries.push(Entry::Kept(id(), generation, Some(Box::new(kept))));
         Ok(entries)
     }
@@ -89,7 +135,7 @@ impl Job<'_> {
         let mut session = self.session()?;
         let kept_as = self.node.table().sibling("kept", old.generation);
         session.rename(self.node.table(), &kept_as, Object::Table)?;
-        let entries = [self.keep(&mut *session, old, kept_as, true, 0)?, self.settled()].concat();
+        let entries = [self.keep(&mut *session, old, kept_as, Worth::Precious, 0)?, self.settled()].concat();
         let change = if self.node.kind() == Kind::Operation { Change::Statements } else { Change::View(&script.query) };
         let write = with_hooks(Write::new(self.node.table(), change), &script);
         let publication = Publication { write, changed: Changed::Rows, size: 0, built: self.fresh_record(), entries };
@@ -108,7 +154,7 @@ impl Job<'_> {
         let kept_as = self.history().map(|old| self.node.table().sibling("kept", old.generation));
         if let Some((old, kept_as)) = self.history().zip(kept_as.clone()) {
             // It may have loaded rows since, whose source is gone by now.
-            entries.extend(self.keep(&mut *session, old, kept_as, true, generation)?);
+            entries.extend(self.keep(&mut *session, old, kept_as, Worth::Precious, generation)?);
         } else if let Some((table, object)) = self.pass.store.object(&id) {
             session.remove(&table, object)?;
         }
@@ -157,13 +203,20 @@ impl Job<'_> {
             return self.perform(step);
         }
         let (before, report) = (self.history(), self.report.clone());
+        let purged = self.purged_rows()?;
         self.retrying(|job| job.bring_back(generation))?;
         self.catch_up()?;
         let record = self.record();
         let kept = before.and_then(|old| Some((record.kept.get(&old.generation)?.table.clone(), old)));
         let (Some((kept, old)), Some(new)) = (kept, &record.built) else { return Ok(()) };
         // Rows that came and went while the other logic ran cannot be caught up with.
-        let loss = self.loss(&mut *self.session()?, (&kept, &old), (self.node.table(), new))?;
+        let mut session = self.session()?;
+        let mut loss = self.loss(&mut *session, (&kept, &old), (self.node.table(), new))?;
+        if loss.is_none() && self.may_be_held() && purged != Some(0) {
+            let (lost, _) = self.rows_lost(&mut *session, (&kept, &old), (self.node.table(), new))?;
+            loss = (lost > 0).then(|| history::lost_history(lost));
+        }
+        drop(session);
         if let Some(loss) = loss.filter(|_| self.may_be_held()) {
             self.retrying(|job| job.bring_back(old.generation))?;
             self.report = NodeReport { is_standing: false, ..report };

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
+use chrono::Utc;
 
 use super::Store;
 use super::sources::Sighting;
 use crate::cancel::Cancel;
 use crate::digest::Digest;
-use crate::graph::{Bindings, GLOB_TABLE, Node, Row};
+use crate::graph::{Bindings, GLOB_TABLE, HiddenInputs, Kind, Node, Row};
 use crate::inputs::partitions::{glob_rows, key_of};
 use crate::inputs::{Files, Pins};
 use crate::ledger::Inputs;
@@ -16,7 +17,7 @@ use crate::plan::partitions::Listed;
 use crate::sql::google::shards::{self, Filter};
 use crate::sql::references::References;
 use crate::sql::{Dialect, TableId, TableName, google, tokens};
-use crate::warehouse::{Session, Warehouse};
+use crate::warehouse::{Object, Session, Warehouse};
 
 pub const MOST_PARTITIONS: usize = 1_000_000;
 
@@ -28,20 +29,22 @@ pub struct Observer<'a> {
     pub cancel: &'a Cancel,
 }
 
-impl Observer<'_> {
+impl<'a> Observer<'a> {
     pub fn inputs(&self, node: &Node) -> Result<Inputs> {
         let definition = &node.definition;
-        let mut inputs = Inputs::default();
+        let is_derived = !matches!(node.kind(), Kind::Incremental | Kind::Operation);
+        let date = |hidden: &HiddenInputs| hidden.date(Utc::now()).filter(|_| is_derived);
+        let engine = Some(self.store.engine.current.clone());
+        let mut inputs = Inputs { engine, date: date(&node.hidden), ..Inputs::default() };
+        inputs
+            .versions
+            .extend(node.hidden.hand_made.map(|version| ("a view or macro that was made by hand".to_owned(), version)));
         for pattern in &node.files {
             let version = self.files.version(pattern, node)?;
             // A view holds absolute paths, so it is stale when the project moves.
-            let place = if node.kind() == crate::graph::Kind::View {
-                self.files.root().as_os_str().as_encoded_bytes()
-            } else {
-                &[]
-            };
+            let place = if node.kind() == Kind::View { self.files.root().as_os_str().as_encoded_bytes() } else { &[] };
             // Two paths can be masked alike.
-            let entry = inputs.versions.entry(crate::secrets::redact(pattern)).or_default();
+            let entry = inputs.versions.entry(crate::secrets::redact_credentials(pattern)).or_default();
             *entry = entry.and(version.and(place));
         }
         for id in definition.query_reads.iter().chain(&definition.other_reads) {
@@ -51,8 +54,11 @@ impl Observer<'_> {
                     || node.partitioning.is_some() && !node.sources.iter().any(|table| table.id() == *id));
             let version = if is_seen_otherwise && self.store.ledger().table(id).is_none() {
                 Some(Digest::default())
+            } else if node.hidden.attached_tables.contains(id) {
+                Some(self.attached_table(id)?)
             } else {
-                self.outside_table(id)?
+                let is_read_in_order = node.order.relied_on_by.is_some() || node.order.reads.contains(id);
+                self.outside_table(id, is_read_in_order && is_derived)?
             };
             inputs.versions.extend(version.map(|version| (id.to_string(), version)));
         }
@@ -65,25 +71,60 @@ impl Observer<'_> {
                 version = version.and(self.sighted_version(table, &[])?);
             }
             for id in &definition.listing_reads {
-                version = version.and(self.outside_table(id)?.unwrap_or_default());
+                version = version.and(self.outside_table(id, false)?.unwrap_or_default());
+            }
+            if let Some(date) = date(&partitioning.hidden) {
+                version = version.and(date);
             }
             inputs.partitions = Some(version);
         }
         Ok(inputs)
     }
 
+    /// A session with all of `init_sql` that the node can use.
+    pub fn session_for(&self, node: &Node, cancel: &Cancel) -> Result<Box<dyn Session + 'a>> {
+        let mut session = self.warehouse.session(cancel)?;
+        session.act_for(
+            node,
+            &self.store.node(&node.id).built.as_ref().map(|built| built.layout.clone()).unwrap_or_default(),
+        );
+        let mut late = self.files.project().graph.late_init_sql(&node.id);
+        late.retain(|statement| statement.nodes.iter().all(|id| self.store.object(id).is_some()));
+        session.run_late_init_sql(&late)?;
+        Ok(session)
+    }
+
+    /// The database's file is an input, and covers its tables. A view in it can read anything.
+    fn attached_table(&self, id: &TableId) -> Result<Digest> {
+        let key = (id.clone(), false);
+        if self.files.look().is_automatic && self.store.outside_versions.read().contains_key(&key) {
+            return Ok(Digest::default());
+        }
+        // A database that a hook attaches is not there yet, and the error of one that is missing comes with the build.
+        let version = self.warehouse.session(self.cancel)?.attached_view_version(id).unwrap_or_default();
+        if version.is_none() {
+            self.store.outside_versions.write().insert(key, None);
+        }
+        Ok(version.unwrap_or_default())
+    }
+
     /// The version of a table that is in the warehouse and that no node builds.
-    fn outside_table(&self, id: &TableId) -> Result<Option<Digest>> {
+    pub fn outside_table(&self, id: &TableId, with_order: bool) -> Result<Option<Digest>> {
         if let Some(Sighting { found: Err(fault), .. }) = self.store.sightings.read().get(id) {
             return Err(fault.clone().into());
         }
         let is_node = self.store.ledger().table(id).is_some();
-        let Some((table, _)) = (!is_node).then(|| self.store.object(id)).flatten() else { return Ok(None) };
-        if let Some(known) = self.store.outside_versions.read().get(id) {
+        let Some((table, object)) = (!is_node).then(|| self.store.object(id)).flatten() else { return Ok(None) };
+        let key = (id.clone(), with_order);
+        if let Some(known) = self.store.outside_versions.read().get(&key) {
             return Ok(*known);
         }
-        let version = self.warehouse.session(self.cancel)?.table_version(&table)?;
-        self.store.outside_versions.write().insert(id.clone(), version);
+        let mut session = self.warehouse.session(self.cancel)?;
+        let version = if with_order { session.sequence_version(&table)? } else { session.table_version(&table)? };
+        // A view can read files and nodes, which change with no other program writing to the warehouse.
+        if object == Object::Table || self.warehouse.cloud().is_some() {
+            self.store.outside_versions.write().insert(key, version);
+        }
         Ok(version)
     }
 

@@ -1,5 +1,6 @@
 //! What only a user may ask for: bringing back a kept table, and dropping what is no longer wanted.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,7 +14,7 @@ use super::request::Asks;
 use super::store::aside_name;
 use super::{Control, Deployment, Request, Trigger, Workspace, admission};
 use crate::graph::{Node, PARTITION_COLUMN, Strategy};
-use crate::ledger::{Entry, NodeRecord, Values};
+use crate::ledger::{Built, Entry, NodeRecord, Values};
 use crate::plan::{Ask, ancestry};
 use crate::refuse;
 use crate::sql::TableId;
@@ -56,6 +57,7 @@ impl Workspace {
             let store = self.prepare(deployment, look, &control.shutdown)?;
             warehouse.cloud().inspect(|cloud| cloud.allow(None));
             admission::claim(deployment, &store.ledger(), force)?;
+            let graph = &*self.resolved(&deployment.project, Cow::Borrowed(graph), &store, &control.shutdown)?;
             let request = Request::default();
             let asks = Asks::new(&request, graph, &store.ledger())?;
             let pass = Pass {
@@ -70,9 +72,13 @@ impl Workspace {
                 started: Instant::now(),
                 is_dev: deployment.options.is_dev(),
             };
+            // The table of a renamed model is no orphan.
+            if !matches!(operation, Operation::Prune(Prune { dry_run: true, .. })) {
+                pass.observer().carry_over(graph)?;
+            }
             match operation {
                 Operation::Restore { model } => restore(&pass, graph.find(model)?),
-                Operation::Prune(prune) => self::prune(&pass, prune),
+                Operation::Prune(prune) => self::prune(&pass, prune, force || pass.is_dev),
             }
         })
     }
@@ -107,7 +113,8 @@ fn restore(pass: &Pass<'_>, node: &Node) -> Result<Vec<String>> {
     Ok(vec![format!("restored {} as it was on {}, with {rows}", node.name(), kept.at.format("%F at %T UTC"))])
 }
 
-fn prune(pass: &Pass<'_>, prune: &Prune) -> Result<Vec<String>> {
+/// `may_destroy` is the consent to drop rows that cannot be computed again.
+fn prune(pass: &Pass<'_>, prune: &Prune, may_destroy: bool) -> Result<Vec<String>> {
     let known: Vec<TableId> = pass.store.ledger().nodes().map(|(id, _)| id.clone()).collect();
     let named = prune.models.iter().map(|name| {
         let is_meant = |id: &&TableId| {
@@ -125,13 +132,22 @@ fn prune(pass: &Pass<'_>, prune: &Prune) -> Result<Vec<String>> {
         match pass.graph.nodes.get(&id) {
             Some(node) if prune.missing => done.extend(prune_missing(pass, node, &record, prune.dry_run)?),
             None if prune.missing => {}
-            _ => done.extend(prune_tables(pass, &id, &record, prune)?),
+            _ => done.extend(prune_tables(pass, &id, &record, prune, may_destroy)?),
         }
     }
     Ok(done)
 }
 
-fn prune_tables(pass: &Pass<'_>, id: &TableId, record: &NodeRecord, prune: &Prune) -> Result<Vec<String>> {
+fn prune_tables(
+    pass: &Pass<'_>,
+    id: &TableId,
+    record: &NodeRecord,
+    prune: &Prune,
+    may_destroy: bool,
+) -> Result<Vec<String>> {
+    let history = |built: &Built| format!("its {} may be the only copy", count(built.rows, "row"));
+    let left =
+        |what: String, built: &Built| format!("left {what}: {}; to destroy it for good, add --force", history(built));
     let verb = if prune.dry_run { "would drop" } else { "dropped" };
     let (mut done, mut doomed, mut entries) = (Vec::new(), Vec::new(), Vec::new());
     for (generation, kept) in &record.kept {
@@ -142,18 +158,34 @@ fn prune_tables(pass: &Pass<'_>, id: &TableId, record: &NodeRecord, prune: &Prun
             );
             continue;
         }
-        done.push(format!("{verb} {}, an earlier table of {id}", kept.table.name));
+        let what = format!("{}, an earlier table of {id}", kept.table.name);
+        match kept.built.as_ref().filter(|_| kept.is_precious && !kept.is_superseded) {
+            Some(built) if !may_destroy => {
+                done.push(left(what, built));
+                continue;
+            }
+            Some(built) => done.push(format!("{verb} {what}; {}", history(built))),
+            None => done.push(format!("{verb} {what}")),
+        }
         doomed.push((kept.table.clone(), Object::Table));
         entries.extend([Entry::Kept(id.clone(), *generation, None), Entry::ForgetPartitions(id.clone(), *generation)]);
     }
     let is_orphan = !pass.graph.defines(id) && !pass.graph.declared.contains(id);
+    let only_copy =
+        record.built.as_ref().filter(|built| record.accumulates() && built.rows > 0 && pass.store.has_table(id));
     let mut others = pass.graph.nodes.values().take_while(|_| is_orphan);
     match others.find(|node| node.definition.reads().any(|read| read == id)) {
         _ if !is_orphan => {}
         Some(reader) => done.push(format!("left the orphan {id}, which {} still reads", reader.name())),
+        None if let Some(built) = only_copy
+            && !may_destroy =>
+        {
+            done.push(left(format!("the orphan {id}"), built))
+        }
         None => {
             if let Some(built) = record.built.as_ref().filter(|_| pass.store.has_table(id)) {
-                done.push(format!("{verb} the orphan {}", built.definition.name));
+                let warning = only_copy.map(|built| format!("; {}", history(built))).unwrap_or_default();
+                done.push(format!("{verb} the orphan {}{warning}", built.definition.name));
                 doomed.extend(pass.store.object(id));
             }
             doomed.extend(record.aside.iter().map(|aside| (aside_name(aside), Object::Table)));
@@ -219,8 +251,13 @@ fn prune_missing(pass: &Pass<'_>, node: &Node, record: &NodeRecord, dry_run: boo
         let replaces = Replaces::Where(session.among(expression, &values));
         let load = Load::new(Vec::new(), replaces, &built.columns, Fit::Exact);
         let write = Write::new(node.table(), Change::Load(load));
-        let publication =
-            Publication { write, changed: Changed::Rows, size: 0, built: built.clone(), entries: entries.clone() };
+        let publication = Publication {
+            write,
+            changed: Changed::Rows,
+            size: 0,
+            built: Built { undoable: Vec::new(), ..built.clone() },
+            entries: entries.clone(),
+        };
         job.publish(&mut *session, publication, |_, _, _, _| Ok(Vec::new()))
     })?;
     Ok(Some(format!("deleted {what}, with {}", count(written.rows_removed, "row"))))

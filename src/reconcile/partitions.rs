@@ -7,6 +7,7 @@ use anyhow::Result;
 use chrono::Utc;
 
 use super::derived::with_hooks;
+use super::half_files::Undoing;
 use super::incremental::replaces;
 use super::job::Job;
 use super::publish::Publication;
@@ -15,10 +16,10 @@ use super::store::aside_name;
 use super::{PartitionCounts, Scope};
 use crate::cancel::Stop;
 use crate::graph::{BY_PARTITIONS, Bindings, Node, PARTITION_COLUMN, Script, Strategy};
-use crate::ledger::{Built, Entry, Generation, Partition, State, Values, later_than};
+use crate::ledger::{Built, Entry, Generation, Partition, State, UndoableLoad, Values, later_than};
 use crate::plan::partitions::{self, Listed};
 use crate::runtime::in_parallel;
-use crate::sql::lineage::{Changed, Lineage};
+use crate::sql::lineage::Changed;
 use crate::sql::references::is_remote;
 use crate::warehouse::{Cause, Change, Fault, Load, MOST_UNITED_SOURCES, Replaces, Write, Written};
 
@@ -40,6 +41,10 @@ pub struct Loader<'l> {
     pub was_fitted: bool,
     was_one_scan: bool,
     keeps_order: bool,
+    /// Whether the partitions to load come after all that the table has, in the list's order.
+    pub appends_in_order: bool,
+    /// How many more are to be loaded.
+    left: usize,
 }
 
 impl Loader<'_> {
@@ -53,6 +58,8 @@ impl Loader<'_> {
             was_fitted: false,
             was_one_scan: false,
             keeps_order: true,
+            appends_in_order: false,
+            left: 0,
         }
     }
 }
@@ -75,7 +82,7 @@ impl Job<'_> {
         let (listed, epoch) = self.list_partitions(self.node.accumulates(), state.as_ref())?;
         let recorded = record.partitions();
         let mut work = partitions::work(&listed, recorded, &self.ask, self.ask.by_user || self.is_due)?;
-        let is_partial = !self.ask.partitions.is_empty() || self.ask.errored_partitions;
+
         self.backfill.clone_from(&self.ask.partitions);
         let mut loader = Loader::new(false);
         loader.state = state.as_ref();
@@ -84,6 +91,7 @@ impl Job<'_> {
             if matches!(self.node.loading.strategy, Strategy::Merge(_)) {
                 work.replay_later_loads(&listed, recorded);
             }
+            self.defer_open_partitions(&mut work.load)?;
             for key in work.gone.iter().chain(&work.returned) {
                 let partition = Partition { is_missing: !recorded[key].is_missing, ..recorded[key].clone() };
                 entries.push(Entry::Partition(
@@ -113,6 +121,9 @@ impl Job<'_> {
         if !entries.is_empty() {
             self.pass.store.commit(&mut *self.session()?, entries)?;
         }
+        let is_partial =
+            !self.ask.partitions.is_empty() || self.ask.errored_partitions || self.status.waits_for.is_some();
+        loader.appends_in_order = partitions::are_last(&work.load, &listed, recorded);
         let removed = loader.removed.len();
         // A new partition may take the place of one that went, so the one stays until the other is in.
         let (successors, others): (Vec<&Listed>, Vec<&Listed>) =
@@ -129,6 +140,7 @@ impl Job<'_> {
         if loader.was_fitted && !self.node.accumulates() {
             return self.rebuild(Changed::Rows);
         }
+        self.restore_order(&listed)?;
         let mut session = self.session()?;
         let mut built = self.continued_record()?;
         built.state = if loader.loaded > 0 { self.read_state(&mut *session, state.as_ref())? } else { state.clone() };
@@ -154,10 +166,26 @@ impl Job<'_> {
         Ok(())
     }
 
+    /// Where a reader relies on it, puts the partitions back in the order of their list.
+    pub fn restore_order(&mut self, listed: &[Listed]) -> Result<()> {
+        let record = self.record();
+        let is_wanted = self.node.order.relied_on_by.is_some() && self.node.loading.strategy == Strategy::OwnRows;
+        let Some(built) = record.built.clone().filter(|built| is_wanted && !built.is_in_order) else { return Ok(()) };
+        let keys = partitions::keys_in_order(listed, record.partitions());
+        self.retrying(|job| {
+            let write = Write::new(job.node.table(), Change::Sort(&keys));
+            let built = Built { is_in_order: true, ..built.clone() };
+            let publication = Publication { write, changed: Changed::NOTHING, size: 0, built, entries: Vec::new() };
+            job.publish(&mut *job.session()?, publication, |_, _, _, _| Ok(Vec::new()))
+        })?;
+        self.mark_built(Scope::Partitions);
+        Ok(())
+    }
+
     fn note_missing(&mut self, labels: impl Iterator<Item = String>) {
         let labels = crate::wording::some_of(labels);
         if !labels.is_empty() {
-            self.report.notes.push(crate::secrets::redact(&format!(
+            self.report.notes.push(crate::secrets::redact_credentials(&format!(
                 "no longer listed, with rows kept until `downriver prune --missing`: {labels}"
             )));
         }
@@ -168,9 +196,8 @@ impl Job<'_> {
         let definition = &self.node.definition;
         let can_batch = can_batch(self.node);
         if pending.len() > 1 {
-            let lineage = Lineage::of(&definition.queries[0], definition.dialect(), &*self.pass.store.ledger());
-            loader.keeps_order = definition.queries.len() > 1
-                || lineage.map_or(true, |lineage| lineage.reads_order || lineage.is_sorted);
+            let may_sort = definition.queries.iter().any(|query| query.to_ascii_lowercase().contains("order"));
+            loader.keeps_order = may_sort || self.node.order.relies || self.node.order.relied_on_by.is_some();
             self.record_pending(pending, loader)?;
         }
         // A small change is one commit. A long load finds its pace from its first partition.
@@ -179,6 +206,7 @@ impl Job<'_> {
         while done < pending.len() || !loader.removed.is_empty() {
             self.show(format!("{done} of {} partitions", pending.len()));
             let batch = &pending[done..pending.len().min(done + size)];
+            loader.left = pending.len() - done - batch.len();
             let started = Instant::now();
             let result = match batch {
                 [] | [_] => self.retrying(|job| job.load_batch(batch, loader)),
@@ -228,7 +256,7 @@ impl Job<'_> {
     fn entry(&self, generation: Generation, listed: &Listed, change: impl FnOnce(&mut Partition)) -> Entry {
         let mut partition = self.record().partitions_of(generation).get(&listed.key).cloned().unwrap_or_default();
         let mut data = serde_json::Value::Object(listed.data.clone());
-        crate::secrets::redact_json(&mut data);
+        crate::secrets::redact_json(&mut data, &crate::secrets::redact_credentials);
         partition.data = data.as_object().cloned().unwrap_or_default();
         (partition.version, partition.watermark, partition.is_missing) =
             (listed.version, listed.watermark.clone(), false);
@@ -259,13 +287,7 @@ impl Job<'_> {
         self.pass.store.commit(&mut *self.session()?, vec![entry])
     }
 
-    fn partition_script(
-        &self,
-        listed: &Listed,
-        built: &Built,
-        is_aside: bool,
-        state: Option<&State>,
-    ) -> Result<Script> {
+    fn is_incremental(&self, listed: &Listed, built: &Built, is_aside: bool) -> bool {
         let was_tried = self
             .record()
             .partitions_of(built.generation)
@@ -276,12 +298,7 @@ impl Job<'_> {
             || !self.node.accumulates()
             || !self.ask.partitions.is_empty()
             || (was_tried && self.node.loading.strategy == Strategy::OwnRows);
-        let script = self.script(Bindings {
-            incremental: !gives_all,
-            partition: Some(&listed.data),
-            state: state.map(|state| &state.row),
-        })?;
-        if is_aside { redirected(self.node, &script, &aside_name(built)) } else { Ok(script) }
+        !gives_all
     }
 
     fn load_batch(&mut self, batch: &[&Listed], loader: &mut Loader<'_>) -> Result<()> {
@@ -291,12 +308,30 @@ impl Job<'_> {
         let recorded = record.partitions_of(generation);
         self.pins.release();
         let (is_aside, state) = (loader.is_aside, loader.state);
-        let script = |listed: &&Listed| self.partition_script(listed, &built, is_aside, state);
+        let undoing = match batch {
+            [only] => self.undoing_partition(&built, only, loader.left)?,
+            _ => Undoing::default(),
+        };
+        let undone = undoing.undone.first();
+        let state = undone.and_then(|load| load.state.as_ref()).or(state);
+        let is_incremental = |listed: &Listed| {
+            undone.map_or_else(|| self.is_incremental(listed, &built, is_aside), |load| load.was_incremental)
+        };
+        let undoable = undoing.after(batch.first().is_some_and(|first| is_incremental(first)), state);
+        let script = |listed: &&Listed| {
+            let state = state.map(|state| &state.row);
+            let script =
+                self.script(Bindings { incremental: is_incremental(listed), partition: Some(&listed.data), state })?;
+            if is_aside { redirected(node, &script, &aside_name(&built)) } else { Ok(script) }
+        };
         let fetches = self.node.watched_files().any(|file| is_remote(file));
         let scripts = if fetches { in_parallel(batch, script) } else { batch.iter().map(script).collect() };
         let scripts = scripts.into_iter().collect::<Result<Vec<_>>>()?;
+        built.undoable = undoable;
         let mut session = self.session()?;
         let has_own_rows = node.loading.strategy == Strategy::OwnRows;
+        let is_in_order = built.is_in_order && (batch.is_empty() || loader.appends_in_order || !has_own_rows);
+        let keeps_order = loader.keeps_order || batch.len() < 2;
         let keys = batch.iter().map(|listed| &listed.key).chain(&loader.removed);
         let replaced: BTreeSet<_> =
             keys.filter(|key| recorded.get(*key).is_some_and(|known| known.is_loaded)).cloned().map(Some).collect();
@@ -305,7 +340,9 @@ impl Job<'_> {
             _ if has_own_rows && !replaced.is_empty() => Replaces::Where(
                 session.among(PARTITION_COLUMN, &Values { data_type: "VARCHAR".to_owned(), values: replaced }),
             ),
-            earlier => replaces(&node.loading.strategy, earlier.filter(|_| !node.definition.branches)),
+            earlier => {
+                replaces(&node.loading.strategy, earlier.filter(|_| !node.definition.branches && undone.is_none()))
+            }
         };
         let sources = batch
             .iter()
@@ -315,11 +352,13 @@ impl Job<'_> {
         let load = Load {
             keeps_order: loader.keeps_order,
             may_scan_once: true,
+            journal: undoing.next.as_ref().and_then(UndoableLoad::journal),
             ..Load::new(sources, replaces, &columns, self.fit(&built))
         };
         let (table, no_hooks) =
             (if loader.is_aside { aside_name(&built) } else { node.table().clone() }, Script::default());
         let write = with_hooks(Write::new(&table, Change::Load(load)), scripts.first().unwrap_or(&no_hooks));
+        let write = Write { undoes: &undoing.undone, ..write };
         let removed =
             loader.removed.iter().map(|key| Entry::Partition(node.id.clone(), generation, key.clone(), None)).collect();
         let written = if loader.is_aside {
@@ -327,6 +366,7 @@ impl Job<'_> {
             built.rows =
                 written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));
             built.columns.clone_from(&written.columns);
+            built.is_in_order = is_in_order && (keeps_order || written.was_one_scan);
             built.has_mixed_partitions |= written.was_fitted;
             built.whole_bytes = self.billed();
             built.whole_millis += started.elapsed().as_millis() as u64;
@@ -338,11 +378,12 @@ impl Job<'_> {
             self.pass.store.commit(&mut *session, entries.concat())?;
             written
         } else {
-            let size = if scripts.iter().any(Script::has_hooks) { built.rows } else { size };
+            let size = if scripts.iter().any(Script::has_hooks) || undone.is_some() { built.rows } else { size };
             self.publish(
                 &mut *session,
                 Publication { write, changed: Changed::Rows, size, built, entries: removed },
                 |job, _, written, built| {
+                    built.is_in_order = is_in_order && (keeps_order || written.was_one_scan);
                     built.has_mixed_partitions |= written.was_fitted;
                     Ok(job.loaded_entries(batch, generation, written, started))
                 },

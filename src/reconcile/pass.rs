@@ -255,7 +255,7 @@ impl<'a> Pass<'a> {
                 _ => None,
             });
             let mut status = pending.unwrap_or_else(|| self.store.node(&node.id).status.clone());
-            let is_stale = checks::are_stale(node, &self.store.ledger(), &status, &ask);
+            let is_stale = checks::are_stale(node, &self.observer(), &status, &ask);
             if is_stale {
                 let stop_reason = || self.stop_reason(&node.id);
                 match Cancel::watching(node.policy.timeout, stop_reason, |cancel| checks::run(self, node, cancel)) {

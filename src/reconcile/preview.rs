@@ -15,10 +15,11 @@ use crate::graph::{Bindings, Kind, Node};
 use crate::inputs::partitions::{glob_rows, key_of};
 use crate::inputs::{Depth, Files, Look};
 use crate::ledger::{Entry, Ledger};
-use crate::plan::partitions;
 use crate::plan::preview::{Observation, Planned, Preview, Scope, Verdict};
+use crate::plan::{history, partitions};
 use crate::runtime::in_parallel;
 use crate::sql::TableId;
+use crate::warehouse::Access;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
@@ -43,7 +44,12 @@ impl Workspace {
             return Ok(Plan { errors: deployment.project.graph.errors.clone(), ..Plan::default() });
         }
         store.unmask(&deployment.project.graph);
+
         let mut ledger = store.ledger().clone();
+        let mut renamed = Vec::new();
+        if from.is_none() {
+            renamed = self.carried_over(store, deployment, &mut ledger);
+        }
         let needs_adoption = from.is_none() && self.warehouse().cloud().is_some() && !deployment.options.is_dev();
         // An empty ledger names no dataset in which to look for tables.
         if needs_adoption && ledger.nodes().next().is_none() {
@@ -58,7 +64,7 @@ impl Workspace {
                 if assumed.definition.logic == built.definition.logic {
                     let merged = crate::ledger::Built {
                         inputs: assumed.inputs.clone(),
-                        ancestry: assumed.ancestry,
+                        ancestry: assumed.ancestry.clone(),
                         ..built.clone()
                     };
                     real.partitions().iter().for_each(|(key, known)| {
@@ -76,7 +82,11 @@ impl Workspace {
         }
         let built: BTreeSet<TableId> =
             ledger.nodes().filter(|(_, record)| record.built.is_some()).map(|(id, _)| id.clone()).collect();
-        let graph = admission::checked(&deployment.project.graph, &ledger, &*self.warehouse())?.into_owned();
+        let mut graph = admission::checked(&deployment.project.graph, &ledger, &*self.warehouse())?;
+        if from.is_none() {
+            graph = self.resolved(&deployment.project, graph, store, &Cancel::default())?;
+        }
+        let graph = graph.into_owned();
         let orphans = built
             .iter()
             .filter(|id| !graph.defines(id) && !graph.declared.contains(*id))
@@ -84,7 +94,9 @@ impl Workspace {
             .collect();
         let mut checked = deployment.clone();
         checked.project.graph = graph;
-        let exists = |id: &TableId| if from.is_some() { built.contains(id) } else { store.is_in_place(id) };
+        let exists = |id: &TableId| {
+            if from.is_some() { built.contains(id) } else { store.is_in_place(id) || renamed.contains(id) }
+        };
         if from.is_none() {
             let (warehouse, cancel, graph) = (self.warehouse(), Cancel::default(), &checked.project.graph);
             let files = self.files(&checked, Look::new(Depth::All, false), &cancel);
@@ -99,9 +111,59 @@ impl Workspace {
                     (Verdict::Hold, None, question.reason, question.notes);
             }
         }
+        if from.is_none()
+            && !deployment.options.is_dev()
+            && !request.refresh.as_ref().is_some_and(|refresh| refresh.full)
+        {
+            self.find_purged_rows(&checked, store, &mut nodes)?;
+        }
         self.estimate(&checked, store, &mut nodes);
         let graph = checked.project.graph;
         Ok(Plan { untouched: graph.nodes.len() - nodes.len(), nodes, orphans, errors: graph.errors })
+    }
+
+    /// Applies to `ledger` what a reconcile does before it decides anything. Gives the renamed nodes.
+    fn carried_over(&self, store: &Store, deployment: &Deployment, ledger: &mut Ledger) -> Vec<TableId> {
+        let (warehouse, cancel, graph) = (self.warehouse(), Cancel::default(), &deployment.project.graph);
+        let files = self.files(deployment, Look::new(Depth::Unseen, false), &cancel);
+        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
+        observer.upgrades(graph, ledger).into_iter().for_each(|entry| ledger.apply(entry));
+        let mut renamed = Vec::new();
+        for rename in observer.renames(graph, ledger) {
+            rename.entries.into_iter().for_each(|entry| ledger.apply(entry));
+            renamed.push(rename.node.id.clone());
+        }
+        renamed
+    }
+
+    /// Shows as held each rebuild that would lose rows which their sources no longer have.
+    fn find_purged_rows(&self, deployment: &Deployment, store: &Store, steps: &mut [Planned]) -> Result<()> {
+        let (warehouse, cancel) = (self.warehouse(), Cancel::default());
+        let files = self.files(deployment, Look::new(Depth::Unseen, false), &cancel);
+        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
+        for step in steps.iter_mut().filter(|step| step.action == Verdict::Build && step.is_full_rebuild) {
+            let (record, node) = (store.node(&step.id), &deployment.project.graph.nodes[&step.id]);
+            let Some(old) = record.built.as_ref().filter(|_| record.accumulates() && store.has_table(&step.id)) else {
+                continue;
+            };
+            // A plan is billed for nothing.
+            let purged =
+                if warehouse.cloud().is_some() { None } else { observer.purged_rows(node, old, Access::Read)? };
+            match purged {
+                Some(rows @ 1..) => {
+                    step.action = Verdict::Hold;
+                    step.scope = None;
+                    step.reason = format!("{}, and {}", step.reason, history::lost_history(rows));
+                    step.notes = history::ways_on(node, &record);
+                }
+                Some(0) if !step.may_be_held => {}
+                _ => {
+                    step.may_be_held |= warehouse.cloud().is_none();
+                    step.notes.push("held if it would lose rows".to_owned());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Prices each build by a dry run. One whose query cannot run yet stays without a price.

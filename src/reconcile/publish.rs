@@ -14,10 +14,14 @@ use crate::plan::ancestry;
 use crate::plan::impact::{Debt, Impact, MOST_KEY_VALUES};
 use crate::sql::lineage::Changed;
 use crate::sql::statement;
-use crate::warehouse::{Object, Session, Write, Written};
+use crate::warehouse::{Change, Object, Order, Session, Write, Written};
 
 /// Once a reader has one key, another is worth storing only if it has about this few values.
 const MOST_VALUES_OF_A_SPARE_KEY: usize = 1000;
+
+/// Past this many values, comparing the order of a table's rows costs more than its readers are likely to.
+const MOST_VALUES_IN_ORDER: u64 = 5_000_000;
+const SET_ASIDE: &str = "what was there under this name is kept as";
 
 /// A write to the table that readers see.
 pub struct Publication<'a> {
@@ -38,7 +42,8 @@ impl Job<'_> {
         Built {
             inputs: self.inputs.clone(),
             layout: self.applied_layout(),
-            ancestry: self.node.accumulates().then(|| ancestry::of(definition, &self.pass.store.ledger())),
+            ancestry: self.node.accumulates().then(|| ancestry::of(definition, &self.pass.store.ledger(), None)),
+            is_in_order: true,
             ..Built::new(definition.clone(), self.pass.store.next_number(), self.pass.now)
         }
     }
@@ -48,7 +53,10 @@ impl Job<'_> {
         let mut built = self.record().built.clone().context("the table has not been built")?;
         if !self.ask.is_held {
             built.definition = self.node.definition.clone();
-            built.ancestry = built.ancestry.map(|_| ancestry::of(&built.definition, &self.pass.store.ledger()));
+            if self.node.accumulates() {
+                built.ancestry =
+                    Some(ancestry::of(&built.definition, &self.pass.store.ledger(), built.ancestry.as_ref()));
+            }
         }
         Ok(built)
     }
@@ -80,9 +88,9 @@ impl Job<'_> {
         let generation = store.next_number();
         let kept = table.sibling("kept", generation);
         session.rename(&table, &kept, object)?;
-        self.report.notes = vec![format!("what was there under this name is kept as {}", kept.name)];
-        let kept =
-            Kept { table: kept, built: None, is_view: object == Object::View, at: self.pass.now, is_precious: true };
+        self.report.notes.retain(|note| !note.starts_with(SET_ASIDE));
+        self.report.notes.push(format!("{SET_ASIDE} {}", kept.name));
+        let kept = Kept::unknown(kept, object == Object::View, self.pass.now);
         Ok(vec![Entry::Kept(id.clone(), generation, Some(Box::new(kept)))])
     }
 
@@ -110,7 +118,8 @@ impl Job<'_> {
             let watch = is_comparable.then(|| impact.columns_to_watch(&ledger, 2 * size)).flatten();
             (impact, watch)
         };
-        let written = match session.write(&Write { watch: watch.as_deref(), ..write }) {
+        let order = self.order_for(&write.change);
+        let written = match session.write(&Write { watch: watch.as_deref(), order, ..write }) {
             // The old table may lack a watched column, if someone altered it.
             Err(error) if error.is::<crate::warehouse::CannotWatch>() => return Err(error.context(ShortcutFailed)),
             other => other?,
@@ -126,9 +135,13 @@ impl Job<'_> {
             }
         }
         built.version = store.next_number();
+        built.order_version = match &self.record().built {
+            Some(old) if written.is_same_sequence => old.order_version,
+            _ => built.version,
+        };
         built.rows =
             written.total_rows.unwrap_or((built.rows + written.rows_added).saturating_sub(written.rows_removed));
-        (built.at, built.reason) = (self.pass.now, crate::secrets::redact(&self.report.reason));
+        (built.at, built.reason) = (self.pass.now, crate::secrets::redact_credentials(&self.report.reason));
         (built.columns, built.is_absent) = (written.columns.clone(), written.is_absent);
         if written.lacks_description {
             built.layout = Default::default();
@@ -160,6 +173,24 @@ impl Job<'_> {
         }
         self.report.rows_written += written.rows_added;
         Ok(written)
+    }
+
+    fn order_for(&self, change: &Change<'_>) -> Order {
+        if self.node.order.relied_on_by.is_none() {
+            return Order::Any;
+        }
+        let is_small_table = |old: &Built| {
+            matches!(old.definition.kind, Kind::Table | Kind::Incremental)
+                && old.rows.saturating_mul(old.columns.len() as u64) <= MOST_VALUES_IN_ORDER
+        };
+        let can_compare = self.takes_shortcuts
+            && self.pass.store.has_table(&self.node.id)
+            && self.record().built.as_ref().is_some_and(is_small_table);
+        if can_compare && matches!(change, Change::Table(_) | Change::Swap { .. }) {
+            Order::Compared
+        } else {
+            Order::Kept
+        }
     }
 
     pub fn mark_built(&mut self, scope: Scope) {

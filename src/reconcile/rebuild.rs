@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::derived::with_hooks;
 use super::job::Job;
+use super::kept::Worth;
 use super::partitions::{Loader, is_untried};
 use super::publish::Publication;
 use super::store::aside_name;
@@ -44,6 +45,8 @@ struct Successor {
     /// For its deferred statements.
     script: Script,
     entries: Vec<Entry>,
+    /// See [`Job::purged_rows`].
+    purged: Option<u64>,
 }
 
 impl Job<'_> {
@@ -64,6 +67,8 @@ impl Job<'_> {
 
     /// Returns why the result is held, if it is.
     fn rebuild_at_once(&mut self, changed: Changed) -> Result<Option<String>> {
+        let purged = self.purged_rows()?;
+        let undoing = self.undoing(None)?;
         let mut built = self.fresh_record();
         let own_rows =
             self.history().filter(|old| self.node.policy.reruns_on_its_rows && !self.ask.full && old.rows > 0);
@@ -88,7 +93,10 @@ impl Job<'_> {
         let rows = session.all_rows(&table)?;
         (built.rows, built.columns) = (session.count(&format!("SELECT 1 FROM {rows}"))?, written.columns);
         built.whole_millis = self.started.elapsed().as_millis().max(1) as u64;
-        self.swap_in(&mut *session, Successor { table, built, script, entries: Vec::new() }, changed)
+        if own_rows.is_none() {
+            built.undoable = Self::first_load(&undoing, built.rows);
+        }
+        self.swap_in(&mut *session, Successor { table, built, script, entries: Vec::new(), purged }, changed)
     }
 
     /// Returns why the rebuild is held, if it is, and whether it had to be built to tell.
@@ -114,8 +122,14 @@ impl Job<'_> {
         };
         let aside = self.resume_or_start(&listed)?;
         let resumed = self.record();
-        let work = partitions::work(&listed, resumed.partitions_of(aside.generation), &Ask::default(), true)?;
+        let mut work = partitions::work(&listed, resumed.partitions_of(aside.generation), &Ask::default(), true)?;
         let mut loader = Loader::new(true);
+        loader.appends_in_order = partitions::are_last(&work.load, &listed, resumed.partitions_of(aside.generation));
+        self.defer_open_partitions(&mut work.load)?;
+        let is_waiting = self.status.waits_for.is_some();
+        if is_waiting && (self.history().is_some() || work.load.is_empty() && aside.columns.is_empty()) {
+            return Ok(None);
+        }
         self.load_all(&work.load, &mut loader)?;
 
         let mut built = self.record().aside.clone().context("the rebuild has no table")?;
@@ -145,6 +159,10 @@ impl Job<'_> {
             ancestry: self.fresh_record().ancestry,
             ..built
         };
+        if is_waiting {
+            built.inputs.partitions = None;
+        }
+        let purged = self.purged_rows()?;
         let script = self.script(Bindings { partition: Some(&first.data), ..Bindings::default() }).unwrap_or_default();
         let risk = self.retrying(|job| {
             let successor = Successor {
@@ -152,13 +170,16 @@ impl Job<'_> {
                 built: built.clone(),
                 script: script.clone(),
                 entries: vec![Entry::Aside(id.clone(), None)],
+                purged,
             };
             job.swap_in(&mut *job.session()?, successor, changed.clone())
         })?;
         match risk {
             Some(_) => self.discard_aside(&built)?,
             None => {
-                self.report.partitions = Some(PartitionCounts { loaded: loader.loaded, ..PartitionCounts::default() })
+                self.restore_order(&listed)?;
+                self.mark_built(Scope::Full);
+                self.report.partitions = Some(PartitionCounts { loaded: loader.loaded, ..PartitionCounts::default() });
             }
         }
         Ok(risk.map(|risk| (risk, true)))
@@ -201,10 +222,13 @@ impl Job<'_> {
 
     /// Returns why the successor is held back, if it is.
     fn swap_in(&mut self, session: &mut dyn Session, successor: Successor, changed: Changed) -> Result<Option<String>> {
-        let Successor { table, built, script, mut entries } = successor;
+        let Successor { table, built, script, mut entries, purged } = successor;
         let history = self.history();
-        let risk =
-            history.as_ref().map(|old| self.risk_to_history(session, old, &table, &built)).transpose()?.flatten();
+        let risk = history
+            .as_ref()
+            .map(|old| self.risk_to_history(session, old, (&table, &built), purged))
+            .transpose()?
+            .flatten();
         if risk.is_some() && self.may_be_held() {
             return Ok(risk);
         }
@@ -217,7 +241,12 @@ impl Job<'_> {
                 || built.rows < old.rows
                 || history::may_outlive_its_sources(self.node, &self.pass.store.ledger())
                 || history::risk_before_building(self.node, &self.pass.store.ledger()).is_some();
-            entries.extend(self.keep(session, old, kept_as, is_precious, built.generation)?);
+            let worth = match is_precious {
+                true if risk.is_none() && purged == Some(0) && built.rows >= old.rows => Worth::Superseded,
+                true => Worth::Precious,
+                false => Worth::Replaceable,
+            };
+            entries.extend(self.keep(session, old, kept_as, worth, built.generation)?);
         } else {
             entries.extend(old.as_ref().map(|old| Entry::ForgetPartitions(self.node.id.clone(), old.generation)));
         }
@@ -240,11 +269,18 @@ impl Job<'_> {
         &self,
         session: &mut dyn Session,
         old: &Built,
-        table: &TableName,
-        new: &Built,
+        (table, new): (&TableName, &Built),
+        purged: Option<u64>,
     ) -> Result<Option<String>> {
         if let Some(loss) = self.loss(session, (self.node.table(), old), (table, new))? {
             return Ok(Some(loss));
+        }
+        if self.may_be_held() && purged != Some(0) {
+            let (lost, is_sure) = self.rows_lost(session, (self.node.table(), old), (table, new))?;
+            // Where the edit changes the columns that tell a purged row, another row could be taken for it.
+            if lost > 0 || !is_sure && purged.is_some() {
+                return Ok(Some(history::lost_history(purged.unwrap_or(lost))));
+            }
         }
         let record = self.record();
         let failed_before =

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use crate::cancel::Stop;
 use crate::diagnostic::Diagnostic;
 use crate::graph::is_false;
 use crate::inputs::{Depth, Look};
@@ -121,6 +122,9 @@ pub struct NodeReport {
     pub partitions: Option<PartitionCounts>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Why it was cut short, if it was.
+    #[serde(skip)]
+    pub stop: Option<Stop>,
     /// Whether this only repeats how the node stood before the reconcile.
     #[serde(default, skip_serializing_if = "is_false")]
     pub is_standing: bool,
@@ -150,6 +154,7 @@ impl NodeReport {
             error: None,
             partitions: None,
             notes: Vec::new(),
+            stop: None,
             is_standing: false,
         }
     }

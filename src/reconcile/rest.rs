@@ -23,15 +23,22 @@ impl Rest {
     /// `None` where time alone can give the node work, or others write to the warehouse meanwhile.
     pub fn of(node: &Arc<Node>, job: &Job<'_>) -> Option<Self> {
         let record = job.record();
-        let is_timeless =
-            node.policy.schedule.is_none() && record.aside.is_none() && job.pass.warehouse.cloud().is_none();
+        let has_plain_tests = node.tests.iter().all(|test| {
+            test.files.is_empty()
+                && test.hidden.date_zones.is_empty()
+                && test.reads.iter().all(|id| job.pass.graph.defines(id))
+        });
+        let is_timeless = has_plain_tests
+            && node.policy.schedule.is_none()
+            && record.aside.is_none()
+            && job.pass.warehouse.cloud().is_none();
         is_timeless.then(|| Self { node: node.clone(), record, inputs: job.inputs.clone() })
     }
 
     fn holds(&self, node: &Arc<Node>, pass: &Pass<'_>) -> bool {
         Arc::ptr_eq(&self.node, node)
             && Arc::ptr_eq(&self.record, &pass.store.node(&node.id))
-            && (self.inputs == Inputs::default() || pass.observer().inputs(node).is_ok_and(|now| now == self.inputs))
+            && (!self.inputs.can_change() || pass.observer().inputs(node).is_ok_and(|now| now == self.inputs))
     }
 }
 

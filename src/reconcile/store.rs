@@ -12,16 +12,24 @@ use super::rest::Rests;
 use super::sources::Sighting;
 use crate::digest::Digest;
 use crate::graph::{Graph, Kind};
-use crate::ledger::{Built, Entry, Ledger, NodeRecord};
+use crate::ledger::{Built, Entry, JOURNAL_PREFIX, Ledger, NodeRecord, OWN_SCHEMA, UndoableLoad};
 use crate::sql::{Dataset, TableId, TableName};
-use crate::warehouse::{NotCommitted, Object, Objects, Session, Stored};
+use crate::warehouse::{Engine, NotCommitted, Object, Objects, Session, Stored};
+
+type Definitions = Vec<(TableId, String)>;
 
 #[derive(Default)]
 pub struct Store {
     ledger: RwLock<Ledger>,
     objects: RwLock<Objects>,
     /// Versions of tables that are no node's. They hold until another program writes to the warehouse.
-    pub outside_versions: RwLock<HashMap<TableId, Option<Digest>>>,
+    /// The flag is whether the version covers the order of rows too.
+    pub outside_versions: RwLock<HashMap<(TableId, bool), Option<Digest>>>,
+    /// See [`Session::definitions`]. These hold as long as the versions do.
+    pub definitions: Mutex<Option<Arc<Definitions>>>,
+    /// The `init_sql`, with its files, that had run when the objects were listed.
+    pub applied_init_sql: Mutex<Option<Digest>>,
+    pub engine: Engine,
     /// The same for tables in BigQuery. These hold until they are due to be looked at again.
     pub sightings: RwLock<HashMap<TableId, Sighting>>,
     /// When the objects were listed, and in which datasets.
@@ -48,6 +56,7 @@ impl Store {
             ledger: RwLock::new(stored.entries.into_iter().collect()),
             objects: RwLock::new(stored.objects),
             sequence: stored.last_sequence.into(),
+            engine: stored.engine,
             ..Self::default()
         }
     }
@@ -57,6 +66,7 @@ impl Store {
             entries: self.ledger().entries(),
             last_sequence: self.sequence.load(Ordering::SeqCst),
             objects: self.objects.read().clone(),
+            engine: self.engine.clone(),
         }
     }
 
@@ -90,6 +100,7 @@ impl Store {
         let mut objects = self.objects.write();
         *objects = session.objects()?;
         self.outside_versions.write().clear();
+        *self.definitions.lock() = None;
         self.rests.lock().clear();
         Ok(())
     }
@@ -114,6 +125,11 @@ impl Store {
         })?;
         self.logged_entries.fetch_add(entries.len(), Ordering::SeqCst);
         for entry in &entries {
+            if let Entry::Built(_, Some(built)) | Entry::Aside(_, Some(built)) = entry {
+                for journal in built.undoable.iter().filter_map(UndoableLoad::journal) {
+                    self.objects.write().insert(journal.id(), (journal, Object::Table));
+                }
+            }
             let (name, object) = match entry {
                 Entry::Built(id, built) if built.as_ref().is_none_or(|built| built.is_absent) => {
                     self.objects.write().remove(id);
@@ -131,6 +147,26 @@ impl Store {
         }
         let mut ledger = self.ledger.write();
         entries.into_iter().for_each(|entry| ledger.apply(entry));
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.read().is_empty()
+    }
+
+    /// Drops the journals of loads that can no longer be taken back. Call only while no node is building.
+    pub fn drop_old_journals(&self, session: &mut dyn Session) -> Result<()> {
+        let is_journal = |table: &&TableName| table.schema == OWN_SCHEMA && table.name.starts_with(JOURNAL_PREFIX);
+        let mut journals: Vec<TableName> =
+            self.objects.read().values().map(|(table, _)| table).filter(is_journal).cloned().collect();
+        for (_, record) in self.ledger().nodes() {
+            let loads = record.built.iter().chain(&record.aside).flat_map(|built| &built.undoable);
+            loads.filter_map(UndoableLoad::journal).for_each(|needed| journals.retain(|journal| *journal != needed));
+        }
+        for journal in journals {
+            session.remove(&journal, Object::Table)?;
+            self.objects.write().remove(&journal.id());
+        }
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Builds each derived table from scratch, on the side, and compares it with the warehouse.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
@@ -72,6 +73,7 @@ impl Workspace {
         let warehouse = self.warehouse();
         warehouse.configure(&graph.setup);
         warehouse.cloud().inspect(|cloud| cloud.allow(None));
+        let graph = &*self.resolved(&deployment.project, Cow::Borrowed(graph), store, cancel)?;
         let selected = selection.resolve(graph)?;
         let needed = graph.with_ancestors(selected.clone());
         let files = self.files(deployment, Look::new(Depth::All, false), cancel);
@@ -83,6 +85,7 @@ impl Workspace {
             pins: Pins::default(),
             changed_in_place: graph.nodes.values().flat_map(|node| node.changes.clone()).collect(),
         };
+        verifier.session.try_late_init_sql();
         let mut results = Vec::new();
         for node in graph.in_order().filter(|node| needed.contains(&node.id)) {
             let verdict = |verdict, detail: String| Verified {
@@ -112,6 +115,7 @@ impl Verifier<'_> {
         let inputs = self.observer.inputs(node)?;
         let ledger = self.observer.store.ledger();
         let facts = Facts {
+            graph: &self.observer.files.project().graph,
             ledger: &ledger,
             exists: true,
             inputs: &inputs,

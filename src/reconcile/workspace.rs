@@ -1,5 +1,6 @@
 //! The warehouse that a service works on, and its ledger between reconciles.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,11 +9,15 @@ use parking_lot::Mutex;
 
 use super::{Deployment, Report, Store, admission};
 use crate::cancel::Cancel;
-use crate::compile::Target;
+use crate::compile::{Existing, Project, Target};
 use crate::diagnostic::Diagnostic;
+use crate::digest::Digest;
+use crate::graph::{Graph, InitRows, Node};
 use crate::inputs::{Caches, Files, Look};
 use crate::ledger::{self, Entry};
-use crate::warehouse::Warehouse;
+use crate::sql::TableId;
+use crate::sql::references::is_url;
+use crate::warehouse::{Warehouse, init_sql_record};
 
 /// A warehouse, with what is remembered of it between reconciles.
 pub struct Workspace {
@@ -86,8 +91,60 @@ impl Workspace {
                 }
                 *store.listed.write() = Some((started, setup.datasets.clone()));
             }
+        } else {
+            self.apply_init_sql(deployment, &store, look, cancel)?;
         }
         Ok(store)
+    }
+
+    /// The engine runs `init_sql` with its first session. The tables that it makes are inputs, and
+    /// must be seen before any reader is decided.
+    fn apply_init_sql(&self, deployment: &Deployment, store: &Store, look: Look, cancel: &Cancel) -> Result<()> {
+        let statements = deployment.project.graph.setup.statements();
+        let objects = || statements.iter().filter_map(|statement| statement.object.as_ref());
+        if objects().next().is_none() && store.object(&init_sql_record().id()).is_none() {
+            return Ok(());
+        }
+        let files = self.files(deployment, look, cancel);
+        let mut version = Digest::of(statements.iter().map(|statement| &statement.sql));
+        for pattern in statements.iter().flat_map(|statement| &statement.files).filter(|pattern| !is_url(pattern)) {
+            version = files.list(pattern)?.iter().fold(version, |version, file| version.and(file.identity()));
+        }
+        let may_have_moved = !look.is_automatic && objects().any(|object| object.rows == InitRows::Unversioned);
+        if may_have_moved || *store.applied_init_sql.lock() != Some(version) {
+            store.list_again(&mut *self.warehouse().session(cancel)?)?;
+            *store.applied_init_sql.lock() = Some(version);
+        }
+        Ok(())
+    }
+
+    /// `graph` with what its SQL reads through a search path, or through what was made by hand.
+    pub(super) fn resolved<'g>(
+        &self,
+        project: &Project,
+        graph: Cow<'g, Graph>,
+        store: &Store,
+        cancel: &Cancel,
+    ) -> Result<Cow<'g, Graph>> {
+        let is_outside = |id: &TableId| !graph.defines(id) && store.object(id).is_some();
+        let may_use_hand_made = |node: &Arc<Node>| {
+            !node.hidden.functions.is_empty()
+                || !node.hidden.search_path.is_empty()
+                || node.definition.reads().any(is_outside)
+        };
+        let mut definitions = store.definitions.lock().clone();
+        if definitions.is_none()
+            && self.warehouse().cloud().is_none()
+            && !store.is_empty()
+            && graph.nodes.values().any(may_use_hand_made)
+        {
+            let mut found = self.warehouse().session(cancel)?.definitions()?;
+            found.retain(|(id, _)| store.ledger().built(id).is_none() && !id.short().starts_with("_downriver_"));
+            definitions = Some(Arc::new(found));
+            store.definitions.lock().clone_from(&definitions);
+        }
+        let definitions = definitions.unwrap_or_default();
+        Ok(project.resolve(graph, &Existing { has_table: &|id| store.object(id).is_some(), definitions: &definitions }))
     }
 
     /// The ledger as it was last read, without touching the warehouse.
@@ -162,6 +219,7 @@ impl Workspace {
         if let Some((report, remembered)) = report {
             session.record_run(store.next_number(), &serde_json::to_string(report)?, remembered)?;
         }
+        store.drop_old_journals(&mut *session)?;
         store.commit(&mut *session, entries)?;
         store.compact(&mut *session)
     }

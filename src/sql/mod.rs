@@ -1,14 +1,17 @@
 //! What can be told from SQL text alone. Nothing here does I/O or knows an engine's state.
 
+pub mod clock;
 mod dialect;
 pub mod functions;
 pub mod google;
 pub mod limits;
 pub mod lineage;
 mod names;
+pub mod order;
 pub mod reads;
 pub mod references;
 pub mod row_wise;
+pub mod setting;
 pub mod statement;
 pub mod tokens;
 pub mod translate;

@@ -26,7 +26,7 @@ impl Read {
             return Ok(Vec::new());
         }
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
-        let files = References::in_tokens(&all, Dialect::DuckDb).files;
+        let files = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql).files;
         let copies_a_table = matches!(all.as_slice(), [verb, subject, ..] if verb.is("copy") && !subject.is("("));
         let (mut reads, mut next) = (Vec::new(), 0);
         while let Some(token) = all.get(next).filter(|_| !copies_a_table) {
@@ -39,7 +39,14 @@ impl Read {
             let within = files.iter().filter(|file| file.range.start >= range.start && file.range.end <= range.end);
             let patterns: Vec<String> =
                 within.filter(|file| !file.range.is_empty()).map(|file| file.pattern.clone()).collect();
-            let mut name_parts = token.value.trim_end_matches(".gz").rsplit('/').next().unwrap_or_default().split('.');
+            let mut name_parts = token
+                .value
+                .trim_end_matches(".gz")
+                .trim_end_matches(".GZ")
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .split('.');
             let (name, extension) = (name_parts.next().unwrap_or_default(), name_parts.next_back().unwrap_or_default());
             let is_meant =
                 if is_call { token.is_any(readers) } else { extensions.contains(&&*extension.to_lowercase()) };

@@ -2,6 +2,7 @@
 
 use super::google::script;
 use super::references::dotted_name;
+use super::setting::Setting;
 use super::tokens::{self, SyntaxError, Token};
 use super::translate::EXECUTES;
 use super::{Dialect, TableId, TableName};
@@ -153,6 +154,54 @@ pub fn defined_name(statement: &[Token]) -> Option<String> {
     }
     let (kind, name) = skipping(skipping(rest, CREATE_MODIFIERS), &["temp", "temporary"]).split_first()?;
     (first.is("create") && !kind.is("secret")).then(|| name_in(name).pop()).flatten()
+}
+
+/// What a `CREATE` makes: the word for its kind, and the tokens from its name on.
+pub fn created(statement: &[Token]) -> Option<(&Token, &[Token])> {
+    let rest = statement.split_first().filter(|(verb, _)| verb.is("create"))?.1;
+    let (kind, name) = skipping(skipping(rest, CREATE_MODIFIERS), &["temp", "temporary"]).split_first()?;
+    Some((kind, skipping(name, &["if", "not", "exists"])))
+}
+
+/// Whether it leaves nothing of an earlier table or view of the same name.
+pub fn overwrites(statement: &[Token]) -> bool {
+    let start = &statement[..statement.len().min(6)];
+    let is_about_table = start.iter().any(|word| word.is_any(&["table", "view"]));
+    let spares_it = start.iter().any(|word| word.is("not"));
+    is_about_table && (statement[0].is("drop") || statement[0].is("create") && !spares_it)
+}
+
+/// The file that an `ATTACH` opens, unless it is in memory or on a server.
+pub fn attached_file(statement: &[Token]) -> Option<&str> {
+    let address = &statement.iter().find(|token| token.kind == tokens::Kind::Text)?.value;
+    let path = ["duckdb:", "sqlite:"].iter().find_map(|kind| address.strip_prefix(kind)).unwrap_or(address);
+    let names_server = |pair: &[Token]| {
+        pair[0].is("type") && !["duckdb", "sqlite"].iter().any(|kind| pair[1].value.eq_ignore_ascii_case(kind))
+    };
+    (!path.is_empty() && !path.contains(':') && !statement.windows(2).any(names_server)).then_some(path)
+}
+
+/// Whether it only bears on how queries run: an extension, a secret or a tuning setting.
+pub fn changes_no_result(statement: &[Token]) -> bool {
+    statement[0].is_any(&["install", "force"])
+        || statement[0].is("load") && !statement.get(1).is_some_and(|next| next.is("data"))
+        || created(statement).is_some_and(|(kind, _)| kind.is("secret"))
+        || Setting::of(statement).is_some_and(|setting| setting.is_tuning())
+}
+
+/// Whether it passes rows on, or says something of a table, and changes none: an export, a grant, a
+/// comment or an index.
+pub fn only_publishes(statement: &[Token], dialect: Dialect) -> bool {
+    match dialect {
+        Dialect::GoogleSql => statement[0].is("export") || script::only_describes(statement),
+        Dialect::DuckDb => match Effect::of(statement, dialect) {
+            Effect::CreatesIndex => true,
+            Effect::Unknown => {
+                statement[0].is_any(&["copy", "export"]) && !statement.iter().take(2).any(|word| word.is("from"))
+            }
+            _ => statement[0].is("comment"),
+        },
+    }
 }
 
 /// The statements of `sql`, each with its own text.

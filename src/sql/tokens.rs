@@ -1,6 +1,6 @@
 //! SQL as tokens that know their place in the text: fingerprints, statements and splicing.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -19,7 +19,7 @@ pub enum Kind {
     Other,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Token {
     pub kind: Kind,
     /// A word in lower case, a name or string without its quotes, or the token as written.
@@ -178,19 +178,31 @@ pub fn fingerprint(sql: &str, tokens: &[Token]) -> Digest {
     }))
 }
 
-/// Whether `new` spells a name of `old` in another case. Names bind alike in any case, and yet a
-/// row that becomes a struct or JSON shows theirs.
-pub fn respells_a_name(old: &str, new: &str, dialect: Dialect) -> bool {
-    let names = |sql: &str| -> HashSet<String> {
-        let all = tokenize(sql, dialect).unwrap_or_default();
-        let spelled =
-            all.iter().filter(|token| token.is_name()).map(|token| sql[token.range.clone()].trim_matches(['"', '`']));
-        spelled.filter(|name| !FOLDED.contains(name.to_ascii_lowercase().as_str())).map(str::to_owned).collect()
-    };
-    let (old, new) = (names(old), names(new));
-    let mut spellings: HashMap<String, usize> = HashMap::new();
-    old.union(&new).for_each(|name| *spellings.entry(name.to_ascii_lowercase()).or_default() += 1);
-    old.symmetric_difference(&new).any(|name| spellings[&name.to_ascii_lowercase()] > 1)
+/// The items of a list. A comma within brackets parts none, and a last comma starts none.
+pub fn split_at_commas(tokens: &[Token]) -> Vec<&[Token]> {
+    let mut items = Vec::new();
+    let (mut start, mut index) = (0, 0);
+    while let Some(token) = tokens.get(index) {
+        if token.is(",") {
+            items.push(&tokens[start..index]);
+            start = index + 1;
+        }
+        index = 1 + if token.opens() { closing(tokens, index) } else { index };
+    }
+    if start < tokens.len() {
+        items.push(&tokens[start..]);
+    }
+    items
+}
+
+/// What stands between the bracket at `open` and the one that closes it.
+pub fn inside(tokens: &[Token], open: usize) -> &[Token] {
+    tokens.get(open + 1..closing(tokens, open)).unwrap_or_default()
+}
+
+/// Whether the token at `index` is a name that an opening parenthesis follows.
+pub fn is_call(tokens: &[Token], index: usize) -> bool {
+    tokens[index].is_name() && tokens.get(index + 1).is_some_and(|next| next.is("("))
 }
 
 /// The tokens of each statement.

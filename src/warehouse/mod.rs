@@ -20,10 +20,10 @@ pub use write::*;
 
 use crate::cancel::Cancel;
 use crate::digest::Digest;
-use crate::graph::{Layout, Node, Partitioned, Row, Setup};
+use crate::graph::{InitStatement, Layout, Node, Partitioned, Row, Setup};
 use crate::ledger::{Built, Entry, FORMAT, Values};
 use crate::refuse;
-use crate::sql::{Column, TableId, TableName};
+use crate::sql::{Column, TableId, TableName, comma_list};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -114,6 +114,11 @@ pub struct Part {
     pub modified: DateTime<Utc>,
 }
 
+/// The table that lists what `init_sql` has made.
+pub fn init_sql_record() -> TableName {
+    TableName::new(crate::ledger::OWN_SCHEMA, "init_sql")
+}
+
 pub fn check_format(format: u64) -> Result<()> {
     if format > FORMAT.into() {
         refuse!("this warehouse has ledger format {format}, and this release reads up to {FORMAT}; upgrade downriver");
@@ -126,7 +131,18 @@ pub trait Session {
     /// Says whose work follows. `earlier_layout` is the one that its table was last given.
     fn act_for(&mut self, _node: &Node, _earlier_layout: &Arc<Layout>) {}
 
+    /// Runs statements of `init_sql` that had to wait for the nodes which they read.
+    fn run_late_init_sql(&mut self, _statements: &[&InitStatement]) -> Result<()> {
+        Ok(())
+    }
+    /// Runs those of them that can run, for a query that may use any.
+    fn try_late_init_sql(&mut self) {}
+
     fn read_ledger(&mut self) -> Result<Stored>;
+    /// The `CREATE` statement of each view and macro, and of each table that has a collation.
+    fn definitions(&mut self) -> Result<Vec<(TableId, String)>> {
+        Ok(Vec::new())
+    }
     fn objects(&mut self) -> Result<Objects>;
     /// Commits the writes so far together with `entries`. `sequence` orders the commits.
     fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()>;
@@ -169,6 +185,15 @@ pub trait Session {
     /// Changes when the table's rows or columns do. `None` if that cannot be told.
     fn table_version(&mut self, table: &TableName) -> Result<Option<Digest>>;
 
+    /// The same, and also when their order changes.
+    fn sequence_version(&mut self, table: &TableName) -> Result<Option<Digest>> {
+        self.table_version(table)
+    }
+    /// The version of a view in an attached database, whose file does not show its changes. `None` for a table.
+    fn attached_view_version(&mut self, _name: &TableId) -> Result<Option<Digest>> {
+        Ok(None)
+    }
+
     /// Gives the node's table its layout's descriptions, labels and options.
     fn describe_table(&mut self) -> Result<()> {
         Ok(())
@@ -176,6 +201,7 @@ pub trait Session {
 
     fn write(&mut self, write: &Write<'_>) -> Result<Written>;
     fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()>;
+    fn copy(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()>;
     fn remove(&mut self, table: &TableName, object: Object) -> Result<()>;
 
     /// How many rows the last watched write removed or added, when only `columns` are compared.
@@ -194,6 +220,20 @@ pub trait Session {
     /// A few of the values of `expression` that `old` has and `new` lacks.
     fn lost_values(&mut self, old: &TableName, new: &TableName, expression: &str) -> Result<Vec<String>>;
 
+    /// How many rows of `old` none of `queries` gives, counting duplicates, when only `columns` are compared.
+    fn lost_rows(&mut self, old: &TableName, queries: &[String], columns: &[&Column]) -> Result<u64> {
+        let names = columns.iter().map(|column| old.dialect().identifier(&column.name));
+        let list = comma_list(names.chain(["_downriver_row".to_owned()]));
+        let weighted = |rows: &str, weight: i8| {
+            format!("SELECT {list}, {weight} AS _downriver_weight FROM (SELECT *, TRUE AS _downriver_row FROM {rows})")
+        };
+        let mut all = vec![weighted(&self.all_rows(old)?, 1)];
+        all.extend(queries.iter().map(|query| weighted(&format!("({query}\n)"), -1)));
+        let net = format!("SELECT SUM(_downriver_weight) AS n FROM ({}) GROUP BY {list}", all.join(" UNION ALL "));
+        let lost = self.query(&format!("SELECT SUM(n) AS n FROM ({net}) WHERE n > 0"))?.rows.concat().pop().flatten();
+        Ok(lost.map_or(Ok(0), |rows| rows.parse())?)
+    }
+
     /// A name for a copy of `table` that lasts as long as the session.
     fn scratch(&mut self, table: &TableName, object: Object) -> Result<TableName>;
     /// The rows that only one of two tables has, allowing for the order in which floats were summed.
@@ -208,6 +248,15 @@ pub struct Stored {
     pub entries: Vec<Entry>,
     pub last_sequence: u64,
     pub objects: Objects,
+    pub engine: Engine,
+}
+
+/// An engine's name with its version. Two versions can round or sort otherwise.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Engine {
+    pub current: String,
+    /// The one that made the warehouse.
+    pub first: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! A write to one table, and what came of it.
 
 use crate::graph::{NEW_ROW, SchemaChange};
-use crate::ledger::Values;
+use crate::ledger::{UndoableLoad, Values};
 use crate::sql::{Column, TableName};
 
 /// The most sources of a load, unless the engine reads them in one scan.
@@ -14,11 +14,24 @@ pub struct Write<'a> {
     pub after: &'a [String],
     /// The columns in which old and new rows will be compared.
     pub watch: Option<&'a [String]>,
+    pub order: Order,
+    /// Earlier loads to take back first, in this order.
+    pub undoes: &'a [UndoableLoad],
+}
+
+/// What must become of the order of a table's rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    Any,
+    /// New rows are stored as the query gives them.
+    Kept,
+    /// The same, and the table is compared with the one that it replaces, row by row.
+    Compared,
 }
 
 impl<'a> Write<'a> {
     pub fn new(table: &'a TableName, change: Change<'a>) -> Self {
-        Self { table, change, before: &[], after: &[], watch: None }
+        Self { table, change, before: &[], after: &[], watch: None, order: Order::Any, undoes: &[] }
     }
 }
 
@@ -31,6 +44,8 @@ pub enum Change<'a> {
         keep_as: Option<&'a TableName>,
     },
     Load(Load<'a>),
+    /// Stores the same rows partition by partition, in the order of these keys.
+    Sort(&'a [String]),
     /// Only the hooks run.
     Statements,
 }
@@ -50,6 +65,8 @@ pub struct Load<'a> {
     pub keeps_order: bool,
     /// Whether the sources may be rewritten as one query.
     pub may_scan_once: bool,
+    /// The table in which to note the rows that it adds and removes, so that it can be taken back.
+    pub journal: Option<TableName>,
 }
 
 impl<'a> Load<'a> {
@@ -68,6 +85,7 @@ impl<'a> Load<'a> {
             fit,
             keeps_order: true,
             may_scan_once: false,
+            journal: None,
         }
     }
 
@@ -108,6 +126,8 @@ pub struct Written {
     pub is_absent: bool,
     /// Whether new rows had other columns than the table.
     pub was_fitted: bool,
+    /// Whether the columns that the table had before hold the same values in the same order.
+    pub is_same_sequence: bool,
     /// Whether one scan read all sources, so that far more could be loaded at once.
     pub was_one_scan: bool,
     /// Whether some hooks can run only after the commit.

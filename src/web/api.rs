@@ -23,7 +23,7 @@ use crate::digest::Digest;
 use crate::graph::Selection;
 use crate::reconcile::{Outcome, Progress, Refresh, Request, Trigger};
 use crate::refuse;
-use crate::secrets::{redact, redact_json};
+use crate::secrets::redact;
 use crate::sql::TableId;
 
 const MOST_ITEMS: usize = 1000;
@@ -92,9 +92,7 @@ async fn answer<T: Serialize>(
     let (guard, (sender, result)) = (StopsWhenDropped(Cancel::default()), tokio::sync::oneshot::channel());
     let cancel = guard.0.clone();
     let thread = daemon::big_thread().spawn(move || {
-        let mut value = work(&site.service, &cancel).map(|value| json!(value));
-        value.iter_mut().for_each(redact_json);
-        drop(sender.send(value));
+        drop(sender.send(work(&site.service, &cancel).map(|value| json!(value))));
     });
     thread.map_err(anyhow::Error::from)?;
     Ok(Json(result.await.map_err(|_| anyhow::anyhow!("downriver hit an internal error"))??))

@@ -11,6 +11,7 @@ use crate::graph::{Definition, Kind, Node};
 use crate::ledger::{Built, Ledger, NodeRecord};
 use crate::plan::impact::Impact;
 use crate::refuse;
+use crate::secrets::{redact, redact_credentials};
 use crate::sql::lineage::Changed;
 use crate::sql::{ANY_PLACEHOLDER, Column, TableId};
 
@@ -66,9 +67,12 @@ pub fn detail(service: &Service, id: &TableId) -> Result<Detail> {
         file: definition.file.clone(),
         table: definition.table.to_string(),
         description: node.and_then(|node| node.description.clone()),
-        sql: node.map_or_else(|| rendered(definition), |node| node.source.to_string()),
+        sql: node.map_or_else(|| rendered(definition), |node| redact_credentials(&node.source)),
         change,
-        columns: built.map(|built| built.columns.clone()).unwrap_or_default(),
+        // A column with no alias is named after its SQL.
+        columns: (built.iter().flat_map(|built| &built.columns))
+            .map(|column| Column { name: redact_credentials(&column.name), ..column.clone() })
+            .collect(),
         slices: built.map(|built| slices(&store.ledger(), id, built)).unwrap_or_default(),
         tests: node.map(|node| tests(node, &record)).unwrap_or_default(),
     })
@@ -76,7 +80,7 @@ pub fn detail(service: &Service, id: &TableId) -> Result<Detail> {
 
 fn rendered(definition: &Definition) -> String {
     let query = definition.queries.first().map_or("", |query| query.trim());
-    ANY_PLACEHOLDER.replace_all(query, "{{…}}").into_owned() + "\n"
+    redact(&ANY_PLACEHOLDER.replace_all(query, "{{…}}")) + "\n"
 }
 
 fn change(old: &Definition, new: &Definition, is_built: bool) -> Option<Change> {

@@ -6,7 +6,7 @@ WITH touches AS (
         *,
         CASE
             -- GA4 files auto-tagged ad clicks as organic, or under no source. A manual tag stands.
-            WHEN (gclid IS NOT NULL OR contains(page_location, 'gclid='))
+            WHEN (gclid IS NOT NULL OR regexp_matches(page_location, '(gclid|gbraid|wbraid)='))
                 AND coalesce(medium, 'organic') IN ('organic', 'referral', '(none)', '(not set)')
                 AND NOT contains(coalesce(page_location, ''), 'utm_source=')
                 THEN 'paid click'

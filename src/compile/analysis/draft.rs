@@ -1,21 +1,28 @@
 //! Collects a node's SQL, piece by piece, into its definition.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Prelude, Reads, changes_no_result, only_statement, single_query};
+use super::{Prelude, Reads, only_statement, single_query};
 use crate::digest::Digest;
-use crate::graph::{Definition, Kind, Layout, SideEffects};
+use crate::graph::{Definition, HiddenInputs, Kind, Layout, RowOrder, SideEffects};
+use crate::sql::clock::ClockUse;
 use crate::sql::google::script;
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, SyntaxError};
-use crate::sql::{DEFAULT_SCHEMA, Dialect, PLACEHOLDER, TableId, TableName};
+use crate::sql::{DEFAULT_SCHEMA, Dialect, PLACEHOLDER, TableId, TableName, setting};
 
 pub struct Draft<'a> {
     prelude: &'a Prelude,
     logic: Digest,
     context: Digest,
     details: Digest,
+    exports: Option<Digest>,
+    /// How many statements of its hooks are logic.
+    pub logic_hooks: usize,
+    /// Each database that it can read, with its file if it has one.
+    attached: BTreeMap<String, Option<String>>,
+    search_path: Vec<String>,
     queries: Vec<String>,
     query_reads: Reads,
     other_reads: Reads,
@@ -30,9 +37,20 @@ pub struct Draft<'a> {
     /// Whether the hooks can share a transaction.
     is_atomic: bool,
     time_column: Option<String>,
+    /// For a partitioned node, the fingerprint of how its partitions are listed.
+    pub listing: Option<Digest>,
     pub listing_reads: BTreeSet<TableId>,
     pub listing_sources: Vec<TableName>,
     pub reshaped_by: Option<String>,
+}
+
+/// All that a node's SQL says of it.
+pub struct Analysed {
+    pub definition: Arc<Definition>,
+    /// Paths and globs, some with placeholders.
+    pub files: BTreeSet<String>,
+    pub hidden: HiddenInputs,
+    pub order: RowOrder,
 }
 
 /// Whether a piece of SQL belongs to the full build, and so to the node's logic.
@@ -49,6 +67,10 @@ impl<'a> Draft<'a> {
             logic: Digest::default(),
             context: prelude.common,
             details: Digest::default(),
+            exports: None,
+            logic_hooks: 0,
+            attached: prelude.attached.clone(),
+            search_path: prelude.search_path.clone(),
             queries: Vec::new(),
             query_reads: Reads::default(),
             other_reads: Reads::default(),
@@ -58,6 +80,7 @@ impl<'a> Draft<'a> {
             effects: Vec::new(),
             is_atomic: true,
             time_column: None,
+            listing: None,
             listing_reads: BTreeSet::new(),
             listing_sources: Vec::new(),
             reshaped_by: None,
@@ -102,7 +125,26 @@ impl<'a> Draft<'a> {
 
     /// The other tables and views that its hooks create.
     pub fn created(&self, own: &TableId) -> BTreeSet<TableId> {
+        let makes_table = |sql: &str| {
+            let all = tokens::tokenize(sql, self.dialect()).unwrap_or_default();
+            statement::created(&all).is_some_and(|(kind, _)| kind.is_any(&["table", "view"]))
+        };
+        let tables =
+            self.effects.iter().filter(|(effect, sql)| matches!(effect, Effect::Creates(_)) && makes_table(sql));
+        tables.filter_map(|(effect, _)| effect.target()).map(TableId::from_parts).filter(|table| table != own).collect()
+    }
+
+    /// The same, with macros, functions and other objects.
+    pub fn created_objects(&self, own: &TableId) -> BTreeSet<TableId> {
         self.targets(own, |effect| matches!(effect, Effect::Creates(_)))
+    }
+
+    fn overwritten(&self) -> BTreeSet<TableId> {
+        let overwrites = |(effect, sql): &(Effect, String)| {
+            let all = tokens::tokenize(sql, self.dialect()).ok()?;
+            effect.target().filter(|_| statement::overwrites(&all)).map(TableId::from_parts)
+        };
+        self.effects.iter().filter_map(overwrites).collect()
     }
 
     /// The other tables whose rows its hooks change.
@@ -177,14 +219,26 @@ impl<'a> Draft<'a> {
         }
         for statement in statement::executed(&all, self.dialect()) {
             let effect = Effect::of(statement, self.dialect());
-            if effect == Effect::ControlsTransaction || changes_no_result(statement) {
+            if effect == Effect::ControlsTransaction || statement::changes_no_result(statement) {
                 continue;
             }
             let (logic, mut reads) = self.prelude.analyse_tokens(sql, statement);
-            self.note(pass, logic.and(place));
-            self.note_sql(pass, logic);
-            if effect == Effect::Attaches {
-                reads.unversioned = Some("an attached database".to_owned());
+            if place == "after" && statement::only_publishes(statement, self.dialect()) {
+                self.exports = Some(self.exports.unwrap_or_default().and(logic));
+                self.details = self.details.and(logic);
+                reads.clock = ClockUse::None;
+            } else {
+                self.note(pass, logic.and(place));
+                self.note_sql(pass, logic);
+                self.logic_hooks += 1;
+            }
+            if let Some(name) = statement::defined_name(statement).filter(|_| effect == Effect::Attaches) {
+                self.attached.insert(name, statement::attached_file(statement).map(str::to_owned));
+            }
+            self.search_path.splice(0..0, setting::search_path(statement).unwrap_or_default());
+            // A line in a log says when the node ran. It decides none of the node's rows.
+            if place == "after" && statement[0].is("insert") && !statement.iter().any(|word| word.is("from")) {
+                reads.clock = ClockUse::None;
             }
             // Even a hook that only sets a variable or fills a temporary table feeds the query.
             let only_describes = self.dialect() == Dialect::GoogleSql && script::only_describes(statement);
@@ -213,13 +267,11 @@ impl<'a> Draft<'a> {
     /// The first hook statement that writes outside DuckDB's file, or to a place that cannot be told.
     pub fn outside_write(&self) -> Option<&str> {
         self.prelude.home.is_none().then_some(())?;
-        let attached: BTreeSet<String> = (self.effects.iter().filter(|(effect, _)| *effect == Effect::Attaches))
-            .filter_map(|(_, sql)| statement::defined_name(&tokens::tokenize(sql, Dialect::DuckDb).ok()?))
-            .collect();
+
         let is_outside = |effect: &Effect| match effect.target() {
             Some([name]) => name.contains(PLACEHOLDER),
             Some([schema, _]) => {
-                let is_database = attached.contains(schema) || self.prelude.is_unversioned(schema);
+                let is_database = self.attached.contains_key(schema);
                 schema.contains(PLACEHOLDER) || (schema != DEFAULT_SCHEMA && is_database)
             }
             Some(_) => true,
@@ -233,6 +285,10 @@ impl<'a> Draft<'a> {
         self.query_reads.files.union(&self.other_reads.files)
     }
 
+    pub fn is_attached(&self, table: &TableId) -> bool {
+        table.as_str().split_once('.').is_some_and(|(database, _)| self.attached.contains_key(database))
+    }
+
     /// Whether a query added so far reads this table.
     pub fn reads(&self, id: &TableId) -> bool {
         self.query_reads.tables.contains(id)
@@ -244,6 +300,45 @@ impl<'a> Draft<'a> {
             .any(|(effect, _)| effect.writes() && effect.target().is_none_or(|name| TableId::from_parts(name) != *own))
     }
 
+    /// All that its queries and hooks read, with the files of the databases that those tables are in.
+    fn all_reads(&self, kind: Kind) -> (Reads, BTreeSet<TableId>) {
+        let mut all = self.query_reads.clone();
+        all.extend(self.other_reads.clone());
+        all.table_functions.retain(|name| !self.made.contains(&TableId::from_parts(&[name])));
+        if kind == Kind::View && all.clock == ClockUse::Stamp {
+            all.clock = ClockUse::Date;
+        }
+        // Loading every partition again, because the file changed, would drop the rows that it has purged.
+        let keeps_partitions = kind == Kind::Incremental && self.listing.is_some();
+        let targets = self.effects.iter().filter_map(|(effect, _)| effect.target());
+        let written: BTreeSet<&str> = targets.filter_map(|name| Some(name.first()?.as_str())).collect();
+        let mut attached_tables = BTreeSet::new();
+        for (name, file) in &self.attached {
+            let is_within = |path: &str| path.split('.').next() == Some(name);
+            let mut tables = &all.all_tables() - &self.made;
+            tables.retain(|table| table.as_str().contains('.') && is_within(table.as_str()));
+            let is_searched = self.search_path.iter().any(|schema| is_within(schema));
+            match file {
+                _ if tables.is_empty() && !is_searched => {}
+                // A file that the node itself writes would make it stale with each run.
+                Some(file)
+                    if !is_searched
+                        && !keeps_partitions
+                        && !written.contains(name.as_str())
+                        && !file.contains(PLACEHOLDER) =>
+                {
+                    all.files.extend([file.clone(), format!("{file}.wal"), format!("{file}-wal")]);
+                    attached_tables.extend(tables);
+                }
+                _ => drop(all.unversioned.get_or_insert_with(|| format!("the attached database {name}"))),
+            }
+        }
+        if !all.catalogs.is_empty() {
+            all.unversioned.get_or_insert_with(|| "BigQuery's metadata".to_owned());
+        }
+        (all, attached_tables)
+    }
+
     pub fn finish(
         self,
         name: &str,
@@ -251,25 +346,29 @@ impl<'a> Draft<'a> {
         file: &str,
         kind: Kind,
         recipe: Option<serde_json::Value>,
-    ) -> Arc<Definition> {
+    ) -> Analysed {
         let (id, branches) = (table.id(), self.branches());
-        let reads_files = self.files().next().is_some();
+        let (all, attached_tables) = self.all_reads(kind);
+        let hidden = HiddenInputs { search_path: self.search_path.clone(), attached_tables, ..all.hidden_inputs() };
+        let overwrites = self.overwritten();
+        let reads_files = !all.files.is_empty();
         let has_no_input = !reads_files && self.listing_reads.is_empty() && self.reshaped_by.is_none();
         let inputs = |tables: BTreeSet<TableId>| -> BTreeSet<TableId> {
             tables.into_iter().filter(|table| *table != id && !self.made.contains(table)).collect()
         };
-        let mut all = self.query_reads.clone();
-        all.extend(self.other_reads.clone());
         let query_reads = inputs(self.query_reads.tables);
         let other_reads = &inputs(&self.other_reads.all_tables() | &self.query_reads.indirect_tables) | &self.edges;
         let feeds_itself =
             kind == Kind::Incremental && has_no_input && query_reads.is_empty() && other_reads.is_empty();
-        let unversioned = all.unversioned.or_else(|| all.catalogs.first().map(|_| "BigQuery's metadata".to_owned()));
-        let reads_outside = reads_files || unversioned.is_some();
-        let unobservable = unversioned.or(all.volatile);
+        let reads_outside = reads_files || hidden.unversioned.is_some();
+        let unobservable = hidden.unversioned.clone().or(all.volatile.clone());
+        let order = all.row_order();
         let logic = self.logic.and(self.context).and(kind.label()).and(&table.name);
-        Arc::new(Definition {
+        let definition = Arc::new(Definition {
             name: name.to_owned(),
+            exports: self.exports,
+            overwrites,
+            listing: self.listing,
             file: file.to_owned(),
             details: self.details.and(Digest::of_json(&(name, file, &self.listing_reads, &self.edges, &recipe))),
             table,
@@ -293,6 +392,7 @@ impl<'a> Draft<'a> {
             reach_days: None,
             reads_outside,
             recipe,
-        })
+        });
+        Analysed { definition, files: all.files, hidden, order }
     }
 }

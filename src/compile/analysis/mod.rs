@@ -2,6 +2,8 @@
 //! Every format goes through here.
 
 mod draft;
+mod init_sql;
+mod macro_body;
 mod prelude;
 mod reads;
 
@@ -13,34 +15,6 @@ use crate::diagnostic::line_at;
 use crate::sql::Dialect;
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, SyntaxError, Token};
-
-/// Settings that change how a query runs, and not what it gives.
-const TUNING: &[&str] = &[
-    "memory",
-    "threads",
-    "temp_dir",
-    "checkpoint",
-    "progress",
-    "profiling",
-    "logging",
-    "cache",
-    "s3_",
-    "http_",
-    "azure_",
-    "extension",
-    "secret",
-    "query_label",
-];
-
-fn changes_no_result(statement: &[Token]) -> bool {
-    let start = &statement[..statement.len().min(5)];
-    let names_tuning = || start.iter().take(4).any(|name| TUNING.iter().any(|part| name.value.contains(part)));
-    start[0].is_any(&["install", "load", "force"])
-        || (start[0].is("create") && start.iter().any(|word| word.is("secret")))
-        || (start[0].is_any(&["set", "pragma", "reset"])
-            && !start.iter().any(|word| word.is("variable"))
-            && names_tuning())
-}
 
 /// The one query in `sql`, without a trailing semicolon or comment.
 pub fn single_query(sql: &str, dialect: Dialect) -> Result<String, SyntaxError> {

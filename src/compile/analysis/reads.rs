@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::digest::Digest;
+use crate::graph::{HiddenInputs, RowOrder};
+use crate::sql::clock::ClockUse;
 use crate::sql::google::{names, shards};
 use crate::sql::references::{References, is_remote, is_url};
-use crate::sql::tokens::Token;
-use crate::sql::{Dataset, Dialect, TableId, TableName};
+use crate::sql::tokens::{Kind, Token};
+use crate::sql::{Dataset, Dialect, TableId, TableName, order};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reads {
     pub tables: BTreeSet<TableId>,
     /// Tables that macros read on its behalf.
-    pub(super) indirect_tables: BTreeSet<TableId>,
+    pub indirect_tables: BTreeSet<TableId>,
     pub files: BTreeSet<String>,
     /// The tables in BigQuery, as they are spelled.
     pub sources: BTreeMap<TableId, TableName>,
@@ -20,20 +22,50 @@ pub struct Reads {
     /// The datasets whose lists of tables it reads, if it reads any of BigQuery's metadata.
     pub catalogs: BTreeSet<Option<Dataset>>,
     pub volatile: Option<String>,
-    pub unversioned: Option<String>,
+    pub(super) unversioned: Option<String>,
     pub collates: bool,
+    pub clock: ClockUse,
+    /// The time zones that it names.
+    pub(super) zones: BTreeSet<String>,
+    /// See [`References::table_functions`].
+    pub(super) table_functions: BTreeSet<String>,
+    pub(super) functions: BTreeSet<String>,
+    pub(super) computes_table_names: bool,
+    /// The tables on whose order it relies.
+    pub(super) ordered_tables: BTreeSet<TableId>,
+    pub(super) reads_file_in_order: bool,
+    /// Set where it relies on order, and it cannot be told whose.
+    pub(super) reads_all_in_order: bool,
     /// The logic of the macros and other objects that it names.
-    pub(super) objects: Digest,
+    pub objects: Digest,
 }
 
 impl Reads {
     pub(super) fn of(sql: &str, tokens: &[Token], dialect: Dialect) -> Self {
-        let references = References::in_tokens(tokens, dialect);
+        let references = References::in_tokens(tokens, dialect).spelled_as_in(sql);
+        // BigQuery keeps no order of rows.
+        let in_order = if dialect == Dialect::DuckDb { order::relying_queries(tokens) } else { Vec::new() };
+        let is_in_order = |place: &std::ops::Range<usize>| {
+            in_order.iter().any(|query| place.is_empty() || query.contains(&place.start))
+        };
+        let ordered_tables = references.tables.iter().filter(|table| is_in_order(&table.range));
+        let is_zone = |token: &&Token| token.kind == Kind::Text && token.value.parse::<chrono_tz::Tz>().is_ok();
         let mut reads = Self {
+            ordered_tables: ordered_tables.map(|table| table.id.clone()).collect(),
+            reads_file_in_order: references.files.iter().any(|file| is_in_order(&file.range)),
+            reads_all_in_order: !in_order.is_empty()
+                && (!references.table_functions.is_empty() || references.computes_table_names),
             files: references.files.into_iter().map(|file| file.pattern).collect(),
             volatile: references.volatile,
             unversioned: references.unversioned,
-            collates: tokens.iter().any(|token| token.is_any(&["collate", "default_collation"])),
+            collates: tokens
+                .iter()
+                .any(|token| token.is("collate") || token.value.eq_ignore_ascii_case("default_collation")),
+            clock: ClockUse::of(tokens, dialect),
+            zones: tokens.iter().filter(is_zone).map(|zone| zone.value.clone()).collect(),
+            table_functions: references.table_functions,
+            functions: references.functions,
+            computes_table_names: references.computes_table_names,
             ..Self::default()
         };
         let other_url = reads.files.iter().any(|file| is_url(file) && !is_remote(file));
@@ -80,6 +112,46 @@ impl Reads {
         self.volatile = self.volatile.take().or(other.volatile);
         self.unversioned = self.unversioned.take().or(other.unversioned);
         self.collates |= other.collates;
+        self.clock = self.clock.max(other.clock);
+        self.zones.extend(other.zones);
+        self.table_functions.extend(other.table_functions);
+        self.functions.extend(other.functions);
+        self.computes_table_names |= other.computes_table_names;
+        self.ordered_tables.extend(other.ordered_tables);
+        self.reads_file_in_order |= other.reads_file_in_order;
+        self.reads_all_in_order |= other.reads_all_in_order;
+    }
+
+    /// As the reads of a macro, view or variable count for the SQL that names it.
+    pub(super) fn into_indirect(self) -> Self {
+        let clock = if self.clock == ClockUse::None { ClockUse::None } else { ClockUse::Date };
+        Self { indirect_tables: self.all_tables(), tables: BTreeSet::new(), clock, ..self }
+    }
+
+    /// The first source of outside data that has no version.
+    pub fn unversioned_source(&self) -> Option<String> {
+        let function = self.table_functions.first().map(|name| format!("{name}()"));
+        self.unversioned.clone().or(function)
+    }
+
+    pub fn hidden_inputs(&self) -> HiddenInputs {
+        let zones = self.zones.iter().filter_map(|zone| zone.parse().ok());
+        HiddenInputs {
+            unversioned: self.unversioned_source(),
+            date_zones: if self.clock == ClockUse::Date { zones.collect() } else { Vec::new() },
+            functions: &self.functions | &self.table_functions,
+            computes_table_names: self.computes_table_names,
+            ..HiddenInputs::default()
+        }
+    }
+
+    pub fn row_order(&self) -> RowOrder {
+        // A view of `init_sql` is not among the tables, and passes on the order of those behind it.
+        let names_hidden_view = !self.ordered_tables.is_subset(&self.all_tables());
+        let reads =
+            if self.reads_all_in_order || names_hidden_view { self.all_tables() } else { self.ordered_tables.clone() };
+        let relies = self.reads_all_in_order || self.reads_file_in_order || !self.ordered_tables.is_empty();
+        RowOrder { relies, reads, ..RowOrder::default() }
     }
 
     pub fn all_tables(&self) -> BTreeSet<TableId> {

@@ -89,6 +89,8 @@ impl Clock<'_> {
         }
         definition.details = definition.details.and([u8::from(varies)]);
         let after = node.after.iter().chain(node.definition.reads()).cloned().collect();
-        Node { definition: Arc::new(definition), after, ..node.clone() }
+        let mut anchored = Node { definition: Arc::new(definition), after, ..node.clone() };
+        anchored.hidden.compiled_on = varies.then(|| self.input.now.date_naive());
+        anchored
     }
 }

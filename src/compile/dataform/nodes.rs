@@ -97,6 +97,8 @@ impl Maker<'_> {
                 line,
                 logic: Digest::default(),
                 reads,
+                files: Vec::new(),
+                hidden: Default::default(),
             });
         }
         Ok(node)

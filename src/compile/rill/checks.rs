@@ -31,5 +31,14 @@ pub fn test(context: &Context, resource: &Resource, table: &TableName, test: &ke
     let query =
         rendered.and_then(|sql| analysis::single_query(&sql, scope.dialect)).map_err(|fault| error(fault.message))?;
     let (logic, reads) = context.prelude.analyse(&query).map_err(|fault| error(fault.message))?;
-    Ok(Test { name: test.name.clone(), query, file: file.path.clone(), line, logic, reads: reads.all_tables() })
+    Ok(Test {
+        name: test.name.clone(),
+        query,
+        file: file.path.clone(),
+        line,
+        logic: logic.and(context.prelude.common),
+        reads: reads.all_tables(),
+        hidden: reads.hidden_inputs(),
+        files: Vec::from_iter(reads.files),
+    })
 }

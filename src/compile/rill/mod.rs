@@ -1,5 +1,6 @@
 //! Rill projects: `.sql` and YAML models, sources, connectors and `rill.yaml`.
 
+mod buckets;
 mod checks;
 mod connectors;
 mod functions;
@@ -75,8 +76,8 @@ impl Cache {
         if let Some((stem, _)) = models.get(MOST_NODES) {
             return Err(Diagnostic::new(stem, 1, format!("the project has more than {MOST_NODES} models")));
         }
-        graph.setup.statements.clone_from(&context.init_statements);
-        graph.setup.buckets = context.bucket_settings();
+        graph.setup.init_sql = Some(context.prelude.init_statements(&context.init_statements));
+        graph.setup.buckets = buckets::settings(&context);
         let mut earlier = std::mem::take(&mut self.models);
         let context = match self.context.take().filter(|known| **known == context) {
             Some(known) => known,

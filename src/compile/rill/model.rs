@@ -97,20 +97,31 @@ impl Builder<'_> {
             .iter()
             .map(|given| checks::test(self.context, resource, &self.table, given))
             .collect::<Result<_, _>>()?;
-        let files = draft.files().filter(|file| !file.contains(PLACEHOLDER)).cloned().collect();
+
         let recipe = model.incremental.then(|| Recipe::of(self.context, resource, self.is_source)).flatten();
         let (file, line) = resource.start_of(if self.names_file { "path" } else { "sql" });
+        let sources = draft.sources().into_iter().filter(|table| !draft.is_read_by_partition(table)).collect();
+        let hooks = draft.hooks();
+        let reads_itself = draft.reads(&id);
+        let creates = draft.created(&id);
+        let changes = draft.changed(&id);
+        let appends_by_position = draft.branches();
+        let side_effects = draft.side_effects(kind, &[id.clone()].into());
+        let writes_elsewhere = draft.writes_elsewhere(&id);
+        let analysed = draft.finish(&self.name, self.table.clone(), &file.path, kind, recipe);
         let mut node = Node {
-            sources: draft.sources().into_iter().filter(|table| !draft.is_read_by_partition(table)).collect(),
-            hooks: draft.hooks(),
+            sources,
+            hooks,
             layout: Arc::new(layout),
-            reads_itself: draft.reads(&id),
-            changes: draft.changed(&id),
-            appends_by_position: draft.branches(),
-            creates: BTreeSet::new(),
-            side_effects: draft.side_effects(kind, &[id.clone()].into()),
-            writes_elsewhere: draft.writes_elsewhere(&id),
-            definition: draft.finish(&self.name, self.table.clone(), &file.path, kind, recipe),
+            reads_itself,
+            changes,
+            appends_by_position,
+            creates,
+            side_effects,
+            writes_elsewhere,
+            definition: analysed.definition,
+            hidden: analysed.hidden,
+            order: analysed.order,
             source: file.text.clone(),
             line,
             after: self.references(),
@@ -120,7 +131,7 @@ impl Builder<'_> {
             description: model.description.as_ref().map(|text| text.0.clone()),
             template: Arc::new(template),
             id,
-            files,
+            files: analysed.files.into_iter().filter(|file| !file.contains(PLACEHOLDER)).collect(),
             loading,
             partitioning,
             tests,
@@ -208,10 +219,10 @@ impl Builder<'_> {
         draft.note(pass, conditions);
         for (place, hooks) in [("before", &template.before), ("after", &template.after)] {
             for hook in hooks {
-                let known = draft.effects.len();
+                let known = draft.logic_hooks;
                 let conditions =
                     hook.forms(&self.scope, pass, |sql| draft.hook(pass, place, sql).map(|()| Digest::default()))?;
-                if draft.effects.len() > known {
+                if draft.logic_hooks > known {
                     draft.note(pass, conditions);
                 }
             }

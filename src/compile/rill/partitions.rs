@@ -35,6 +35,7 @@ impl Builder<'_> {
             })?);
         }
         reads.tables.remove(&TableId::from_parts(&[GLOB_TABLE]));
+        draft.listing = Some(logic);
         draft.listing_reads = reads.all_tables();
         draft.listing_sources = reads.sources.values().cloned().collect();
         draft.reshaped_by.get_or_insert_with(|| crate::graph::BY_PARTITIONS.to_owned());
@@ -59,11 +60,13 @@ impl Builder<'_> {
         let names_unlisted_files = others.contains(&None) && glob.is_none() && reads.files.is_empty();
         Ok(Some(Partitioning {
             is_unobservable: reads.volatile.is_some()
-                || reads.unversioned.is_some()
+                || reads.unversioned_source().is_some()
+                || reads.all_tables().iter().any(|table| draft.is_attached(table))
                 || reads.catalogs.contains(&None)
                 || names_unlisted_files
                 || template.state.is_some() && template.partitions.is_some(),
             reads_other_files: !others.is_empty(),
+            hidden: reads.hidden_inputs(),
             tables: tables.filter(|table| !table.schema.contains(PLACEHOLDER)).collect(),
             listing_files: reads.files.iter().filter_map(|file| symbolic::as_glob(file)).collect(),
             partition_files: others.into_iter().flatten().collect(),

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use serde_yaml::{Mapping, Value};
 
+use super::buckets;
 use super::resource::Files;
 use super::template::{Scope, Text};
 use crate::compile::Options;
 use crate::compile::analysis::Prelude;
 use crate::compile::settings::Settings;
-use crate::compile::variables::Variables;
+use crate::compile::variables::{Dotenv, Variables};
 use crate::compile::yaml::{self, File, scalar_text};
 use crate::diagnostic::Diagnostic;
 use crate::graph::Bindings;
@@ -18,7 +19,6 @@ use crate::snapshot::Snapshot;
 use crate::sql::{Dataset, Dialect, TableId, TableName, statement};
 
 pub const FILE: &str = "rill.yaml";
-const BUCKET_DRIVERS: &[&str] = &["s3", "gcs"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Context {
@@ -30,10 +30,10 @@ pub struct Context {
     /// The driver of each connector that has a name of its own.
     drivers: BTreeMap<String, String>,
     /// The properties of the connectors for each kind of bucket.
-    buckets: BTreeMap<String, BTreeMap<String, String>>,
+    pub buckets: buckets::Settings,
     pub ignored_paths: Vec<String>,
-    /// Each with its file.
-    pub init_statements: Vec<(String, String)>,
+    /// Each after its file and line.
+    pub init_statements: Vec<(String, usize, String)>,
     pub prelude: Prelude,
     /// The nodes whose tables have other names than they do.
     pub tables_by_name: Arc<BTreeMap<TableId, TableName>>,
@@ -65,8 +65,12 @@ impl Context {
             }
         }
         settings.vars.iter().for_each(|(name, value)| variables.set(name, &value.0));
-        for dotenv in snapshot.files.get(".env").into_iter().chain(&options.dotenv) {
-            variables.read_dotenv(".env", &dotenv.clone()?)?;
+        for (dotenv, origin) in
+            [(snapshot.files.get(".env"), Dotenv::InProject), (options.dotenv.as_ref(), Dotenv::OnHost)]
+        {
+            if let Some(text) = dotenv {
+                variables.read_dotenv(".env", &text.clone()?, origin)?;
+            }
         }
         options.variables.iter().for_each(|(name, value)| variables.set(name, value));
 
@@ -122,38 +126,21 @@ impl Context {
                 text.render_sql(&Scope::new(self, &name), Bindings::default()).map_err(|fault| error(fault.message))?;
             self.prelude.add(&sql).map_err(|fault| error(fault.message))?;
             let statements = statement::split(&sql, Dialect::DuckDb).map_err(|fault| error(fault.message))?;
-            self.init_statements.extend(statements.into_iter().map(|statement| (file.path.clone(), statement)));
+            for statement in statements {
+                let start = statement.lines().next().unwrap_or_default();
+                let line = file.text.lines().position(|line| line.contains(start)).map(|index| index + 1);
+                self.init_statements.push((file.path.clone(), line.or(file.line_of(key)).unwrap_or(1), statement));
+            }
         }
-        for (key, value) in properties.iter().filter(|_| BUCKET_DRIVERS.contains(&driver.as_str())) {
+        for (key, value) in properties.iter().filter(|_| buckets::DRIVERS.contains(&driver.as_str())) {
             let Some((key, source)) = key.as_str().zip(scalar_text(value)) else { continue };
             let value = Text::parse(&source).and_then(|text| text.lenient().render_plain(&Scope::new(self, &name)));
             let value = value.map_err(|fault| file.error(key, format!("{key}: {}", fault.message)))?;
+            buckets::check(key, &value).map_err(|message| file.error(key, message))?;
             self.buckets.entry(driver.clone()).or_default().insert(key.to_owned(), value);
         }
         self.drivers.insert(name, driver);
         Ok(())
-    }
-
-    /// A connector's properties, which `.env` can also give, as `connector.s3.region` or `AWS_REGION`.
-    pub fn bucket_settings(&self) -> BTreeMap<String, BTreeMap<String, String>> {
-        let mut buckets = self.buckets.clone();
-        for (name, value) in &self.variables.values {
-            let name = name.to_ascii_lowercase();
-            let (driver, key) = match name.splitn(3, '.').collect::<Vec<_>>()[..] {
-                ["connector", connector, key] => (self.driver(connector), key),
-                [key] if key.starts_with("aws_") => ("s3", key),
-                [key] if key.starts_with("google_") => ("gcs", key),
-                _ => continue,
-            };
-            let known = buckets.entry(driver.to_owned()).or_default().entry(key.to_owned()).or_default();
-            if known.is_empty() {
-                known.clone_from(value);
-            }
-        }
-        buckets.retain(|driver, _| BUCKET_DRIVERS.contains(&driver.as_str()));
-        let secrets = buckets.values().flatten().filter(|(key, _)| crate::secrets::is_secret_name(key));
-        secrets.for_each(|(_, value)| crate::secrets::register(value));
-        buckets
     }
 
     /// The driver of the connector that stands for the warehouse.

@@ -26,7 +26,7 @@ impl Recipe {
         let lowercase = properties.to_lowercase();
         let named = context.variables.public().filter(|(name, _)| lowercase.contains(&name.to_lowercase()));
         let variables = named.map(|(name, value)| (name.clone(), value.clone())).collect();
-        let properties = crate::secrets::redact(&properties);
+        let properties = crate::secrets::redact_credentials(&properties);
         serde_json::to_value(Self { file: resource.main_file().path.clone(), properties, is_source, variables }).ok()
     }
 

@@ -3,9 +3,9 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    AccessExpr, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments,
-    Ident, InTarget, NamedWindowExpr, ObjectName, Query, SetExpr, Value as Literal, Values, VisitMut, VisitorMut,
-    WindowSpec, WindowType,
+    AccessExpr, DataType, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, InTarget,
+    NamedWindowExpr, ObjectName, Query, SetExpr, Value as Literal, Values, VisitMut, VisitorMut, WindowSpec,
+    WindowType,
 };
 
 use super::scope::{Resolver, Value};
@@ -13,9 +13,8 @@ use super::{Trace, Unproved, unproved};
 use crate::sql::Dialect;
 use crate::sql::functions::{self, Function as FunctionKind};
 
-/// Aggregates whose result depends on the order of their input, unless the call sorts it.
-const ORDER_DEPENDENT: &str =
-    "first last arbitrary any_value list array_agg string_agg group_concat listagg json_group_array json_group_object";
+/// Functions that see what their arguments are called, so that a renamed column gives another value.
+const READS_NAMES: &str = "alias struct_pack struct_insert struct_update union_value row list_zip array_zip make_type";
 
 /// An expression that is built up through many aliases can double at each.
 const LONGEST_VALUE: usize = 1 << 20;
@@ -46,7 +45,8 @@ pub fn implied_name(expression: &Expr) -> Option<String> {
 
 impl Resolver<'_> {
     pub fn value(&mut self, expression: &Expr) -> Result<Value, Unproved> {
-        let mut expression = unwrapped(expression).clone();
+        let written = unwrapped(expression);
+        let mut expression = written.clone();
         let data_type = match &expression {
             Expr::Cast { data_type, .. } => engine_spelling(data_type),
             _ => None,
@@ -66,6 +66,8 @@ impl Resolver<'_> {
         if shape == hole(0) {
             return Ok(resolved.swap_remove(0));
         }
+        // A key is sent to the engine as it is printed here.
+        value.is_opaque = value.is_opaque || !self.text.contains(&written.to_string(), self.dialect);
         value.trace.absorb("shape", &Trace::labelled(&shape));
         value.text = shape
             .split(HOLE_MARK)
@@ -78,6 +80,10 @@ impl Resolver<'_> {
             .collect();
         if value.text.len() > shape.len() + LONGEST_VALUE {
             return unproved("an expression that its aliases make too long");
+        }
+        let here = self.scopes.len() - 1;
+        if value.aggregates && value.depths.is_some_and(|(_, innermost)| innermost < here) {
+            return unproved("an aggregate of an outer query's columns");
         }
         value.data_type = data_type;
         Ok(value)
@@ -163,9 +169,8 @@ impl Walk<'_, '_> {
         // `column.lower()` passes the column as the first argument.
         let receiver = if parts.is_empty() { String::new() } else { format!("{}.", self.name(&parts)?) };
         function.name = ObjectName::from(vec![Ident::new(receiver + &name)]);
-        let mut sorts_input = !function.within_group.is_empty();
+
         if let FunctionArguments::List(list) = &mut function.args {
-            sorts_input |= list.clauses.iter().any(|clause| matches!(clause, FunctionArgumentClause::OrderBy(_)));
             let keyword = functions::keyword_argument(&name, dialect).and_then(|place| list.args.get_mut(place));
             if let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(keyword))) = keyword {
                 *keyword = Expr::value(Literal::Number(keyword.to_string().to_ascii_uppercase(), false));
@@ -184,18 +189,14 @@ impl Walk<'_, '_> {
                 }
             }
         }
-        self.resolver.reads_order |=
-            matches!(&function.args, FunctionArguments::Subquery(query) if query.order_by.is_none());
+
         let kind = functions::classify(&name, dialect);
-        self.value.is_opaque |= kind != FunctionKind::Scalar || function.over.is_some();
+        self.value.is_opaque |=
+            kind != FunctionKind::Scalar || function.over.is_some() || functions::lists(READS_NAMES, &name);
         match kind {
             _ if name == "columns" => return unproved("COLUMNS()"),
             FunctionKind::Scalar => {}
-            FunctionKind::Aggregate => {
-                self.value.aggregates |= function.over.is_none();
-                self.resolver.reads_order |=
-                    function.over.is_none() && !sorts_input && functions::lists(ORDER_DEPENDENT, &name);
-            }
+            FunctionKind::Aggregate => self.value.aggregates |= function.over.is_none(),
             FunctionKind::Expanding => self.value.expands = true,
             FunctionKind::Clock | FunctionKind::Random => self.value.trace.volatile = Some(format!("{name}()")),
             // A macro can hide an aggregate, an UNNEST or the clock.
@@ -210,8 +211,7 @@ impl Walk<'_, '_> {
             let partitioning =
                 window.partition_by.iter().map(|by| self.resolver.value(by)).collect::<Result<_, _>>()?;
             self.resolver.scope().partitionings.push(partitioning);
-            let counts_rows = kind == FunctionKind::Aggregate && !functions::lists("sum count min max avg", &name);
-            self.resolver.reads_order |= window.order_by.is_empty() && (counts_rows || window.window_frame.is_some());
+
             function.over = Some(WindowType::WindowSpec(window));
         }
         Ok(())
@@ -265,14 +265,15 @@ impl Walk<'_, '_> {
             {
                 return unproved(format!("the parameter {literal}"));
             }
-            // The parser would not print such a string as GoogleSQL reads it.
-            Expr::Value(literal) if self.resolver.is_google() => {
+            // The parser can print two such strings alike.
+            Expr::Value(literal) => {
                 let text = literal.value.clone().into_string().unwrap_or_default();
-                let is_raw = literal.to_string().starts_with('R');
+                let is_escaped = self.resolver.is_google() && !literal.to_string().starts_with('R');
                 self.value.is_opaque |=
-                    text.contains(['\'', '"']) || text.contains(char::is_control) || !is_raw && text.contains('\\');
+                    text.contains(['\'', '"']) || text.contains(char::is_control) || is_escaped && text.contains('\\');
             }
-            Expr::Collate { .. } => self.value.is_opaque = true,
+            // A struct's fields can take their names from its columns.
+            Expr::Collate { .. } | Expr::Struct { .. } | Expr::Tuple(_) => self.value.is_opaque = true,
             _ => {}
         }
         Ok(())
@@ -281,6 +282,7 @@ impl Walk<'_, '_> {
     fn subquery(&mut self, query: &mut Query) -> Result<(), Unproved> {
         let relation = self.resolver.query(query)?;
         let mut result = self.resolver.whole_row(&relation);
+
         result.trace.absorb("rows", &relation.rows);
         self.include(result);
         let empty = Values { explicit_row: false, value_keyword: false, rows: Vec::new() };

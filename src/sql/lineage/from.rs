@@ -3,6 +3,7 @@
 use sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableAlias, TableFactor, TableWithJoins};
 
 use super::expression::{lower, parts_of};
+use super::outline::Outline;
 use super::scope::{Relation, Resolver};
 use super::{ANY_COLUMN, Key, Keys, Scan, Site, Trace, Unproved, parse, unproved};
 use crate::sql::tokens::Offsets;
@@ -122,7 +123,7 @@ impl Resolver<'_> {
             let trace = Trace::labelled(&name.to_string());
             return Ok(Relation { columns: Vec::new(), rest: Some(trace.clone()), rows: trace });
         };
-        let mut offsets = Offsets::new(&self.text);
+        let mut offsets = Offsets::new(&self.text.sql);
         let idents: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
         let (Some(first), Some(last)) = (idents.first(), idents.last()) else { return unproved(name.to_string()) };
         let site = Site {
@@ -177,10 +178,11 @@ impl Resolver<'_> {
         let query = parse::query(sql, self.dialect)
             .map_err(|Unproved(why)| Unproved(format!("{why} in the view {}", site.table)))?;
         self.path.push(site);
-        let text = std::mem::replace(&mut self.text, sql.into());
+        let text = std::mem::replace(&mut self.text, Outline::of(sql, self.dialect)?.into());
         let (scopes, ctes) = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes));
         let recursing = std::mem::take(&mut self.recursing);
-        let relation = self.query(&query)?;
+        let mut relation = self.query(&query)?;
+        relation.rows.digest = relation.rows.digest.and(self.text.frame);
         (self.text, self.scopes, self.ctes, self.recursing) = (text, scopes, ctes, recursing);
         self.path.pop();
         Ok(relation)

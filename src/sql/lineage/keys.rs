@@ -120,8 +120,11 @@ impl Resolver<'_> {
         if let Some(id) = value.as_column() {
             return self.columns[id].keys.clone();
         }
+        if value.is_opaque {
+            return Keys::new();
+        }
         let mut keys = self.expression_keys.get(&value.text).map(|(_, keys)| keys.clone()).unwrap_or_default();
-        if let Some(first) = value.columns.first().filter(|_| !value.is_opaque) {
+        if let Some(first) = value.columns.first() {
             for scan in self.columns[*first].keys.keys() {
                 if let Some(expression) = self.over_scan(value, *scan) {
                     keys.insert(*scan, Key { expression, same_type: true });
@@ -177,6 +180,6 @@ pub fn coerced(mut keys: Keys, one_type: &Option<String>, other_type: &Option<St
 
 /// Whether `value` is the same in all rows that agree on `partitioning`.
 pub fn is_fixed_by(value: &Value, partitioning: &[Value]) -> bool {
-    partitioning.iter().any(|part| part.text == value.text)
+    partitioning.iter().any(|part| !part.is_opaque && part.text == value.text)
         || value.columns.iter().all(|id| partitioning.iter().any(|part| part.as_column() == Some(*id)))
 }

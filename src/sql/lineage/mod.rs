@@ -8,6 +8,7 @@ mod expression;
 mod from;
 mod joins;
 mod keys;
+mod outline;
 pub(super) mod parse;
 mod projection;
 mod query;
@@ -26,7 +27,7 @@ use super::{Column, Dialect, TableId, TableName};
 use crate::digest::Digest;
 
 /// Stands for every column of a table whose columns are not known.
-const ANY_COLUMN: &str = "*";
+pub const ANY_COLUMN: &str = "*";
 
 /// What the analysis may know of other tables.
 pub trait Catalog {
@@ -79,7 +80,7 @@ impl Changed {
 /// How a value, or a set of rows, is computed.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
-    /// Equal for two computations that give the same result from the same tables.
+    /// Of the exact text that it follows from, and of how the names in that text bind. See [`outline`].
     pub digest: Digest,
     pub sources: BTreeSet<(TableId, String)>,
     /// A construct that gives another result on each run.
@@ -146,10 +147,7 @@ pub struct Lineage {
     pub rows: Trace,
     /// The outermost `ORDER BY`, which sorts the table and does not change its rows.
     pub order: Option<Trace>,
-    /// Whether any `ORDER BY` may decide the order in which the result is stored.
-    pub is_sorted: bool,
-    /// Whether the result depends on the order in which input rows are stored.
-    pub reads_order: bool,
+
     /// Every column that the text names, used or not. If one goes, the query no longer binds.
     named: BTreeSet<Digest>,
     scans: Vec<Scan>,

@@ -9,6 +9,7 @@ use super::expression::{implied_name, lower, parts_of};
 use super::scope::{Relation, Resolver, Value};
 use super::{Trace, Unproved, unproved};
 use crate::sql::google::shards::SUFFIX;
+use crate::sql::tokens::Offsets;
 
 /// The select list, with its stars expanded.
 #[derive(Default)]
@@ -24,16 +25,15 @@ impl Resolver<'_> {
         let everything = [SelectItem::Wildcard(WildcardAdditionalOptions::default())];
         let items =
             if select.flavor == SelectFlavor::FromFirstNoSelect { &everything } else { select.projection.as_slice() };
-        for item in items {
+        let offset = Offsets::new(&self.text.sql).of(select.select_token.0.span.start);
+        for (item, text) in items.iter().zip(self.text.items(offset, items.len())) {
+            let first_column = projection.items.len();
+            let earlier_rest = projection.open.rest.clone();
             match item {
                 SelectItem::UnnamedExpr(expression) => {
                     self.project(expression, implied_name(expression), &mut projection)?
                 }
-                SelectItem::ExprWithAlias { expr, alias } => {
-                    self.project(expr, Some(lower(alias)), &mut projection)?;
-                    let (_, value) = projection.items.last().cloned().expect("the item was just added");
-                    self.scope().aliases.push((lower(alias), value));
-                }
+                SelectItem::ExprWithAlias { expr, alias } => self.project(expr, Some(lower(alias)), &mut projection)?,
                 SelectItem::Wildcard(options) => {
                     let mut all = Relation::default();
                     self.scope().visible.clone().into_iter().for_each(|relation| all.append(relation));
@@ -54,6 +54,20 @@ impl Resolver<'_> {
                     }
                 }
                 other => return unproved(format!("the select item {other}")),
+            }
+            // After columns of unknown names, this one may be the second of its name, and be renamed.
+            let text = text.and([u8::from(earlier_rest.is_some())]);
+            for (_, value) in &mut projection.items[first_column..] {
+                value.trace.digest = value.trace.digest.and(text);
+            }
+            if projection.open.rest != earlier_rest
+                && let Some(rest) = &mut projection.open.rest
+            {
+                rest.digest = rest.digest.and(text);
+            }
+            if let SelectItem::ExprWithAlias { alias, .. } = item {
+                let (_, value) = projection.items[first_column].clone();
+                self.scope().aliases.push((lower(alias), value));
             }
         }
         Ok(projection)

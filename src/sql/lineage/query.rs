@@ -47,7 +47,7 @@ impl Resolver<'_> {
             }
         };
         self.ctes.truncate(outer_ctes);
-        self.is_sorted |= order.is_some();
+
         if query.limit_clause.is_some() || query.fetch.is_some() {
             let limit = format!(
                 "{:?}",
@@ -56,7 +56,6 @@ impl Resolver<'_> {
             if limit.to_ascii_lowercase().contains("select") {
                 return unproved("a subquery in LIMIT");
             }
-            self.reads_order |= order.is_none();
             relation.rows.absorb(&limit, &order.take().unwrap_or_default());
             self.note_obstacle(self.keyed_scans(&relation.columns), &[], "LIMIT");
             relation.columns.iter().for_each(|id| self.columns[*id].keys.clear());
@@ -138,7 +137,6 @@ impl Resolver<'_> {
                     .collect::<Result<_, _>>()?;
                 on.iter().for_each(|value| rows.absorb("distinct on", &value.trace));
                 rows.absorb("first by", &order.clone().unwrap_or_default());
-                self.reads_order |= order.is_none();
                 self.scope().partitionings.push(on);
             }
         }
@@ -211,7 +209,10 @@ impl Resolver<'_> {
                         .map(|value| value.trace.clone()),
                 );
                 groups.extend(projection.open.rest.clone());
-                rows.absorb("group by all", &Trace::default());
+                // Even a constant can turn a total into a grouping, which has no row for no input.
+                for (_, value) in projection.items.iter().filter(|(_, value)| !value.aggregates) {
+                    rows.absorb("group by all", &value.trace);
+                }
             }
             GroupByExpr::Expressions(expressions, _) => {
                 for expression in expressions {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use sqlparser::ast::{Cte, NamedWindowDefinition};
 
+use super::outline::Outline;
 use super::{ANY_COLUMN, Catalog, Keys, Lineage, OutputColumn, Scan, Site, Trace, Unproved, parse, unproved};
 use crate::digest::Digest;
 use crate::sql::{Dialect, PLACEHOLDER};
@@ -121,7 +122,7 @@ pub struct Resolver<'a> {
     /// The names of recursive CTEs whose bodies are being resolved.
     pub recursing: Vec<String>,
     /// The text being resolved, and the views that lead to it.
-    pub text: Rc<str>,
+    pub text: Rc<Outline>,
     pub path: Vec<Site>,
     /// Keys that an equality gave to an expression, by its text.
     pub expression_keys: BTreeMap<String, (Vec<ColumnId>, Keys)>,
@@ -129,8 +130,7 @@ pub struct Resolver<'a> {
     pub scans: Vec<Scan>,
     pub obstacles: BTreeMap<usize, String>,
     pub blocker: Option<String>,
-    pub reads_order: bool,
-    pub is_sorted: bool,
+
     /// How many queries and set operations are being resolved.
     depth: usize,
     /// How many have been begun.
@@ -146,23 +146,24 @@ impl<'a> Resolver<'a> {
             scopes: Vec::new(),
             ctes: Vec::new(),
             recursing: Vec::new(),
-            text: Rc::from(""),
+            text: Rc::default(),
             path: Vec::new(),
             expression_keys: BTreeMap::new(),
             named: BTreeSet::new(),
             scans: Vec::new(),
             obstacles: BTreeMap::new(),
             blocker: None,
-            reads_order: false,
-            is_sorted: false,
+
             depth: 0,
             begun: 0,
         }
     }
 
     pub fn lineage(mut self, sql: &str) -> Result<Lineage, Unproved> {
-        self.text = sql.into();
-        let (relation, order) = self.sorted_query(&*parse::query(sql, self.dialect)?)?;
+        let query = parse::query(sql, self.dialect)?;
+        self.text = Rc::new(Outline::of(sql, self.dialect)?);
+        let (mut relation, order) = self.sorted_query(&query)?;
+        relation.rows.digest = relation.rows.digest.and(self.text.frame);
         let columns = relation.columns.iter().map(|id| &self.columns[*id]).map(|column| OutputColumn {
             name: column.name.clone(),
             trace: column.trace.clone(),
@@ -173,9 +174,6 @@ impl<'a> Resolver<'a> {
             rest: relation.rest,
             rows: relation.rows,
             order,
-            // BigQuery keeps no order of rows.
-            reads_order: self.reads_order && self.dialect == Dialect::DuckDb,
-            is_sorted: self.is_sorted && self.dialect == Dialect::DuckDb,
             named: self.named,
             scans: self.scans,
             obstacles: self.obstacles,

@@ -96,6 +96,9 @@ fn local_constructs_keep_their_keys() {
 fn other_constructs_are_named() {
     for (sql, construct) in [
         ("select k from t limit 5", "LIMIT"),
+        ("select replace(k, '''', '''''') k from t", "select list"),
+        ("select - -k k from t", "select list"),
+        ("select struct_pack(x)::varchar s from (select k x from t)", "select list"),
         ("select max(k) k from t", "a total over all rows"),
         ("select k, sum(a) over () s from t", "no PARTITION BY"),
         ("select k, sum(a) s from t group by rollup (k)", "ROLLUP"),
@@ -118,10 +121,18 @@ fn an_edit_changes_only_its_columns() {
     let changed = |old: &str, new: &str| lineage(new).changed_since(&lineage(old));
     let only = |name: &str| Changed::Columns([name.to_owned()].into());
     assert_eq!(changed("select k, a from t", "select k, a + 1 as a from t"), only("a"));
-    assert_eq!(changed("select k from t", "select t.k, b from t"), only("b"));
+    assert_eq!(changed("select k from t", "select k, b from t"), only("b"));
     assert_eq!(changed("select k from t", "select k from t where a > 1"), Changed::Rows);
     assert_eq!(changed("select 1 x, k from t", "select 1 x, max(k) k from t"), Changed::Rows);
     assert_eq!(changed("select x.a from t x, t y", "select y.a from t x, t y"), only("a"));
+    let levels =
+        |inner: &str, outer: &str| format!("select k, {outer} as n from (select k, {inner} as n from t) where k > 1");
+    assert_eq!(changed(&levels("sum(a) over ()", "n"), &levels("a", "sum(n) over ()")), only("n"));
+    assert_eq!(changed("select k, '''' q from t", "select k, '''''' q from t"), only("q"));
+    assert_eq!(
+        changed("with c as (select k from t) select k from c", "with c as (select k, a from t) select k from c"),
+        Changed::NOTHING
+    );
 }
 
 #[test]

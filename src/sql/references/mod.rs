@@ -11,7 +11,7 @@ pub use sources::starts_alias;
 
 use super::functions::{self, Function};
 use super::tokens::{self, Kind, SyntaxError, Token};
-use super::{Dialect, TableId};
+use super::{Dialect, TableId, clock};
 
 #[derive(Clone, Debug, Default)]
 pub struct References {
@@ -28,6 +28,12 @@ pub struct References {
     pub volatile: Option<String>,
     /// The first source of rows that cannot be watched.
     pub unversioned: Option<String>,
+    /// The table functions that are not built in, or not known. Some may be macros.
+    pub table_functions: BTreeSet<String>,
+    /// The same for other functions.
+    pub functions: BTreeSet<String>,
+    /// Whether it computes the name of a table that it reads.
+    pub computes_table_names: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -83,7 +89,18 @@ struct Frame {
 
 impl References {
     pub fn of(sql: &str, dialect: Dialect) -> Result<Self, SyntaxError> {
-        Ok(Self::in_tokens(&tokens::tokenize(sql, dialect)?, dialect))
+        Ok(Self::in_tokens(&tokens::tokenize(sql, dialect)?, dialect).spelled_as_in(sql))
+    }
+
+    /// Gives a path that has no quotes, as in `FROM Orders.csv`, its capitals back.
+    #[must_use]
+    pub fn spelled_as_in(mut self, sql: &str) -> Self {
+        for file in &mut self.files {
+            if let Some(written) = sql.get(file.range.clone()).filter(|text| text.eq_ignore_ascii_case(&file.pattern)) {
+                written.clone_into(&mut file.pattern);
+            }
+        }
+        self
     }
 
     pub fn in_tokens(tokens: &[Token], dialect: Dialect) -> Self {
@@ -191,24 +208,30 @@ impl References {
         if token.kind != Kind::Word {
             return;
         }
-        if tokens.get(index + 1).is_some_and(|next| next.is("(")) {
-            let arguments = || &tokens[index + 2..tokens::closing(tokens, index + 1).max(index + 2)];
-            // With one argument, `age` measures from today.
-            let is_age_today = token.is("age")
-                && self.dialect == Dialect::DuckDb
-                && !arguments().iter().any(|argument| argument.is(","));
-            match functions::classify(&token.value, self.dialect) {
-                Function::Clock | Function::Random => self.volatile.get_or_insert_with(|| format!("{}()", token.value)),
-                _ if is_age_today => self.volatile.get_or_insert_with(|| "age()".to_owned()),
-                _ if token.is("getenv") => self.unversioned.get_or_insert_with(|| "getenv()".to_owned()),
-                _ => return,
-            };
-        } else if functions::is_clock_keyword(&token.value) && !(index > 0 && tokens[index - 1].is_any(&[".", "as"])) {
-            self.volatile.get_or_insert_with(|| token.value.clone());
+        let is_call = tokens::is_call(tokens, index);
+        let spelled = || if is_call { format!("{}()", token.value) } else { token.value.clone() };
+        if clock::reads_clock(tokens, index, self.dialect) {
+            self.volatile.get_or_insert_with(spelled);
         } else if token.is("tablesample") {
             self.volatile.get_or_insert_with(|| "TABLESAMPLE".to_owned());
+        } else if is_call {
+            match functions::classify(&token.value, self.dialect) {
+                Function::Random => drop(self.volatile.get_or_insert_with(spelled)),
+                _ if token.is("getenv") => drop(self.unversioned.get_or_insert_with(spelled)),
+                Function::Unknown if !is_syntax(tokens, index) => drop(self.functions.insert(token.value.clone())),
+                _ => {}
+            }
         }
     }
+}
+
+/// Whether a word before a parenthesis is a keyword, a type or an alias with its columns.
+fn is_syntax(tokens: &[Token], index: usize) -> bool {
+    const WORDS: &str = "all and any as between by columns cube decimal distinct else except exclude exists filter \
+        from group grouping in intersect is join like map materialized not numeric on or over rename rollup select \
+        sets some struct then union using values varchar when where having qualify enum";
+    let follows_item = index > 0 && (tokens[index - 1].closes() || tokens[index - 1].is_any(&["as", "::"]));
+    follows_item || functions::lists(WORDS, &tokens[index].value)
 }
 
 /// Whether the word at `index` is followed by the name of a table that a statement acts on.
@@ -252,7 +275,7 @@ pub fn dotted_name(tokens: &[Token]) -> &[Token] {
 }
 
 /// If a CTE is defined at `name`, the index of its body's opening parenthesis.
-fn cte_body(tokens: &[Token], name: usize) -> Option<usize> {
+pub fn cte_body(tokens: &[Token], name: usize) -> Option<usize> {
     tokens.get(name).filter(|token| token.is_name())?;
     let mut index = name + 1;
     while !tokens.get(index)?.is("as") {

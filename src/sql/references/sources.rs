@@ -9,7 +9,7 @@ use crate::sql::{Dialect, TableId};
 
 /// SQL that is quoted deeper counts as a source that cannot be watched.
 const DEEPEST_QUOTING: usize = 8;
-const FILE_EXTENSIONS: &str = "csv tsv parquet json jsonl ndjson xlsx gz zst";
+const FILE_EXTENSIONS: &str = "csv tsv parquet json jsonl ndjson xlsx gz zst duckdb ddb";
 const CATALOGS: &str = "information_schema __tables__ __tables_summary__";
 
 const FOLLOWS_TABLE: &[&str] = &[
@@ -82,7 +82,7 @@ impl References {
         if functions::generates_rows(name) {
             return;
         }
-        match literal_arguments(call).filter(|_| self.dialect == Dialect::DuckDb) {
+        match literal_arguments(call, name == "query_table").filter(|_| self.dialect == Dialect::DuckDb) {
             Some(paths) if functions::reads_files(name) => self.files.extend(paths),
             Some(names) if name == "query_table" => {
                 for source in names {
@@ -99,18 +99,23 @@ impl References {
                     self.files.extend(inner.files.into_iter().map(|file| FileReference { range: 0..0, ..file }));
                     self.volatile = self.volatile.take().or(inner.volatile);
                     self.unversioned = self.unversioned.take().or(inner.unversioned);
+                    self.table_functions.extend(inner.table_functions);
+                    self.functions.extend(inner.functions);
+                    self.computes_table_names |= inner.computes_table_names;
                 }
             }
-            _ => {
+            _ if functions::reads_files(name) || functions::lists("query query_table", name) => {
+                self.computes_table_names |= !functions::reads_files(name);
                 self.unversioned.get_or_insert_with(|| format!("{name}()"));
             }
+            _ => drop(self.table_functions.insert(name.to_ascii_lowercase())),
         }
     }
 }
 
 /// The first argument of a call, if it is a constant string or a list of them. Each is given as a
-/// path, though it may name a table or hold a query.
-fn literal_arguments(call: &[Token]) -> Option<Vec<FileReference>> {
+/// path, though it may name a table or hold a query. With `takes_names`, a bare name is a string too.
+fn literal_arguments(call: &[Token], takes_names: bool) -> Option<Vec<FileReference>> {
     let (inside, end) = if call.get(1)?.is("[") {
         let close = tokens::closing(call, 1);
         (call.get(2..close)?, close + 1)
@@ -122,7 +127,10 @@ fn literal_arguments(call: &[Token]) -> Option<Vec<FileReference>> {
     let is_string = |token: &Token| matches!(token.kind, Kind::Text | Kind::QuotedName);
     let joined = |item: &[Token]| {
         let pieces = item.split(|token| token.is("||")).map(|piece| match piece {
-            [only] if is_string(only) => Some(only.value.as_str()),
+            [only] if is_string(only) => Some(only.value.clone()),
+            [_, ..] if takes_names && dotted_name(piece).len() == piece.len() => {
+                Some(piece.iter().map(|token| token.value.as_str()).collect())
+            }
             _ => None,
         });
         Some(FileReference::new(&pieces.collect::<Option<String>>()?, tokens::extent(item)))
@@ -149,7 +157,7 @@ impl FileReference {
 }
 
 fn names_file(path: &str) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, end)| functions::lists(FILE_EXTENSIONS, end))
+    path.rsplit_once('.').is_some_and(|(_, end)| functions::lists(FILE_EXTENSIONS, &end.to_ascii_lowercase()))
 }
 
 /// Whether the token after an item of a `FROM` clause gives it a name.

@@ -181,7 +181,8 @@ impl Session for BigQuerySession<'_> {
 
     fn read_ledger(&mut self) -> Result<Stored> {
         let log = self.runner.engine.read(&self.runner.cancel)?;
-        Ok(Stored { entries: log.entries, last_sequence: log.last_sequence, objects: self.objects()? })
+        let engine = crate::warehouse::Engine { current: "BigQuery".to_owned(), first: "BigQuery".to_owned() };
+        Ok(Stored { entries: log.entries, last_sequence: log.last_sequence, objects: self.objects()?, engine })
     }
 
     fn objects(&mut self) -> Result<Objects> {
@@ -326,13 +327,23 @@ impl Session for BigQuerySession<'_> {
         self.runner.execute(&format!("ALTER {kind} {table} SET{}", self.options_clause()), Purpose::Bookkeeping)
     }
 
-    fn rename(&mut self, from: &TableName, to: &TableName, _object: Object) -> Result<()> {
+    fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        // In a dataset that ignores case, the two names are one table.
+        if from.id() == to.id() && self.metadata(to)?.is_some() {
+            return Ok(());
+        }
+        self.copy(from, to, object)?;
+        self.vacate(from);
+        Ok(())
+    }
+
+    fn copy(&mut self, from: &TableName, to: &TableName, _object: Object) -> Result<()> {
         self.runner.become_writer()?;
         if let Some(found) = self.metadata(from)? {
+            self.runner.engine.ensure_dataset(&self.runner.cancel, to.dataset())?;
             self.made.push(to.clone());
             self.runner.duplicate(from, &found, to)?;
         }
-        self.vacate(from);
         Ok(())
     }
 

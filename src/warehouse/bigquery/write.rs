@@ -55,6 +55,7 @@ impl BigQuerySession<'_> {
         let mut written = match &write.change {
             Change::View(query) => self.write_view(write, query)?,
             Change::Statements => self.run_statements(write)?,
+            Change::Sort(_) => anyhow::bail!("BigQuery keeps no order of rows"),
             Change::Swap { with, keep_as } => self.swap(write, with, *keep_as)?,
             Change::Table(_) | Change::Load(_) => self.write_rows(write, &query.unwrap_or_default())?,
         };

@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::connection::Link;
+use crate::digest::Digest;
 use crate::ledger::{Built, Values};
 use crate::sql::{Column, Family, TableName, comma_list, identifier, literal};
 use crate::warehouse::{Rows, Written};
@@ -152,6 +153,14 @@ fn net_rows(link: &Link, weighted: &str, names: &[String], columns: &[Column], i
         0 => Ok(0),
         _ => link.number(&format!("SELECT sum(abs({WEIGHT}))::BIGINT FROM {into}")),
     }
+}
+
+/// Changes when the columns of a table or view do, or its rows, in any order.
+pub fn content_version(link: &Link, relation: &str) -> Result<Digest> {
+    // Hashing the text keeps an empty list apart from NULL.
+    let content =
+        link.texts(&format!("SELECT count(*)::VARCHAR, sum(hash(_row::VARCHAR))::VARCHAR FROM {relation} AS _row"))?;
+    Ok(Digest::of_json(&(content, link.describe(&format!("FROM {relation}"))?)))
 }
 
 /// A reader that only counts rows watches no column, and a table needs one.

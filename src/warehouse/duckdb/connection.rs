@@ -46,6 +46,10 @@ impl Link {
         self.run(sql, |connection| connection.execute(sql, [])).map(|count| count as u64)
     }
 
+    pub fn execute_all(&self, statements: &str) -> Result<()> {
+        self.run(statements, |connection| connection.execute_batch(statements))
+    }
+
     /// Creates or replaces a table, and gives its number of rows.
     pub fn create(&self, table: &str, query: &str) -> Result<u64> {
         let temporary = if table.starts_with("temp.") { "TEMP " } else { "" };
@@ -160,5 +164,6 @@ pub fn fault(message: &str, sql: &str) -> Fault {
     } else {
         Cause::Data
     };
-    Fault { message: redact(text.trim()), line, cause }
+    let hint = if super::file::is_damage(text) { format!("\n{}", super::file::WAY_ON) } else { String::new() };
+    Fault { message: redact(text.trim()) + &hint, line, cause }
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::session::DuckDbSession;
 use crate::sql::statement::Effect;
 use crate::sql::translate::{EXECUTES, RUNS, Translator};
-use crate::sql::{Dialect, literal};
+use crate::sql::{Dialect, literal, setting, tokens};
 use crate::warehouse::{Fault, IN_HOOK};
 
 fn sets(sql: &str, variable: &str) -> bool {
@@ -23,10 +23,7 @@ impl DuckDbSession<'_> {
             if !runs && !sets(sql, RUNS) {
                 continue;
             }
-            match Effect::of_sql(sql, Dialect::DuckDb)? {
-                Effect::Detaches => self.after_commit.push(sql.clone()),
-                _ => drop(self.link.execute(sql).map_err(|error| in_hook(error, sql))?),
-            }
+            self.run_statement(sql).map_err(|error| in_hook(error, sql))?;
             if sets(sql, RUNS) {
                 runs = self.variable(RUNS)? == "true";
             } else if sets(sql, EXECUTES) {
@@ -35,6 +32,29 @@ impl DuckDbSession<'_> {
                 let script = Translator::default().script(&self.variable(EXECUTES)?);
                 self.run_script(&script.map_err(|error| refuse(error.message))?, true)?;
             }
+        }
+        Ok(())
+    }
+
+    /// What a hook sets or attaches must not outlast its node, or other nodes would depend on their turn.
+    fn run_statement(&mut self, sql: &str) -> Result<()> {
+        let all = tokens::tokenize(sql, Dialect::DuckDb)?;
+        match Effect::of(&all, Dialect::DuckDb) {
+            Effect::Detaches => self.after_commit.push(sql.to_owned()),
+            Effect::Attaches => {
+                let databases = "SELECT database_name FROM duckdb_databases()";
+                let known = self.link.first_column(databases)?;
+                self.link.execute(sql)?;
+                let mut attached = self.link.first_column(databases)?;
+                attached.retain(|name| !known.contains(name));
+                self.attached.extend(attached.into_iter().flatten());
+            }
+            _ => match setting::for_one_connection(sql, &all).map(|own| self.link.execute(&own)) {
+                // The settings that hold only for the whole engine decide no results.
+                Some(Err(error)) if error.to_string().contains("locally") => drop(self.link.execute(sql)?),
+                Some(result) => drop(result?),
+                None => drop(self.link.execute(sql)?),
+            },
         }
         Ok(())
     }

@@ -7,11 +7,10 @@ use duckdb::params;
 
 use super::CATALOG;
 use super::session::DuckDbSession;
-use crate::ledger::{Entry, FORMAT};
+use crate::ledger::{Entry, FORMAT, OWN_SCHEMA as SCHEMA};
 use crate::sql::TableName;
-use crate::warehouse::{Object, Objects, Stored, check_format};
+use crate::warehouse::{Engine, Object, Objects, Stored, check_format};
 
-const SCHEMA: &str = "_downriver";
 const ENTRIES_PER_ROW: usize = 1000;
 
 fn table(name: &str) -> String {
@@ -32,7 +31,12 @@ impl DuckDbSession<'_> {
     }
 
     pub fn load_ledger(&mut self) -> Result<Stored> {
-        let mut stored = Stored { objects: self.list_objects()?, ..Stored::default() };
+        let version = self.link.first_column("SELECT version()")?.pop().flatten().unwrap_or_default();
+        let first_version = self.warehouse.state.lock().made_by.clone().unwrap_or(version.clone());
+        let engine = Engine { current: format!("DuckDB {version}"), first: format!("DuckDB {first_version}") };
+        let mut stored = Stored { objects: self.list_objects()?, engine, ..Stored::default() };
+        self.warehouse.state.lock().has_init_objects =
+            stored.objects.contains_key(&crate::warehouse::init_sql_record().id());
         let has_ledger = stored.objects.contains_key(&TableName::new(SCHEMA, "format").id());
         self.warehouse.has_ledger.store(has_ledger, Ordering::SeqCst);
         if !has_ledger {

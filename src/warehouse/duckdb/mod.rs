@@ -7,8 +7,13 @@ mod file;
 mod fit;
 mod googlesql;
 mod hooks;
+mod init_objects;
+mod journal;
 mod ledger;
+mod log;
+mod order;
 mod parquet;
+pub mod repair;
 mod session;
 mod setup;
 mod syntax;
@@ -25,12 +30,13 @@ use parking_lot::Mutex;
 
 use super::{Access, Fault, Session, Stored, Warehouse};
 use crate::cancel::Cancel;
-use crate::graph::Setup;
+use crate::graph::{InitStatement, Lifetime, Setup};
 use crate::inputs::Stamp;
 use crate::runtime::in_parallel;
 use crate::sql::{DEFAULT_SCHEMA, identifier, literal};
 use connection::Link;
 use session::DuckDbSession;
+use setup::{Extent, Preparation};
 
 /// The file is attached under a fixed name. Its own name could clash with a schema's.
 const CATALOG: &str = "_downriver_warehouse";
@@ -61,6 +67,11 @@ struct State {
     schemas: HashSet<String>,
     setup: Setup,
     applied: Option<Setup>,
+    /// The statements of `init_sql` that waited for nodes, and have run since the file was opened.
+    late_statements: HashSet<String>,
+    has_init_objects: bool,
+    /// The version of the engine that made the file.
+    made_by: Option<String>,
     /// The file and its write-ahead log as we left them.
     left_as: Option<[Option<Stamp>; 2]>,
     /// Of the file that is attached.
@@ -105,16 +116,23 @@ impl DuckDb {
         state.is_unread |= state.left_as != Some(file::stamps(&self.path));
         let mode = if self.access == Access::Read { ", READ_ONLY" } else { "" };
         let statement = format!("ATTACH {} AS {CATALOG} (TYPE duckdb{mode})", literal(&self.path.to_string_lossy()));
+        state.made_by = file::made_by(&self.path);
         let instance = self.instance(state)?;
-        let attach = || instance.execute_batch(&statement).map_err(|error| error.to_string());
-        let is_mended = |message: &str| {
-            self.access == Access::Write && !message.contains(LOCKED) && file::mend(&self.path, message)
+        let attach = || {
+            file::check_logs(&self.path)?;
+            instance.execute_batch(&statement).map_err(|error| error.to_string())
         };
-        match attach().or_else(|message| if is_mended(&message) { attach() } else { Err(message) }) {
+        let has_made_way = |message: &str| {
+            self.access == Access::Write && !message.contains(LOCKED) && file::make_way(&self.path, message)
+        };
+        match attach().or_else(|message| if has_made_way(&message) { attach() } else { Err(message) }) {
             Ok(()) => (state.is_attached, state.inode) = (true, file::inode(&self.path)),
             Err(message) if message.contains(LOCKED) => {
                 let holder = message.split_once("is held in ").and_then(|(_, rest)| rest.split_inclusive(')').next());
                 return Ok(Some(holder.unwrap_or("another program").to_owned()));
+            }
+            Err(message) if file::is_damage(&message) => {
+                bail!("{} is damaged, and is left as it is: {message}\n  hint: {}", self.path.display(), file::WAY_ON)
             }
             Err(message) => bail!("cannot open {}: {message}", self.path.display()),
         }
@@ -154,17 +172,30 @@ impl DuckDb {
 
     fn prepared_connection(&self, state: &mut State, cancel: &Cancel) -> Result<Connection> {
         let is_new_setup = state.applied.as_ref() != Some(&state.setup);
-        if is_new_setup {
+        // A variable or temporary table must hold what its files and tables hold now.
+        let reads_data = |statement: &InitStatement| {
+            statement.lifetime == Lifetime::Connection
+                && statement.nodes.is_empty()
+                && !(statement.files.is_empty() && statement.tables.is_empty())
+        };
+        if is_new_setup || state.setup.statements().iter().any(reads_data) {
             state.idle.clear();
         }
         if let Some(connection) = state.idle.pop() {
             return Ok(connection);
         }
         let connection = self.plain_connection(state)?;
-        match setup::apply(&connection, &state.setup, is_new_setup, cancel) {
-            // A reader can do without the macros that it may not create: the file has them.
-            Err(error) if self.access == Access::Write => return Err(error),
-            _ => state.applied = Some(state.setup.clone()),
+        let extent = if is_new_setup || self.access == Access::Read {
+            Extent::Database(self.access)
+        } else {
+            Extent::Connection
+        };
+        let preparation = Preparation { setup: &state.setup, extent, has_init_objects: state.has_init_objects };
+        let connection = preparation.apply(connection, cancel)?;
+        if is_new_setup {
+            state.has_init_objects |= state.setup.statements().iter().any(|statement| statement.object.is_some());
+            state.late_statements.clear();
+            state.applied = Some(state.setup.clone());
         }
         Ok(connection)
     }

@@ -2,19 +2,20 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::MutexGuard;
 use tempfile::TempDir;
 
-use super::DuckDb;
-use super::compare::{self, Watched};
+use super::compare::{self, Watched, content_version};
 use super::connection::Link;
+use super::{CATALOG, DuckDb};
 use crate::digest::Digest;
-use crate::graph::Row;
+use crate::graph::{InitStatement, Row};
 use crate::ledger::{Built, Entry, Values};
 use crate::refuse;
+use crate::sql::references::dotted_name;
 use crate::sql::statement::{self, Effect};
-use crate::sql::{Column, Dialect, TableName, identifier, literal, tokens};
+use crate::sql::{Column, Dialect, TableId, TableName, identifier, literal, tokens};
 use crate::warehouse::{Object, Objects, Rows, Session, Stored, Write, Written};
 
 pub const SCRATCH: &str = "_downriver_scratch";
@@ -25,6 +26,8 @@ pub struct DuckDbSession<'a> {
     pub watched: Option<Watched>,
     /// Hook statements that cannot run while the transaction uses what they remove.
     pub after_commit: Vec<String>,
+    /// The databases that hooks have attached.
+    pub attached: Vec<String>,
     pub hook_turn: Option<MutexGuard<'a, ()>>,
     /// Cleared once the connection may hold temporary tables or a hook's settings.
     pub is_reusable: bool,
@@ -39,6 +42,7 @@ impl<'a> DuckDbSession<'a> {
             link,
             watched: None,
             after_commit: Vec::new(),
+            attached: Vec::new(),
             hook_turn: None,
             is_reusable: true,
             creates_ledger: false,
@@ -61,6 +65,11 @@ impl<'a> DuckDbSession<'a> {
                 tracing::warn!("{sql}: {error}");
             }
         }
+        for sql in detachments(&mut self.attached) {
+            if let Err(error) = self.link.execute(&sql) {
+                tracing::warn!("{sql}: {error}");
+            }
+        }
         self.hook_turn = None;
         Ok(())
     }
@@ -72,13 +81,49 @@ impl Drop for DuckDbSession<'_> {
         if let (Some(connection), Some(_)) = (&connection, &self.scratch) {
             let _ = connection.execute_batch(&format!("DETACH {SCRATCH}"));
         }
+        for sql in detachments(&mut self.attached) {
+            let _ = connection.as_ref().map(|connection| connection.execute_batch(&sql));
+        }
         if let Err(error) = self.warehouse.release(connection.filter(|_| self.is_reusable)) {
             tracing::error!("{error:#}");
         }
     }
 }
 
+fn detachments(attached: &mut Vec<String>) -> Vec<String> {
+    attached.drain(..).map(|name| format!("DETACH DATABASE IF EXISTS {}", identifier(&name))).collect()
+}
+
 impl Session for DuckDbSession<'_> {
+    fn run_late_init_sql(&mut self, statements: &[&InitStatement]) -> Result<()> {
+        statements.iter().try_for_each(|statement| self.run_late(statement))
+    }
+
+    fn try_late_init_sql(&mut self) {
+        let mut late = self.warehouse.state.lock().setup.statements().to_vec();
+        late.retain(|statement| !statement.nodes.is_empty());
+        for statement in &late {
+            self.run_late(statement).unwrap_or_else(|error| tracing::debug!("{error:#}"));
+        }
+    }
+
+    fn definitions(&mut self) -> Result<Vec<(TableId, String)>> {
+        let listing = format!(
+            "SELECT schema_name, function_name, 'CREATE MACRO \"' || replace(function_name, '\"', '\"\"') || '\"('
+                || array_to_string(parameters, ', ') || ') AS ' || macro_definition, '1'
+            FROM duckdb_functions() WHERE database_name = '{CATALOG}'
+         UNION ALL SELECT schema_name, view_name, sql, '2' FROM duckdb_views() WHERE database_name = '{CATALOG}'
+         UNION ALL SELECT schema_name, table_name, sql, '3' FROM duckdb_tables()
+            WHERE database_name = '{CATALOG}' AND contains(sql, ' COLLATE ')
+         ORDER BY 4, 1, 2, 3"
+        );
+        let rows = self
+            .link
+            .texts(&listing)?
+            .into_iter()
+            .map(|row| Vec::from_iter(row.into_iter().map(Option::unwrap_or_default)));
+        Ok(rows.map(|row| (TableId::from_parts(&row[..2]), row[2].clone())).collect())
+    }
     fn read_ledger(&mut self) -> Result<Stored> {
         self.load_ledger().inspect(|_| self.warehouse.state.lock().is_unread = false)
     }
@@ -157,11 +202,25 @@ impl Session for DuckDbSession<'_> {
     }
 
     fn table_version(&mut self, table: &TableName) -> Result<Option<Digest>> {
-        // Hashing the text keeps an empty list apart from NULL.
-        let content = self
-            .link
-            .texts(&format!("SELECT count(*)::VARCHAR, sum(hash(_row::VARCHAR))::VARCHAR FROM {table} AS _row"))?;
-        Ok(Some(Digest::of_json(&(content, self.link.describe(&table.to_string())?))))
+        content_version(&self.link, &table.to_string()).map(Some)
+    }
+
+    fn sequence_version(&mut self, table: &TableName) -> Result<Option<Digest>> {
+        content_version(&self.link, &format!("(SELECT *, row_number() OVER () AS _downriver_place FROM {table})"))
+            .map(Some)
+    }
+
+    fn attached_view_version(&mut self, name: &TableId) -> Result<Option<Digest>> {
+        let parts: Vec<&str> = name.as_str().split('.').collect();
+        let is_view = format!(
+            "SELECT count(*) FROM duckdb_views() WHERE lower(database_name) = {} AND lower(view_name) = {}",
+            literal(parts[0]),
+            literal(name.short())
+        );
+        if self.link.number(&is_view)? == 0 {
+            return Ok(None);
+        }
+        content_version(&self.link, &Vec::from_iter(parts.into_iter().map(identifier)).join(".")).map(Some)
     }
 
     fn write(&mut self, write: &Write<'_>) -> Result<Written> {
@@ -169,8 +228,22 @@ impl Session for DuckDbSession<'_> {
     }
 
     fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        self.warehouse.ensure_schema(&to.schema)?;
         self.begin()?;
         self.move_object(from, to, object)
+    }
+
+    fn copy(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        self.begin()?;
+        if object == Object::Table {
+            return self.link.create(&to.to_string(), &format!("FROM {from}")).map(drop);
+        }
+        let found =
+            self.definitions()?.into_iter().find(|(id, sql)| *id == from.id() && sql.starts_with("CREATE VIEW"));
+        let (_, sql) = found.with_context(|| format!("the view {} is gone", from.name))?;
+        let all = tokens::tokenize(&sql, Dialect::DuckDb)?;
+        let name = tokens::extent(dotted_name(&all[2..]));
+        self.link.execute(&tokens::splice(&sql, [(name, to.to_string())])).map(drop)
     }
 
     fn remove(&mut self, table: &TableName, object: Object) -> Result<()> {

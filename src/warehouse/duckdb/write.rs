@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use super::batch::Batch;
 use super::compare::{self, Patch, Watched};
 use super::session::{DuckDbSession, SCRATCH, keyword};
-use super::{CATALOG, fit, parquet};
+use super::{CATALOG, fit, journal, order, parquet};
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
 use crate::sql::{Dialect, TableName, comma_list, identifier, literal};
-use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Replaces, Write, Written};
+use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Order, Replaces, Write, Written};
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
 const OLD_ROWS: &str = "temp._downriver_old";
@@ -31,13 +31,24 @@ impl DuckDbSession<'_> {
             .before
             .iter()
             .chain(write.after)
-            .any(|sql| Effect::of_sql(sql, Dialect::DuckDb).is_ok_and(|effect| effect.writes()));
+            .any(|sql| Effect::of_sql(sql, Dialect::DuckDb).is_ok_and(|effect| effect.writes()))
+            || !write.undoes.is_empty();
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
         let watches_whole = hooks_write || !matches!(write.change, Change::Load(_));
         self.watched = None;
         if let Some(columns) = write.watch.filter(|_| watches_whole) {
             self.keep_old_rows(table, columns, "true")?;
             self.watched = Some(Watched::new(Some(OLD_ROWS), &table.to_string(), columns));
+        }
+        if write.order == Order::Compared {
+            self.is_reusable = false;
+            order::keep_sequence(&self.link, table).context(CannotWatch)?;
+        }
+        if let Change::Load(load) = &write.change {
+            for undone in write.undoes {
+                self.is_reusable = false;
+                journal::undo(&self.link, table, undone, load)?;
+            }
         }
         self.run_hooks(write.before)?;
         if let Change::View(query) | Change::Table(query) = write.change {
@@ -50,6 +61,11 @@ impl DuckDbSession<'_> {
                 Written::default()
             }
             Change::Statements => Written::default(),
+            Change::Sort(keys) => {
+                self.is_reusable = false;
+                order::sort_by_partition(&self.link, table, keys)?;
+                Written::default()
+            }
             Change::Table(query) => self.create(table, query)?,
             Change::Swap { with, keep_as } => {
                 match keep_as {
@@ -59,7 +75,11 @@ impl DuckDbSession<'_> {
                 self.move_object(with, table, Object::Table)?;
                 Written::default()
             }
-            Change::Load(load) => self.load(table, load, write.watch.filter(|_| !watches_whole))?,
+            Change::Load(load) => {
+                let batch = Batch::of(&self.link, table, load)?;
+                let written = self.load(write, load, &batch, write.watch.filter(|_| !watches_whole))?;
+                Written { was_one_scan: batch.is_one_scan, ..written }
+            }
         };
         self.run_hooks(write.after)?;
         let may_be_absent = matches!(write.change, Change::Statements)
@@ -70,6 +90,7 @@ impl DuckDbSession<'_> {
         if hooks_write && !matches!(write.change, Change::View(_) | Change::Statements) {
             written.total_rows = Some(self.link.number(&format!("SELECT count(*) FROM {table}"))?);
         }
+        written.is_same_sequence = write.order == Order::Compared && order::is_same_sequence(&self.link, table)?;
         if written.columns.is_empty() || hooks_write {
             written.columns = self.link.describe(&format!("FROM {table}"))?;
         }
@@ -82,6 +103,11 @@ impl DuckDbSession<'_> {
     }
 
     pub fn move_object(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        // DuckDB renames only within a schema.
+        if object == Object::Table && !from.schema.eq_ignore_ascii_case(&to.schema) {
+            self.link.create(&to.to_string(), &format!("FROM {from}"))?;
+            return self.link.execute(&format!("DROP TABLE {from}")).map(drop);
+        }
         // A table with an index cannot be renamed. The hook that made it makes it again.
         let indexes = format!(
             "SELECT index_name FROM duckdb_indexes() WHERE database_name = '{CATALOG}' AND lower(schema_name) = lower({}) AND lower(table_name) = lower({})",
@@ -102,20 +128,8 @@ impl DuckDbSession<'_> {
             .context(CannotWatch)
     }
 
-    fn load(&mut self, table: &TableName, load: &Load<'_>, watch: Option<&[String]>) -> Result<Written> {
-        let batch = Batch::of(&self.link, table, load)?;
-        let written = self.load_batch(table, load, &batch, watch)?;
-        Ok(Written { was_one_scan: batch.is_one_scan, ..written })
-    }
-
-    fn load_batch(
-        &mut self,
-        table: &TableName,
-        load: &Load<'_>,
-        batch: &Batch,
-        watch: Option<&[String]>,
-    ) -> Result<Written> {
-        let query = &batch.query;
+    fn load(&mut self, write: &Write<'_>, load: &Load<'_>, batch: &Batch, watch: Option<&[String]>) -> Result<Written> {
+        let (table, query) = (write.table, &batch.query);
         if load.sources.len() > 1 && !batch.is_one_scan {
             // Otherwise the branches of the union run one after the other, each on one core.
             self.is_reusable = false;
@@ -123,6 +137,9 @@ impl DuckDbSession<'_> {
         }
         let Some(columns) = load.columns else {
             let mut written = self.create(table, query)?;
+            if let Some(journal) = &load.journal {
+                journal::write(&self.link, journal, &table.to_string(), None)?;
+            }
             if let Replaces::ValuesOf(expression, _) = load.replaces {
                 written.values =
                     compare::distinct_values(&self.link, &table.to_string(), expression, MOST_PARTITION_VALUES)?;
@@ -155,8 +172,13 @@ impl DuckDbSession<'_> {
         if let (Replaces::Matching(keys), Some(old_rows), true) = (&load.replaces, &old_rows, load.refuses_rival_rows) {
             self.refuse_rival_rows(keys, old_rows)?;
         }
+        if let Some(journal) = &load.journal {
+            journal::write(&self.link, journal, NEW_ROWS, old_rows.as_deref())?;
+        }
         if let Some(watch) = watch {
-            let patch = old_rows.as_ref().filter(|_| compare::can_patch(&written.columns, watch));
+            // A patch stores its rows in no order.
+            let patch =
+                old_rows.as_ref().filter(|_| write.order == Order::Any && compare::can_patch(&written.columns, watch));
             if let Some(patch) = patch.map(|old_rows| Patch::of(&self.link, old_rows, NEW_ROWS, &written.columns)) {
                 let patch = patch.context(CannotWatch)?;
                 self.watched = Some(patch.watched(&written.columns));

@@ -45,7 +45,7 @@ steps:
     sql: |
       WITH marked AS (
           SELECT *, coalesce(
-              (gclid IS NOT NULL OR page_location LIKE '%gclid=%')
+              (gclid IS NOT NULL OR regexp_matches(page_location, '(gclid|gbraid|wbraid)='))
                   AND coalesce(medium, 'organic') IN ('organic', 'referral', '(none)', '(not set)')
                   AND NOT contains(coalesce(page_location, ''), 'utm_source='),
               false) AS is_ad_click

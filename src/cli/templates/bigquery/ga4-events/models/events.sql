@@ -8,7 +8,11 @@ WITH flattened AS (
         TIMESTAMP_MICROS(event_timestamp) AS event_time,
         event_name,
         user_pseudo_id,
-        (SELECT MAX(p.value.int_value) FROM UNNEST(event_params) AS p WHERE p.key = 'ga_session_id') AS ga_session_id,
+        -- Server-side tags send the session's id as text.
+        (
+            SELECT MAX(COALESCE(p.value.int_value, SAFE_CAST(p.value.string_value AS INT64)))
+            FROM UNNEST(event_params) AS p WHERE p.key = 'ga_session_id'
+        ) AS ga_session_id,
         (SELECT MAX(p.value.string_value) FROM UNNEST(event_params) AS p WHERE p.key = 'page_location') AS page_location,
         COALESCE(
             collected_traffic_source.manual_source,
@@ -24,7 +28,8 @@ WITH flattened AS (
         ) AS campaign,
         COALESCE(
             collected_traffic_source.gclid,
-            (SELECT MAX(p.value.string_value) FROM UNNEST(event_params) AS p WHERE p.key = 'gclid')
+            -- A click from iOS has a gbraid or a wbraid in place of a gclid.
+            (SELECT MAX(p.value.string_value) FROM UNNEST(event_params) AS p WHERE p.key IN ('gclid', 'gbraid', 'wbraid'))
         ) AS gclid,
         device.category AS device_category,
         device.operating_system,

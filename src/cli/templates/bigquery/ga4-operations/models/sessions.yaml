@@ -52,7 +52,7 @@ steps:
           SELECT
               *,
               COALESCE(
-                  (gclid IS NOT NULL OR STRPOS(page_location, 'gclid=') > 0)
+                  (gclid IS NOT NULL OR REGEXP_CONTAINS(page_location, r'(gclid|gbraid|wbraid)='))
                       AND COALESCE(medium, 'organic') IN ('organic', 'referral', '(none)', '(not set)')
                       AND STRPOS(COALESCE(page_location, ''), 'utm_source=') = 0,
                   false

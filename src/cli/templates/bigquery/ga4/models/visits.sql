@@ -6,7 +6,7 @@ WITH touches AS (
         *,
         CASE
             -- GA4 files auto-tagged ad clicks as organic, or under no source. A manual tag stands.
-            WHEN (gclid IS NOT NULL OR STRPOS(page_location, 'gclid=') > 0)
+            WHEN (gclid IS NOT NULL OR REGEXP_CONTAINS(page_location, r'(gclid|gbraid|wbraid)='))
                 AND COALESCE(medium, 'organic') IN ('organic', 'referral', '(none)', '(not set)')
                 AND STRPOS(COALESCE(page_location, ''), 'utm_source=') = 0
                 THEN 'paid click'
