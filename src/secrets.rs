@@ -1,7 +1,8 @@
 //! Values that must reach no log, error or stored SQL.
 //!
 //! Any value in `.env` may be a secret, and most are ordinary words. So all are masked in text for
-//! people, while names, paths and partition values lose only what is surely a credential.
+//! people, while paths and partition values keep those that are plain words. Rows and the names of
+//! nodes are never masked.
 
 use std::sync::LazyLock;
 
@@ -15,7 +16,7 @@ const SHORTEST_PLAIN_VALUE: usize = 8;
 const SHORTEST_NAMED_SECRET: usize = 3;
 
 static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
-/// Those of them that are surely credentials.
+/// Those of them that may be credentials.
 static CREDENTIALS: RwLock<Vec<String>> = RwLock::new(Vec::new());
 
 pub fn is_secret_name(name: &str) -> bool {
@@ -27,9 +28,10 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// Registers a value from a `.env` file.
 pub fn register_variable(name: &str, value: &str) {
-    static HOLDS_CREDENTIAL: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i)://.*[@?]|(password|pwd|key|token|sig)=").expect("valid pattern"));
-    if is_secret_name(name) || HOLDS_CREDENTIAL.is_match(value) {
+    // Such as `marketing`, `2027-01-01` or `s3://exports/orders`.
+    static PLAIN_WORDS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^[./]*((\p{Lu}?\p{Ll}+\d?|\d+)([ _./:,-]+|$))+$").expect("valid pattern"));
+    if is_secret_name(name) || value.len() >= SHORTEST_PLAIN_VALUE && !PLAIN_WORDS.is_match(value) {
         register(value);
     } else if value.len() >= SHORTEST_PLAIN_VALUE {
         add(&SECRETS, value);

@@ -119,7 +119,7 @@ impl Service {
                 && health.error.is_none()
                 && !nodes.iter().any(|node| matches!(node.state, State::Failed | State::Held)),
             database: self.place(),
-            engine: store.engine.current.clone(),
+            engine: store.engine.clone(),
             environment: if project.environment.is_empty() { environment } else { project.environment.clone() },
             daemon: (self.role == Role::Daemon).then(std::process::id),
             paused: self.is_paused(),

@@ -164,7 +164,12 @@ impl Case<'_> {
 
     fn input_reason(&self, built: &Built) -> Option<String> {
         let (now, then) = (&self.facts.inputs.versions, &built.inputs.versions);
-        let changed: Vec<&String> = now.keys().filter(|name| then.get(*name) != now.get(*name)).collect();
+        // A path is stored under another name once a part of it has become a secret, or has ceased to be one.
+        let was_renamed = |version| then.iter().any(|(name, known)| known == version && !now.contains_key(name));
+        let is_changed = |(name, version): &(&String, _)| {
+            then.get(*name).map_or_else(|| !was_renamed(*version), |known| known != *version)
+        };
+        let changed: Vec<&String> = now.iter().filter(is_changed).map(|(name, _)| name).collect();
         (!changed.is_empty()).then(|| format!("{} changed", some_of(changed)))
     }
 

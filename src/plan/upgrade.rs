@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ancestry;
 use crate::graph::{Graph, Node};
 use crate::ledger::{Built, Inputs, Ledger};
-use crate::secrets::redact;
+use crate::secrets::{MASK, redact};
 use crate::sql::setting::Setting;
 use crate::sql::{Dialect, statement, tokens};
 
@@ -18,7 +18,7 @@ pub fn is_outdated(built: &Built) -> bool {
     built.inputs.engine.is_none()
 }
 
-/// `engine` is the one that is taken to have built the table. `inputs` are those of the node now.
+/// `engine` and `inputs` are those of now. That release did not say which engine built the table.
 pub fn upgraded(
     node: &Node,
     built: &Built,
@@ -46,7 +46,8 @@ pub fn upgraded(
     if is_same_logic || is_counted_otherwise(node, graph) {
         built.definition = node.definition.clone();
         // An input that was not followed before has not changed by being followed now.
-        for (name, version) in &inputs.versions {
+        let was_masked = built.inputs.versions.keys().any(|name| name.contains(MASK));
+        for (name, version) in inputs.versions.iter().filter(|(name, _)| !was_masked || redact(name) == **name) {
             built.inputs.versions.entry(name.clone()).or_insert(*version);
         }
     }

@@ -19,7 +19,7 @@ impl Observer<'_> {
             let Ok(inputs) = (if node.accumulates() { self.inputs(node) } else { Ok(Inputs::default()) }) else {
                 continue;
             };
-            let upgraded = upgrade::upgraded(node, built, graph, ledger, &self.store.engine.first, &inputs);
+            let upgraded = upgrade::upgraded(node, built, graph, ledger, &self.store.engine, &inputs);
             entries.extend(upgraded.map(|built| Entry::built(node.id.clone(), built)));
         }
         entries

@@ -34,7 +34,7 @@ impl<'a> Observer<'a> {
         let definition = &node.definition;
         let is_derived = !matches!(node.kind(), Kind::Incremental | Kind::Operation);
         let date = |hidden: &HiddenInputs| hidden.date(Utc::now()).filter(|_| is_derived);
-        let engine = Some(self.store.engine.current.clone());
+        let engine = Some(self.store.engine.clone());
         let mut inputs = Inputs { engine, date: date(&node.hidden), ..Inputs::default() };
         inputs
             .versions

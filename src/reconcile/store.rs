@@ -14,7 +14,7 @@ use crate::digest::Digest;
 use crate::graph::{Graph, Kind};
 use crate::ledger::{Built, Entry, JOURNAL_PREFIX, Ledger, NodeRecord, OWN_SCHEMA, UndoableLoad};
 use crate::sql::{Dataset, TableId, TableName};
-use crate::warehouse::{Engine, NotCommitted, Object, Objects, Session, Stored};
+use crate::warehouse::{NotCommitted, Object, Objects, Session, Stored};
 
 type Definitions = Vec<(TableId, String)>;
 
@@ -29,7 +29,8 @@ pub struct Store {
     pub definitions: Mutex<Option<Arc<Definitions>>>,
     /// The `init_sql`, with its files, that had run when the objects were listed.
     pub applied_init_sql: Mutex<Option<Digest>>,
-    pub engine: Engine,
+    /// See [`Stored::engine`].
+    pub engine: String,
     /// The same for tables in BigQuery. These hold until they are due to be looked at again.
     pub sightings: RwLock<HashMap<TableId, Sighting>>,
     /// When the objects were listed, and in which datasets.

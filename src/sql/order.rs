@@ -20,7 +20,9 @@ pub fn relying_queries(all: &[Token]) -> Vec<Range<usize>> {
     let mut queries: Vec<Range<usize>> = Vec::new();
     for index in 0..all.len() {
         if !queries.iter().any(|query| query.contains(&index)) && relies_on_order(all, index) {
-            queries.push(query_around(all, index));
+            // `ARRAY(SELECT …)` relies on the order of its own query.
+            let within = if all[index].is("array") { index + 2 } else { index };
+            queries.push(query_around(all, within));
         }
     }
     if queries.is_empty() {

@@ -248,15 +248,8 @@ pub struct Stored {
     pub entries: Vec<Entry>,
     pub last_sequence: u64,
     pub objects: Objects,
-    pub engine: Engine,
-}
-
-/// An engine's name with its version. Two versions can round or sort otherwise.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Engine {
-    pub current: String,
-    /// The one that made the warehouse.
-    pub first: String,
+    /// The name and version of the engine that has opened it. Two versions can round or sort otherwise.
+    pub engine: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

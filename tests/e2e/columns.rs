@@ -110,7 +110,7 @@ fn a_reader_that_relies_on_a_tables_order_follows_it() {
     project.edit("models/sorted.sql", "BY id", "BY id DESC");
     project.run().did("sorted:full top:full");
     project.edit("models/root.sql", "range(9)", "range(10)");
-    project.run().says("sorted", "its ORDER BY");
+    project.run().says("sorted", "on which top relies");
     assert_eq!(project.rows("SELECT id FROM top"), "9");
 }
 

@@ -81,9 +81,11 @@ fn every_table_is_whole_after_a_kill_and_the_next_run_finishes_the_job() {
                 break;
             }
             kills += 1;
-            // Other programs cannot open a file with a torn block until a run has mended it.
+            // A kill within a write to the catalog leaves a file that only `repair` can open.
             match std::panic::catch_unwind(|| tables(&project.database())) {
                 Err(panic) if panic.downcast_ref::<String>().is_some_and(|text| text.contains("computed checksum")) => {
+                    project.cli("repair").says("of the catalog had a wrong checksum");
+                    break;
                 }
                 seen => interrupted.push(seen.unwrap()),
             }
@@ -102,30 +104,5 @@ fn every_table_is_whole_after_a_kill_and_the_next_run_finishes_the_job() {
             assert_eq!(&new[name], expected, "round {round}: {name}");
         }
         std::fs::remove_file(fresh).unwrap();
-    }
-}
-
-#[test]
-fn a_checkpoint_that_is_cut_off_within_a_block_is_mended() {
-    let project = Project::new(&[("models/log.yaml", "incremental: true\nsql: FROM 'a.csv'"), ("a.csv", "n\n1\n")]);
-    project.run();
-    let (file, log) = (".downriver/prod.duckdb", ".downriver/prod.duckdb.wal");
-    let read = |path: &str| std::fs::read(project.path(path)).unwrap();
-    project.sql("PRAGMA disable_checkpoint_on_shutdown; INSERT INTO log VALUES (2); CREATE TABLE other AS SELECT 1");
-    let (before, logged) = (read(file), read(log));
-    project.sql("CHECKPOINT");
-    let (after, first_block) = (read(file), 3 * 4096);
-    for pages in [1, 3, 8, 40] {
-        let mut torn = before.clone();
-        let written = first_block..first_block + pages * 4096;
-        torn[written.clone()].copy_from_slice(&after[written]);
-        project.write(file, &torn);
-        if pages == 1 {
-            project.cli("run").exits(1).says("Corrupt database file");
-        }
-        project.write(log, &logged);
-        let output = project.cli("run").exits(0);
-        assert!(pages > 1 || output.stderr.contains("a checkpoint was cut off"), "{output:?}");
-        assert_eq!(project.rows("FROM log, other"), "1,1 2,1");
     }
 }

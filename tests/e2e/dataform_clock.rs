@@ -20,9 +20,10 @@ fn refresh_at(project: &Project, now: &str) -> Report {
 fn midnight_and_a_months_end_are_no_edits() {
     let project = project();
     project.report("run --now 2027-01-30T23:59:59Z", 0).did("days:full month:full timeless:full");
-    project.report("run --now 2027-01-31T00:00:01Z", 0).did("");
+    project.report("run --now 2027-01-30T23:59:59.5Z", 0).did("");
+    project.report("run --now 2027-01-31T00:00:01Z", 0).did("month:full").says("month", "the date changed");
     refresh_at(&project, "2027-01-31T00:00:01Z").did("days:incremental month:full");
-    project.report("run --now 2027-02-01T00:00:01Z", 0).did("");
+    project.report("run --now 2027-02-01T00:00:01Z", 0).did("month:full");
     refresh_at(&project, "2027-02-01T00:00:01Z").did("days:incremental month:full");
     assert_eq!(project.rows("SELECT day FROM days"), "2027-01-30 2027-01-31 2027-02-01");
     assert_eq!(project.rows("FROM month"), "2");
@@ -33,7 +34,8 @@ fn an_edit_made_on_another_day_is_still_found() {
     let project = project();
     project.report("run --now 2027-01-31T12:00:00Z", 0);
     project.edit("definitions/days.sqlx", "first", "second");
-    project.report("run --now 2027-02-01T12:00:00Z", 0).did("days:full");
+    project.report("run --now 2027-02-01T12:00:00Z", 1).did("days:held month:full").says("days", "its SQL changed");
+    project.report("refresh --actions days --full-refresh --now 2027-02-01T12:00:00Z", 0).did("days:full");
     refresh_at(&project, "2027-02-02T12:00:00Z").did("days:incremental month:full");
     assert_eq!(project.rows("FROM days"), "2027-02-01,second 2027-02-02,second");
 }

@@ -209,3 +209,32 @@ fn exactly_one_shard_counts_for_a_date() {
     project.run().did("");
     assert_eq!(counted(), "user");
 }
+
+#[test]
+fn a_click_from_ios_is_paid_and_a_session_id_may_be_text() {
+    let parameter = |key: &str, text: &str| {
+        format!("{{'key': '{key}', 'value': {{'string_value': '{text}', 'int_value': NULL::BIGINT}}}}")
+    };
+    let event = |user: &str, page: &str, click: &str| {
+        let parameters = [parameter("ga_session_id", "17"), parameter("page_location", page), parameter(click, "abc")];
+        format!(
+            "SELECT '20270104' AS event_date, 1799056800000000 AS event_timestamp, 'page_view' AS event_name, '{user}' AS user_pseudo_id,
+             [{}] AS event_params, {{'category': 'mobile', 'operating_system': 'iOS'}} AS device,
+             {{'country': 'X', 'city': 'Y'}} AS geo, {{'purchase_revenue': NULL::DOUBLE}} AS ecommerce",
+            parameters.join(", ")
+        )
+    };
+    let events = [
+        event("a", "/?wbraid=1", "other"),
+        event("b", "/?gbraid=1", "other"),
+        event("c", "/", "gbraid"),
+        event("d", "/", "other"),
+    ];
+    for template in ["ga4", "ga4-operations"] {
+        let project = Project::new(&[]);
+        project.cli(&format!("init --template {template}")).exits(0);
+        project.parquet("data/events_20270104.parquet", &events.join(" UNION ALL "));
+        project.run();
+        assert_eq!(project.rows("SELECT session_id, medium FROM sessions"), "a.17,cpc b.17,cpc c.17,cpc d.17,(none)");
+    }
+}

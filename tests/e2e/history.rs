@@ -55,7 +55,8 @@ fn restore_brings_the_replaced_table_back_and_pins_it() {
     project.cli("status").says("pinned");
     project.edit("models/m.yaml", "* 10", "* 100");
     project.report("run", 1).did("m:held");
-    project.cli("prune").says("an earlier table of m");
+    project.cli("prune").exits(0).says("an earlier table of m: its 2 rows may be the only copy");
+    project.cli("prune --force").exits(0).says("dropped _downriver_kept");
     project.cli("restore m").exits(2).says("no kept table");
 }
 
@@ -197,10 +198,166 @@ fn rows_that_a_rolling_source_has_dropped_are_not_lost_to_edits() {
         project.write("data/e.csv", format!("k,v\n{second},2\n{third},3\n"));
         for (old, new) in [("* 1", "* 2"), ("* 2", "* 3")] {
             project.edit("models/i.yaml", old, new);
-            project.report("run", i32::from(key == "date"));
+            project.report("run", 1);
         }
         project.edit("models/i.yaml", "* 3", "* 1");
         project.run();
         assert_eq!(project.rows("SELECT v FROM i"), "1 2 3", "{key}");
     }
+}
+
+const MERGED: &str = "incremental: true\noutput: {unique_key: id}\nsql: SELECT id, v FROM source";
+
+fn purged_after_loading(model: &str) -> Project {
+    let project = Project::new(&[("models/m.yaml", model), ("source.csv", "id,v\n1,a\n2,b\n3,c\n4,d\n5,e\n")]);
+    project.table("source", "FROM 'source.csv'");
+    project.run();
+    project.edit("source.csv", "1,a\n", "");
+    project.edit("source.csv", "5,e\n", "5,e\n6,f\n");
+    project.run();
+    project
+}
+
+#[test]
+fn a_rebuild_that_would_drop_purged_rows_is_held_and_the_plan_says_so() {
+    let watermark = "{{ if incremental }} WHERE id > (SELECT max(id) FROM m) {{ end }}";
+    let appended = format!("incremental: true\nsql: SELECT id, v FROM source {watermark}");
+    let with_hook = format!("pre_exec: SET VARIABLE unused = 1\n{appended}");
+    for model in [MERGED, &appended, &with_hook] {
+        let project = purged_after_loading(model);
+        project.edit("models/m.yaml", "id, v FROM", "id, v, upper(v) AS shout FROM");
+        project.cli("plan --fail-on hold").exits(1);
+        project.report("run", 1).did("m:held").says("m", "1 row that its earlier SQL can no longer produce");
+        assert_eq!(project.rows("SELECT id FROM m"), "1 2 3 4 5 6", "{model}");
+    }
+}
+
+#[test]
+fn an_edit_upstream_does_not_hide_purged_rows() {
+    let model = "incremental: true\nsql: SELECT id, v FROM source {{ if incremental }} WHERE id > (SELECT max(id) FROM m) {{ end }}";
+    let project = purged_after_loading(model);
+    project.table("source", "SELECT id, v FROM 'source.csv'");
+    project.run().did("source:full");
+    project.edit("models/source.sql", "id, v", "id, upper(v) AS v");
+    project.report("run", 1).did("m:held source:full");
+    assert_eq!(project.rows("SELECT min(id) FROM m"), "1");
+}
+
+#[test]
+fn rows_that_the_edit_itself_leaves_out_or_brings_back_hold_nothing() {
+    let project = Project::new(&[("models/m.yaml", MERGED), ("source.csv", "id,v\n1,a\n2,b\n3,c\n")]);
+    project.table("source", "FROM 'source.csv'");
+    project.run();
+    project.edit("models/m.yaml", "FROM source", "FROM source WHERE id > 1");
+    project.cli("plan --fail-on hold").exits(0);
+    project.run().did("m:full");
+
+    let project = purged_after_loading(MERGED);
+    project.edit("models/m.yaml", "FROM source", "FROM source UNION ALL SELECT 1, 'a'");
+    project.run().did("m:full");
+}
+
+#[test]
+fn a_renamed_model_keeps_its_table() {
+    let project = purged_after_loading(&format!(
+        "{MERGED} {{{{ if incremental }}}} WHERE id > (SELECT max(id) FROM m) {{{{ end }}}}"
+    ));
+    project.table("total", "SELECT count(*) FROM m");
+    project.run();
+    let mut name = "m";
+    for new_name in ["ledger", "Ledger"] {
+        let model = project
+            .read(&format!("models/{name}.yaml"))
+            .replace(&format!("FROM {name})"), &format!("FROM {new_name})"));
+        project.remove(&format!("models/{name}.yaml"));
+        project.write(&format!("models/{new_name}.yaml"), model);
+        project.table("total", "SELECT count(*) FROM ledger");
+        project.cli("plan --fail-on incremental-rebuild").exits(0);
+        let report = project.run().says(new_name, &format!("it was {name}"));
+        assert_eq!(report.node(new_name)["outcome"], "unchanged");
+        assert_eq!(project.rows("FROM total"), "6");
+        name = new_name;
+    }
+    project.edit("source.csv", "6,f\n", "7,g\n");
+    project.run().did("Ledger:incremental source:full total:full");
+    project.cli("prune").says("nothing to prune");
+    assert_eq!(
+        project.rows("SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main'"),
+        "Ledger source total"
+    );
+}
+
+#[test]
+fn a_model_that_is_renamed_and_edited_at_once_is_held_with_its_rows() {
+    let project = edited_after_a_file_expired();
+    project.write("models/renamed.yaml", project.read("models/m.yaml"));
+    project.remove("models/m.yaml");
+    project.table("total", "SELECT sum(n) FROM renamed");
+    project.report("run", 1).says("renamed", "would lose 1 partition");
+    assert_eq!(project.rows("FROM total"), "6");
+}
+
+#[test]
+fn a_model_over_other_files_is_no_rename_and_the_orphan_needs_force() {
+    let project = csv_model("incremental: true");
+    project.write("data/1.csv", "n\n1\n");
+    project.write("other/1.csv", "n\n2\n");
+    project.run();
+    project.write("models/other.yaml", project.read("models/m.yaml").replace("data/", "other/"));
+    project.remove("models/m.yaml");
+    project.run().did("other:full");
+    project.cli("prune").says("left the orphan m: its 1 row may be the only copy");
+    assert_eq!(project.rows("SELECT m.n, other.n FROM m, other"), "1,2");
+    project.cli("prune --force").says("dropped the orphan m");
+}
+
+#[test]
+fn an_export_is_no_change_of_logic_and_runs_at_once() {
+    let project = purged_after_loading(MERGED);
+    project.write(
+        "models/m.yaml",
+        format!("{MERGED}\npost_exec: COPY (FROM m ORDER BY id) TO 'out.csv'; COMMENT ON TABLE m IS 'all'"),
+    );
+    project.run().did("m:incremental");
+    assert_eq!(project.read("out.csv").lines().count(), 7);
+    project.run().did("");
+    project.write("models/m.yaml", MERGED);
+    project.run().did("");
+}
+
+#[test]
+fn keeping_history_gives_new_rows_a_new_column() {
+    let project =
+        Project::of_actions(&[("log", "config { type: 'incremental', uniqueKey: ['id'] }\nSELECT id FROM 'a.csv'")]);
+    project.write("a.csv", "id\n1\n");
+    project.run();
+    project.edit("definitions/log.sqlx", "SELECT id", "SELECT id, id * 2 AS twice");
+    project.report("refresh --actions log --keep-history", 0);
+    project.write("a.csv", "id\n2\n");
+    project.run();
+    assert_eq!(project.rows("FROM log WHERE id = 2"), "2,4");
+}
+
+#[test]
+fn what_statements_overwrite_is_kept_once_if_downriver_did_not_make_it() {
+    let steps = "type: operations\nsteps:\n  - {kind: overwrite, table: stage, sql: SELECT 1 AS x}\n  - {kind: overwrite, sql: FROM stage}";
+    let hook = "materialize: true\nsql: SELECT 1 AS x\npost_exec: CREATE OR REPLACE VIEW seen AS FROM hooked";
+    let project = Project::of_actions(&[(
+        "make",
+        "config { type: 'operations' }\nCREATE OR REPLACE TABLE made AS SELECT 1 AS x",
+    )]);
+    project.write("models/totals.yaml", steps);
+    project.write("models/hooked.yaml", format!("type: model\n{hook}"));
+    project.sql(
+        "CREATE TABLE stage AS SELECT 10 AS x; CREATE TABLE totals AS SELECT 20 AS x; CREATE TABLE made AS SELECT 30 AS x;
+         CREATE VIEW seen AS SELECT 40 AS x",
+    );
+    let kept = || {
+        let names = project.rows("SELECT table_name FROM information_schema.tables WHERE table_name LIKE '%kept%'");
+        project.rows(&Vec::from_iter(names.split(' ').map(|name| format!("FROM {name}"))).join(" UNION ALL "))
+    };
+    project.run().says("make", "is kept as");
+    assert_eq!(kept(), "10 20 30 40");
+    project.report("refresh --all", 0);
+    assert_eq!(kept(), "10 20 30 40");
 }

@@ -2,18 +2,32 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
+use crate::cloud::Site;
+use crate::cloud::api::API;
 use crate::support::Project;
 
-/// `tests/format-1` holds a project with its warehouse. Every later release must open it as it is,
-/// so never write it again. `data/1.csv` has gone since it was loaded, `orders` was once rebuilt,
-/// `waiting` has a debt, and `removed` is an orphan.
-fn format_1() -> Project {
-    let (project, fixture) = (Project::new(&[]), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/format-1"));
-    for file in walkdir::WalkDir::new(fixture).into_iter().flatten().filter(|file| file.file_type().is_file()) {
-        let path = file.path().strip_prefix(fixture).unwrap().to_str().unwrap();
+/// Each `tests/format-1*` holds a project with the warehouse that release 0.1.0 wrote for it. Every
+/// later release must open these as they are, so never write them again.
+fn copy_fixture(name: &str, project: &Project) {
+    let fixture = format!("{}/tests/{name}", env!("CARGO_MANIFEST_DIR"));
+    for file in walkdir::WalkDir::new(&fixture).into_iter().flatten().filter(|file| file.file_type().is_file()) {
+        let path = file.path().strip_prefix(&fixture).unwrap().to_str().unwrap();
         project.write(&path.replace("warehouse.duckdb", ".downriver/prod.duckdb"), fs::read(file.path()).unwrap());
     }
+}
+
+fn fixture(name: &str) -> Project {
+    let project = Project::new(&[]);
+    copy_fixture(name, &project);
     project
+}
+
+/// `data/1.csv` has gone since it was loaded, `orders` was once rebuilt, `waiting` has a debt, and
+/// `removed` is an orphan.
+fn format_1() -> Project {
+    fixture("format-1")
 }
 
 #[test]
@@ -50,4 +64,61 @@ fn a_warehouse_of_a_newer_format_is_refused_untouched() {
         project.cli(line).exits(2).says("upgrade downriver");
     }
     assert!(fs::read(project.database()).unwrap() == before);
+}
+
+/// It has an export hook and a search path, which that release counted otherwise than later ones.
+#[test]
+fn a_hold_and_a_failure_of_format_1_stand_until_their_edits_are_undone() {
+    let project = fixture("format-1-held");
+    project.cli("status").says("would lose 1 partition: data/1.csv").says("amont");
+    project.report("run", 1).did("failed:failed held:held");
+    project.edit("models/held.yaml", "amount * 10 AS amount", "amount");
+    project.edit("models/failed.sql", "amont", "amount");
+    project.write("data/3.csv", "id,amount\n3,3\n");
+    project.run().did("appended:incremental exported:partitions failed:full held:partitions");
+    assert_eq!(project.rows("FROM appended, failed"), "1,26,6 2,27,6 3,28,6");
+    assert_eq!(project.read("exported.csv").lines().count(), 4);
+}
+
+#[test]
+fn a_translated_incremental_table_of_format_1_goes_on_loading() {
+    let project = fixture("format-1-dataform");
+    // The view of the file has the path at which the fixture was made.
+    project.run().did("order_log:incremental orders:full");
+    project.write("data/orders.csv", "id,day,amount,items\n4,2027-02-01,8,1\n");
+    project.run().did("monthly:slice order_log:incremental orders:full");
+    assert_eq!(project.rows("SELECT id, price FROM sales.order_log"), "1,5.0 2,NULL 3,2.0 4,8.0");
+}
+
+#[test]
+fn a_ledger_of_format_1_in_bigquery_needs_no_rebuild() {
+    let site = Site::in_dataset("format_one".to_owned());
+    copy_fixture("format-1-bigquery", &site);
+    API.call("POST", "datasets", &json!({"datasetReference": {"datasetId": "format_one_downriver"}, "location": "US"}));
+    for table in serde_json::from_str::<Vec<Value>>(&site.read("warehouse.json")).unwrap() {
+        let (dataset, name) = (table["dataset"].as_str().unwrap(), table["table"].as_str().unwrap());
+        let reference = json!({"projectId": API.project, "datasetId": dataset, "tableId": name});
+        let created =
+            json!({"tableReference": reference, "schema": table["schema"], "description": table["description"]});
+        assert_eq!(API.call("POST", &format!("datasets/{dataset}/tables"), &created).0, 200);
+        for row in table["rows"].as_array().unwrap() {
+            let cells = row.as_array().unwrap().iter().zip(table["schema"]["fields"].as_array().unwrap());
+            let literal = |(cell, field): (&Value, &Value)| match cell.as_str() {
+                Some(number) if field["type"] == "INTEGER" => number.to_owned(),
+                _ => cell.to_string(),
+            };
+            site.sql(&format!(
+                "INSERT INTO {dataset}.{name} VALUES ({})",
+                Vec::from_iter(cells.map(literal)).join(", ")
+            ));
+        }
+    }
+    site.run().did("");
+    site.cli("history").exits(0).says("first build");
+    site.report("refresh --model order_log", 0).did("order_log:incremental");
+    site.write("models/all_orders.yaml", site.read("models/order_log.yaml").replace("order_log", "all_orders"));
+    site.remove("models/order_log.yaml");
+    site.edit("models/totals.sql", "order_log", "all_orders");
+    site.run().did("totals:full").says("all_orders", "it was order_log");
+    assert_eq!(site.rows("SELECT * FROM totals"), "1,10 2,20");
 }

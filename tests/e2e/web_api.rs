@@ -156,3 +156,20 @@ fn in_bigquery_a_preview_runs_no_query() {
     assert_eq!(api.get(&format!("nodes/{id}/rows"))["rows"], json!([["7"]]));
     assert!(!site.proxy().has_seen(|call| call.job().is_some()));
 }
+
+#[test]
+fn a_dotenv_value_damages_no_row_name_or_partition() {
+    let model =
+        "partitions: {glob: marketing/*.csv}\nsql: SELECT team FROM read_csv('{{ .partition.uri }}', header = true)";
+    let project = Project::new(&[
+        (".env", "team=marketing\n"),
+        ("models/marketing.yaml", model),
+        ("marketing/a.csv", "team\nmarketing\n"),
+    ]);
+    let api = Api::start(&project, "watch --listen 0");
+    assert_eq!(api.get("status")["nodes"][0]["id"], "marketing");
+    for path in ["graph", "nodes/marketing", "nodes/marketing/rows", "nodes/marketing/partitions", "runs"] {
+        let answer = api.get(path).to_string();
+        assert!(answer.contains("marketing") && !answer.contains("<redacted>"), "{answer}");
+    }
+}

@@ -97,7 +97,7 @@ fn other_constructs_are_named() {
     for (sql, construct) in [
         ("select k from t limit 5", "LIMIT"),
         ("select replace(k, '''', '''''') k from t", "select list"),
-        ("select - -k k from t", "select list"),
+        ("select k + 0x10 k from t", "select list"),
         ("select struct_pack(x)::varchar s from (select k x from t)", "select list"),
         ("select max(k) k from t", "a total over all rows"),
         ("select k, sum(a) over () s from t", "no PARTITION BY"),

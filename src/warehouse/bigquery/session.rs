@@ -181,7 +181,7 @@ impl Session for BigQuerySession<'_> {
 
     fn read_ledger(&mut self) -> Result<Stored> {
         let log = self.runner.engine.read(&self.runner.cancel)?;
-        let engine = crate::warehouse::Engine { current: "BigQuery".to_owned(), first: "BigQuery".to_owned() };
+        let engine = "BigQuery".to_owned();
         Ok(Stored { entries: log.entries, last_sequence: log.last_sequence, objects: self.objects()?, engine })
     }
 

@@ -1,18 +1,16 @@
 //! The warehouse's file, and what a full disk, a kill or a restored backup can leave of it.
 
 use std::fs;
-use std::io::Read;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::log;
 use crate::inputs::Stamp;
 
-/// A database starts with three blocks that hold no data. The first has the mark, and the version
-/// of the engine that made it.
+/// A database starts with three blocks that hold no data. The first has the mark.
 pub const HEADERS_LENGTH: u64 = 3 * 4096;
 const MARK: &[u8] = b"DUCK";
-const VERSION: std::ops::Range<usize> = 52..84;
 
 pub const WAY_ON: &str = "put a backup in its place, or run `downriver repair`, which works on a copy";
 
@@ -28,13 +26,6 @@ pub fn stamps(database: &Path) -> [Option<Stamp>; 2] {
 
 pub fn inode(database: &Path) -> Option<u64> {
     fs::metadata(database).ok().map(|file| file.ino())
-}
-
-/// Call only while the file is not attached: closing it would release this process's lock on it.
-pub fn made_by(database: &Path) -> Option<String> {
-    let mut start = [0; VERSION.end];
-    fs::File::open(database).ok()?.read_exact(&mut start).ok()?;
-    Some(String::from_utf8_lossy(&start[VERSION]).trim_end_matches('\0').to_owned())
 }
 
 /// Whether an error of the engine says that the file or its log is damaged.

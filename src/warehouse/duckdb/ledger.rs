@@ -9,7 +9,7 @@ use super::CATALOG;
 use super::session::DuckDbSession;
 use crate::ledger::{Entry, FORMAT, OWN_SCHEMA as SCHEMA};
 use crate::sql::TableName;
-use crate::warehouse::{Engine, Object, Objects, Stored, check_format};
+use crate::warehouse::{Object, Objects, Stored, check_format};
 
 const ENTRIES_PER_ROW: usize = 1000;
 
@@ -32,8 +32,7 @@ impl DuckDbSession<'_> {
 
     pub fn load_ledger(&mut self) -> Result<Stored> {
         let version = self.link.first_column("SELECT version()")?.pop().flatten().unwrap_or_default();
-        let first_version = self.warehouse.state.lock().made_by.clone().unwrap_or(version.clone());
-        let engine = Engine { current: format!("DuckDB {version}"), first: format!("DuckDB {first_version}") };
+        let engine = format!("DuckDB {version}");
         let mut stored = Stored { objects: self.list_objects()?, engine, ..Stored::default() };
         self.warehouse.state.lock().has_init_objects =
             stored.objects.contains_key(&crate::warehouse::init_sql_record().id());

@@ -70,8 +70,7 @@ struct State {
     /// The statements of `init_sql` that waited for nodes, and have run since the file was opened.
     late_statements: HashSet<String>,
     has_init_objects: bool,
-    /// The version of the engine that made the file.
-    made_by: Option<String>,
+
     /// The file and its write-ahead log as we left them.
     left_as: Option<[Option<Stamp>; 2]>,
     /// Of the file that is attached.
@@ -116,7 +115,7 @@ impl DuckDb {
         state.is_unread |= state.left_as != Some(file::stamps(&self.path));
         let mode = if self.access == Access::Read { ", READ_ONLY" } else { "" };
         let statement = format!("ATTACH {} AS {CATALOG} (TYPE duckdb{mode})", literal(&self.path.to_string_lossy()));
-        state.made_by = file::made_by(&self.path);
+
         let instance = self.instance(state)?;
         let attach = || {
             file::check_logs(&self.path)?;

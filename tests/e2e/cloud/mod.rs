@@ -34,7 +34,11 @@ impl Site {
     }
 
     pub fn in_bigquery() -> Self {
-        let (dataset, proxy) = (format!("downriver_test_{:012x}", fastrand::u64(..1 << 48)), Proxy::start());
+        Self::in_dataset(format!("downriver_test_{:012x}", fastrand::u64(..1 << 48)))
+    }
+
+    pub fn in_dataset(dataset: String) -> Self {
+        let proxy = Proxy::start();
         let created = serde_json::json!({"datasetReference": {"datasetId": dataset}, "location": "US"});
         assert_eq!(API.call("POST", "datasets", &created).0, 200);
         let settings = format!("  project: {}\n  dataset: {dataset}\n  endpoint: {}\n", API.project, proxy.url);

@@ -6,7 +6,8 @@ use super::{Engine, Files};
 use crate::support::{Project, content_of, open};
 
 /// Every model has the columns k, j, d, v and l, so that any can read any other. `$A` and `$B` are
-/// earlier models, `$V` is an expression for v, and `$N` a small number.
+/// earlier models, `$V` is an expression for v, and `$N` a small number. `$O` is an earlier model whose
+/// order of rows is defined. `«this¦that»` gives two near twins.
 const SHAPES: &[&str] = &[
     "SELECT k, j, d, $V AS v, l FROM $A",
     "SELECT * REPLACE ($V AS v) FROM $A WHERE v % 7 <> $N",
@@ -50,7 +51,31 @@ const SHAPES: &[&str] = &[
     "SELECT k, j, d, v, l FROM $A ORDER BY ALL LIMIT 20 + $N",
     "SELECT max(k) AS k, min(j) AS j, max(d) AS d, count(*)::INT AS v, [$N] AS l FROM $A",
     "SELECT COLUMNS('^[kjdl]$'), $V AS v FROM $A ORDER BY k",
+    // The same expression at another level.
+    "SELECT k, j, d, «w¦count(*) OVER (PARTITION BY k)::INT» AS v, l FROM (SELECT *, count(*) OVER (PARTITION BY k)::INT AS w FROM $A) WHERE j > $N",
+    "SELECT k, j, d, «v¦rank() OVER (ORDER BY d)::INT» AS v, l FROM (SELECT k, j, d, «rank() OVER (ORDER BY d)::INT¦v» AS v, l FROM $A) WHERE j > $N",
+    "SELECT a.k, a.j, a.d, «b.v¦coalesce(b.v, -1)» AS v, a.l FROM $A a LEFT JOIN (SELECT k, d, «coalesce(v, -1)¦v» AS v FROM $B) b USING (k, d)",
+    "SELECT k, min(j) AS j, min(d) AS d, «max(v)¦count(*)::INT» AS v, [1] AS l FROM (SELECT k, j, d, «count(*)::INT¦max(v)» AS v FROM $A GROUP BY k, j, d) GROUP BY k",
+    // The same table twice.
+    "WITH c AS (SELECT a.k, a.j, a.d, a.l, b.v FROM $A a JOIN $B b ON b.k = a.k AND b.d = a.d) SELECT c.k, c.j, c.d, «c¦b».v, c.l FROM c JOIN $B b ON b.k = c.j",
+    "SELECT x.k, x.j, x.d, «x¦y».v, x.l FROM (FROM $A) x JOIN (FROM $A) y ON x.j = y.k AND x.d = y.d",
+    // Literals that are easy to print wrongly, in a value and in a key.
+    "SELECT k, j, d, length(v || «''''¦''''''»)::INT AS v, l FROM $A",
+    "SELECT length(replace(k || '''', '''', «''''''¦'\\'»))::INT + k AS k, j + «0x10¦1_0» AS j, d, v, l FROM $A",
+    "SELECT length(struct_pack(«j¦renamed»)::VARCHAR)::INT + j AS k, - -j AS j, d, v, l FROM (SELECT *, j AS renamed FROM $A)",
+    // These pass on the order of their input, so that it has several models to cross.
+    "SELECT k, j, d, $V AS v, l FROM $O /* in order */",
+    "SELECT j AS k, k AS j, d, v, l FROM $O WHERE v <> $N /* in order */",
+    "SELECT * REPLACE (v + $N AS v) FROM $O /* in order */",
+    "SELECT k, j, d, v, l FROM $O LIMIT 20 OFFSET $N /* in order */",
+    "SELECT k, j, d, row_number() OVER ()::INT AS v, l FROM $O /* in order */",
+    // These rely on it.
+    "SELECT k, «first¦last»(j) AS j, min(d) AS d, last($V) AS v, list(v) AS l FROM $O GROUP BY k",
+    "SELECT k, j, d, lag(v) OVER () AS v, l FROM $O",
 ];
+/// It has the same keys whatever it reads, so that it equals a build from scratch and is never held.
+const INCREMENTAL: &str = "SELECT k, t.j, DATE '2027-01-01' + k AS d, t.v, [$N] AS l FROM (SELECT range::INT AS k FROM range(25)) \
+    LEFT JOIN (SELECT k, «min¦max»(j) AS j, sum($V)::INT AS v FROM $A GROUP BY k) t USING (k)";
 const VALUES: &[&str] = &[
     "v",
     "v + 0",
@@ -74,6 +99,7 @@ pub fn contents(connection: &Connection, count: usize) -> Vec<String> {
 impl Engine for DuckDb {
     const SHAPES: &[&str] = SHAPES;
     const VALUES: &[&str] = VALUES;
+    const INCREMENTAL: Option<&str> = Some(INCREMENTAL);
     const MODELS: usize = 12;
     const STEPS: usize = 14;
 
@@ -92,6 +118,10 @@ impl Engine for DuckDb {
         &self.0
     }
 
+    fn accumulate_partitions(&self) {
+        self.0.edit("models/loaded.yaml", "partitions:", "incremental: true\npartitions:");
+    }
+
     fn write_sources(&mut self, files: &Files) {
         let _ = std::fs::remove_dir_all(self.0.path("data"));
         for (name, rows) in files {
@@ -103,6 +133,7 @@ impl Engine for DuckDb {
         let connection = Connection::open_in_memory().unwrap();
         let sources =
             ["data/p*.csv", "data/one.csv"].map(|file| READ.replace("FILE", self.0.path(file).to_str().unwrap()));
+
         for (index, sql) in sources.iter().chain(models).enumerate() {
             let rows: u64 =
                 connection.query_row(&format!("CREATE TABLE m{index} AS {sql}"), [], |row| row.get(0)).ok()?;
