@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::buckets::{Buckets, Properties};
 use super::{File, Look, web};
 use crate::cancel::{Cancel, Stop};
-use crate::secrets::redact;
+use crate::secrets::{redact, redact_credentials};
 use crate::warehouse::Fault;
 
 /// How much of a bucket one listing covers.
@@ -53,7 +53,7 @@ fn literal_length(pattern: &str) -> usize {
 
 /// A URL can hold a signature.
 pub fn shown(url: &str) -> String {
-    redact(url.split_once('?').filter(|_| is_on_the_web(url)).map_or(url, |(start, _)| start))
+    redact_credentials(url.split_once('?').filter(|_| is_on_the_web(url)).map_or(url, |(start, _)| start))
 }
 
 fn folder_of(url: &str) -> &str {

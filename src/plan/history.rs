@@ -88,12 +88,15 @@ pub fn lost_history(rows: u64) -> String {
 /// The columns by which a row of `old` is known among the rows that `other` logic gives: its key, or
 /// else all that both compute alike. With none, rows can only be counted.
 pub fn identifying_columns<'b>(node: &Node, old: &'b Built, other: Option<&Ancestry>) -> Vec<&'b Column> {
-    if let Strategy::Merge(keys) = &node.loading.strategy {
-        let key: Option<Vec<_>> =
-            keys.iter().map(|key| old.columns.iter().find(|column| column.is_named(key))).collect();
-        if let Some(key) = key {
-            return key;
-        }
+    // The next load would replace the rows that share these values, so their other columns are no history.
+    let keys = match &node.loading.strategy {
+        Strategy::Merge(keys) => keys.as_slice(),
+        Strategy::Overwrite(expression) => std::slice::from_ref(expression),
+        Strategy::Append | Strategy::OwnRows => &[],
+    };
+    let key: Option<Vec<_>> = keys.iter().map(|key| old.columns.iter().find(|column| column.is_named(key))).collect();
+    if let Some(key) = key.filter(|key| !key.is_empty()) {
+        return key;
     }
     let Some((then, other)) = old.ancestry.as_ref().zip(other) else { return Vec::new() };
     // Sums of floats differ from run to run, and not every engine can group by the other types.

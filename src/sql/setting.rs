@@ -21,6 +21,12 @@ const TUNING: &str = "threads worker_threads external_threads async_threads pin_
 /// The settings that extensions have for connections and credentials.
 const TUNING_PREFIXES: &[&str] = &["s3_", "http_", "azure_", "external_file_cache_"];
 
+/// The other settings that the engine has only once, for all connections.
+const ENGINE_WIDE: &str = "access_mode allocator_bulk_deallocation_flush_threshold allowed_configs \
+    allowed_directories allowed_paths custom_user_agent disabled_compression_methods disabled_filesystems \
+    disabled_log_types disabled_optimizers enabled_log_types enable_external_access lock_configuration \
+    standard_vector_size storage_compatibility_version";
+
 /// A `SET`, a `RESET` or a `PRAGMA`. A variable is no setting.
 pub struct Setting<'a> {
     /// In lower case.
@@ -66,8 +72,11 @@ pub fn search_path(statement: &[Token]) -> Option<Vec<String>> {
 
 /// The statement so that it holds for one connection. Without `SESSION`, most settings hold for all.
 pub fn for_one_connection(sql: &str, statement: &[Token]) -> Option<String> {
-    let setting =
-        Setting::of(statement).filter(|setting| !setting.is_tuning() && !lists("schema time", &setting.name))?;
+    let setting = Setting::of(statement)?;
+    // `SET schema` and `SET TIME ZONE` take no scope, and hold for one connection anyway.
+    if setting.is_tuning() || lists(ENGINE_WIDE, &setting.name) || lists("schema time", &setting.name) {
+        return None;
+    }
     let is_call = statement[0].is("pragma") && !setting.rest.get(1).is_some_and(|next| next.is("="));
     let verb = if statement[0].is("reset") { "RESET" } else { "SET" };
     (!is_call).then(|| format!("{verb} SESSION {}", &sql[tokens::extent(setting.rest)]))

@@ -109,8 +109,9 @@ fn a_damaged_block_of_rows_costs_only_its_own() {
     let model = "incremental: true\nsql: SELECT range AS n, md5(range::VARCHAR) AS s FROM range(400000)";
     let project = Project::new(&[("models/log.yaml", model)]);
     project.run();
-    let block = project
-        .rows("SELECT max(block_id) FROM pragma_storage_info('log') WHERE column_name = 's' AND row_group_id = 1");
+    let block = project.rows(
+        "SELECT min(block_id) FROM pragma_storage_info('log') WHERE segment_type = 'VARCHAR' AND row_group_id = 1",
+    );
     flip(&project, FILE, 3 * 4096 + block.parse::<usize>().unwrap() * 256 * 1024 + 100);
     project.call(&["query", "SELECT max(hash(s)) FROM log"]).exits(1).says("downriver repair");
     let repair = project.cli("repair --json").exits(1).json();

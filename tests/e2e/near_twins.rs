@@ -48,7 +48,7 @@ fn a_slice_drops_no_row_whatever_its_key_looks_like() {
         ("escaped", "SELECT s || E'\\x41\\n' AS key FROM t"),
         ("negated", "SELECT - -n AS key FROM t"),
         ("packed", "SELECT struct_pack(renamed)::VARCHAR AS key FROM (SELECT s AS renamed FROM t)"),
-        ("as_json", "SELECT to_json(struct_insert({a: 1}, renamed))::VARCHAR AS key FROM (SELECT n AS renamed FROM t)"),
+        ("as_json", "SELECT to_json(struct_pack(renamed))::VARCHAR AS key FROM (SELECT n AS renamed FROM t)"),
     ]);
     let rows = "n,s\n1,a\n2,b\n3,c\n4,d\n5,e\n6,f\n";
     project.write("a.csv", rows);

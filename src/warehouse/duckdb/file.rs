@@ -1,7 +1,6 @@
 //! The warehouse's file, and what a full disk, a kill or a restored backup can leave of it.
 
 use std::fs;
-
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -50,7 +49,7 @@ pub fn was_replaced(database: &Path, error: &str) -> bool {
     let names_other_file = error.contains("WAL does not match database file") || error.contains("WAL was created for");
     // A damaged header of the log gives the same error. But a file is written before its own log is.
     let [Some(file), Some(log)] = stamps(database) else { return false };
-    names_other_file && file.changed_at() >= log.modified_at()
+    names_other_file && file.changed_at() > log.modified_at()
 }
 
 /// After `error` in opening it, clears away what is in the way and is no damage. Returns whether it did.

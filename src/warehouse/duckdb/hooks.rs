@@ -49,12 +49,7 @@ impl DuckDbSession<'_> {
                 attached.retain(|name| !known.contains(name));
                 self.attached.extend(attached.into_iter().flatten());
             }
-            _ => match setting::for_one_connection(sql, &all).map(|own| self.link.execute(&own)) {
-                // The settings that hold only for the whole engine decide no results.
-                Some(Err(error)) if error.to_string().contains("locally") => drop(self.link.execute(sql)?),
-                Some(result) => drop(result?),
-                None => drop(self.link.execute(sql)?),
-            },
+            _ => drop(self.link.execute(setting::for_one_connection(sql, &all).as_deref().unwrap_or(sql))?),
         }
         Ok(())
     }
