@@ -70,7 +70,8 @@ fn damage_to_the_log_costs_no_commit_before_it() {
 
 #[test]
 fn damage_to_the_logs_header_costs_nothing() {
-    for offset in [0, 12] {
+    // In its first mark, and in the first byte of the name of its database.
+    for offset in [0, 9] {
         let project = killed();
         flip(&project, LOG, offset);
         assert_refused_untouched(&project);
