@@ -5,6 +5,7 @@ mod cache;
 mod csv;
 mod digests;
 mod doubts;
+mod filenames;
 mod glob;
 mod growth;
 mod look;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::filenames::{self, Copies};
 use super::{Files, Pattern, Pins, cache, csv, shown};
 use crate::cancel::Cancel;
 use crate::snapshot::file_name;
@@ -22,18 +23,26 @@ impl Files<'_> {
         pins: &Pins,
         cancel: &Cancel,
     ) -> Result<String> {
-        match dialect {
-            Dialect::DuckDb => csv::read_cleanly(&self.with_local_paths(sql, is_stored, pins, cancel)?, &self.root),
-            Dialect::GoogleSql => Ok(sql.to_owned()),
+        if dialect == Dialect::GoogleSql {
+            return Ok(sql.to_owned());
         }
+        let (sql, copies) = self.with_local_paths(sql, is_stored, pins, cancel)?;
+        let sql = csv::read_cleanly(&sql, &self.root)?;
+        if copies.is_empty() { Ok(sql) } else { filenames::with_urls(&sql, &copies) }
     }
 
     /// Fetches remote files, and keeps the engine from reading a bracket in a file's name as a glob.
-    fn with_local_paths(&self, sql: &str, is_stored: bool, pins: &Pins, cancel: &Cancel) -> Result<String> {
+    fn with_local_paths(
+        &self,
+        sql: &str,
+        is_stored: bool,
+        pins: &Pins,
+        cancel: &Cancel,
+    ) -> Result<(String, Vec<Copies>)> {
         if !is_stored && !sql.contains(['[', '?']) && !is_url(sql) {
-            return Ok(sql.to_owned());
+            return Ok((sql.to_owned(), Vec::new()));
         }
-        let mut edits = Vec::new();
+        let (mut edits, mut all_copies) = (Vec::new(), Vec::new());
         for FileReference { pattern, range, listing } in References::of(sql, Dialect::DuckDb)?.files {
             edits.extend(match listing {
                 _ if range.is_empty() => None,
@@ -41,7 +50,11 @@ impl Files<'_> {
                     let names = comma_list(self.list(&pattern)?.iter().map(|file| literal(&file.path)));
                     Some((call, format!("(SELECT unnest([{names}]::VARCHAR[]) AS file)")))
                 }
-                _ if is_remote(&pattern) => Some((range, literal(&self.fetch(&pattern, pins, cancel)?))),
+                _ if is_remote(&pattern) => {
+                    let (local, copies) = self.fetch(&pattern, pins, cancel)?;
+                    all_copies.push(copies);
+                    Some((range, literal(&local)))
+                }
                 _ => {
                     let local = Pattern::new(&self.root, &pattern).ok().filter(|_| !is_url(&pattern));
                     let spelled = local.map(|local| local.for_engine(is_stored)).filter(|spelled| *spelled != pattern);
@@ -49,27 +62,29 @@ impl Files<'_> {
                 }
             });
         }
-        Ok(tokens::splice(sql, edits))
+        Ok((tokens::splice(sql, edits), all_copies))
     }
 
     /// Gives a local path or glob for the same files.
-    fn fetch(&self, pattern: &str, pins: &Pins, cancel: &Cancel) -> Result<String> {
+    fn fetch(&self, pattern: &str, pins: &Pins, cancel: &Cancel) -> Result<(String, Copies)> {
         let (files, properties) = (self.list(pattern)?, &self.project.graph.setup.buckets);
         let limit = self.settings().cache_size.map_or(DEFAULT_CACHE_SIZE, |size| size.0);
         let folder = self.caches.copies.provide(pattern, &files, limit, pins, |file, into| {
             self.caches.remote.fetch(file, into, properties, cancel)
         })?;
-        let folder = escape_glob(&folder.to_string_lossy());
-        match files.as_slice() {
-            [] => Err(Fault::in_data(format!("no file matches {}", shown(pattern))).into()),
-            [only] => Ok(format!("{folder}/{}", escape_glob(&cache::relative(&only.path)))),
+        let scheme = pattern.split(':').next().unwrap_or_default().to_owned();
+        let copies = Copies { folder: folder.to_string_lossy().into_owned(), scheme };
+        let within = match files.as_slice() {
+            [] => return Err(Fault::in_data(format!("no file matches {}", shown(pattern))).into()),
+            [only] => escape_glob(&cache::relative(&only.path)),
             // Only these files are there. The engine tells their format by the end of the glob.
             [first, ..] => {
                 let name = file_name(&first.path);
                 let ends = name.match_indices('.').map(|(dot, _)| &name[dot..]);
                 let mut ends = ends.filter(|end| files.iter().all(|file| file.path.ends_with(end)));
-                Ok(format!("{folder}/**/*{}", escape_glob(ends.next().unwrap_or_default())))
+                format!("**/*{}", escape_glob(ends.next().unwrap_or_default()))
             }
-        }
+        };
+        Ok((format!("{}/{within}", escape_glob(&copies.folder)), copies))
     }
 }

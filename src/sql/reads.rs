@@ -14,7 +14,8 @@ pub struct Read {
     /// Each with the first token of its value.
     pub options: BTreeMap<String, String>,
     pub range: Range<usize>,
-    is_call: bool,
+    /// `None` for a bare path.
+    reader: Option<String>,
     /// The name by which the query knows the rows, unless an alias follows.
     implied_alias: Option<String>,
 }
@@ -25,6 +26,19 @@ impl Read {
         if !extensions.iter().any(|extension| lowercase.contains(extension)) {
             return Ok(Vec::new());
         }
+        Self::matching(sql, |reader, extension| match reader {
+            Some(reader) => readers.contains(&reader),
+            None => extensions.contains(&extension),
+        })
+    }
+
+    /// The calls to readers of any format.
+    pub fn calls_in(sql: &str) -> Result<Vec<Self>, SyntaxError> {
+        Self::matching(sql, |reader, _| reader.is_some())
+    }
+
+    /// `is_meant` is given the reader that is called, and a bare path's extension.
+    fn matching(sql: &str, is_meant: impl Fn(Option<&str>, &str) -> bool) -> Result<Vec<Self>, SyntaxError> {
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
         let files = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql).files;
         let copies_a_table = matches!(all.as_slice(), [verb, subject, ..] if verb.is("copy") && !subject.is("("));
@@ -48,12 +62,11 @@ impl Read {
                 .unwrap_or_default()
                 .split('.');
             let (name, extension) = (name_parts.next().unwrap_or_default(), name_parts.next_back().unwrap_or_default());
-            let is_meant =
-                if is_call { token.is_any(readers) } else { extensions.contains(&&*extension.to_lowercase()) };
-            if is_meant && follows_keyword && !patterns.is_empty() {
+            let reader = is_call.then(|| token.value.clone());
+            if is_meant(reader.as_deref(), &extension.to_lowercase()) && follows_keyword && !patterns.is_empty() {
                 let implied_alias = (!all.get(next).is_some_and(super::references::starts_alias))
                     .then(|| if name.is_empty() { extension } else { name }.to_owned());
-                reads.push(Self { patterns, options: options_of(own), range, is_call, implied_alias });
+                reads.push(Self { patterns, options: options_of(own), range, reader, implied_alias });
             }
         }
         Ok(reads)
@@ -67,14 +80,29 @@ impl Read {
         self.options.get(option)?.parse().ok()
     }
 
+    /// The column that the call adds for the path of each row's file.
+    pub fn filename_column(&self) -> Option<&str> {
+        match self.options.get("filename").map(String::as_str) {
+            None if matches!(self.reader.as_deref(), Some("read_text" | "read_blob")) => Some("filename"),
+            None | Some("false" | "0") => None,
+            Some("true" | "1") => Some("filename"),
+            named => named,
+        }
+    }
+
     /// What can stand in its place: a call to `reader` with further options, and perhaps a filter.
     pub fn respelled(&self, sql: &str, reader: &str, options: &[String], filter: Option<String>) -> String {
-        let start = match self.is_call {
+        let start = match self.reader.is_some() {
             true => sql[self.range.start..self.range.end - 1].to_owned(),
             false => format!("{reader}({}", literal(&self.patterns[0])),
         };
         let call = options.iter().fold(start, |call, option| format!("{call}, {option}")) + ")";
         let rows = filter.map_or_else(|| call.clone(), |filter| format!("(SELECT * FROM {call} WHERE {filter})"));
+        self.named(rows)
+    }
+
+    /// `rows`, under the name by which the query knows those of the read.
+    pub fn named(&self, rows: String) -> String {
         self.implied_alias.iter().fold(rows, |rows, alias| format!("{rows} AS {}", identifier(alias)))
     }
 }

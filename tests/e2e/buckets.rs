@@ -85,6 +85,21 @@ fn only_new_and_changed_objects_are_loaded() {
 }
 
 #[test]
+fn the_filename_of_an_object_is_its_url() {
+    let bucket = Bucket::new();
+    let project = bucket.project("s3", "s3");
+    bucket.put("days/1.csv", "n,s\n1,a\n,\n");
+    bucket.put("days/2.csv", "n,s\n2,b\n");
+    let days = format!("s3://{}/days", bucket.name);
+    project.table("plain", &format!("SELECT read_csv.n, filename FROM read_csv('{days}/*.csv', filename = TRUE)"));
+    project.table("named", &format!("SELECT f.url FROM read_csv(['{days}/2.csv'], filename = 'url') AS f"));
+    project.table("whole", &format!("SELECT filename FROM read_text('{days}/2.csv')"));
+    project.run();
+    assert_eq!(project.rows("FROM plain"), format!("1,{days}/1.csv 2,{days}/2.csv"));
+    assert_eq!(project.rows("FROM named UNION FROM whole"), format!("{days}/2.csv"));
+}
+
+#[test]
 fn a_public_bucket_needs_no_credentials_by_any_scheme() {
     let bucket = Bucket::new();
     bucket.open_to_all();

@@ -130,8 +130,8 @@ fn number_after(error: &anyhow::Error, words: &str) -> Option<u64> {
 /// The offset of the block whose checksum is wrong, and the checksum that its content has.
 fn bad_block(error: &anyhow::Error) -> Option<(u64, u64)> {
     let offset = number_after(error, "in block at location ")?;
-    let is_header = offset < file::HEADERS_LENGTH && offset % 4096 == 0;
-    let is_block = offset >= file::HEADERS_LENGTH && (offset - file::HEADERS_LENGTH) % BLOCK_SIZE == 0;
+    let is_header = offset < file::HEADERS_LENGTH && offset.is_multiple_of(4096);
+    let is_block = offset >= file::HEADERS_LENGTH && (offset - file::HEADERS_LENGTH).is_multiple_of(BLOCK_SIZE);
     (is_header || is_block).then_some((offset, number_after(error, "computed checksum ")?))
 }
 
