@@ -11,6 +11,8 @@ use regex::Regex;
 
 pub const MASK: &str = "<redacted>";
 
+const ELLIPSIS: &str = "...";
+
 /// Masking a shorter value, such as `prod` or `30`, would garble ordinary messages.
 const SHORTEST_PLAIN_VALUE: usize = 8;
 const SHORTEST_NAMED_SECRET: usize = 3;
@@ -28,9 +30,10 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// Registers a value from a `.env` file.
 pub fn register_variable(name: &str, value: &str) {
-    // Such as `marketing`, `2027-01-01` or `s3://exports/orders`.
-    static PLAIN_WORDS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"^[./]*((\p{Lu}?\p{Ll}+\d?|\d+)([ _./:,-]+|$))+$").expect("valid pattern"));
+    // Such as `marketing`, `2027-01-01T08:00Z` or `s3://exports/orders`.
+    static PLAIN_WORDS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^[./]*((\p{Lu}?\p{Ll}+\d?|\d+(T\d+|Z)?)([ _./:,+-]+|$))+$").expect("valid pattern")
+    });
     if is_secret_name(name) || value.len() >= SHORTEST_PLAIN_VALUE && !PLAIN_WORDS.is_match(value) {
         register(value);
     } else if value.len() >= SHORTEST_PLAIN_VALUE {
@@ -69,9 +72,23 @@ pub fn occur_in(text: &str) -> bool {
     SECRETS.read().iter().any(|secret| text.contains(secret))
 }
 
+pub fn credentials_occur_in(text: &str) -> bool {
+    CREDENTIALS.read().iter().any(|secret| text.contains(secret))
+}
+
 /// For logs, errors and SQL.
 pub fn redact(text: &str) -> String {
-    mask(&SECRETS, text)
+    let mut text = mask(&SECRETS, text);
+    // The engine shortens a long value in an error.
+    for secret in CREDENTIALS.read().iter() {
+        for (end, _) in secret.char_indices().skip(SHORTEST_PLAIN_VALUE).collect::<Vec<_>>().into_iter().rev() {
+            if !text.contains(ELLIPSIS) {
+                return text;
+            }
+            text = text.replace(&format!("{}{ELLIPSIS}", &secret[..end]), MASK);
+        }
+    }
+    text
 }
 
 /// For text that also identifies something, such as a path.

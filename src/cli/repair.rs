@@ -53,7 +53,8 @@ fn account(repair: &Repair) -> String {
     }
     if repair.tables.iter().any(|found| found.rows_lost > 0) {
         lines.push(
-            "to load lost rows that their sources still have: downriver refresh --model MODEL --full-refresh"
+            "partitions that replace their own rows are loaded again by the next run; for other lost rows that \
+             their sources still have: downriver refresh --model MODEL --partition FROM..TO"
                 .to_owned(),
         );
     }

@@ -42,8 +42,8 @@ pub fn add(node: &mut Node, reads: &Reads) {
     }
     node.hidden.unversioned = node.hidden.unversioned.take().or(hidden.unversioned);
     node.hidden.computes_table_names |= hidden.computes_table_names;
-    if node.hidden.date_zones.is_empty() {
-        node.hidden.date_zones = hidden.date_zones;
+    if hidden.clock > node.hidden.clock {
+        (node.hidden.clock, node.hidden.zones) = (hidden.clock, hidden.zones);
     }
     node.order.relies |= order.relies;
     node.order.reads.extend(order.reads);

@@ -11,6 +11,7 @@ mod rill;
 mod row_order;
 mod sandbox;
 pub mod settings;
+mod stamps;
 mod target;
 mod variables;
 mod writes;
@@ -126,6 +127,7 @@ impl Compiler {
         graph.link();
         writes::order_readers(graph);
         row_order::mark(graph);
+        stamps::mark_used(graph);
         policies::apply(graph, &project.settings, snapshot, options.is_dev());
         if project.target.connection().is_some() {
             if options.is_dev() && !graph.is_unusable {

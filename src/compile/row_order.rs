@@ -25,17 +25,26 @@ pub fn mark(graph: &mut Graph) {
             relied_on_by.entry(input).or_insert_with(|| reader.clone().unwrap_or_else(|| node.name().to_owned()));
         }
     }
+    // For each view, the inputs whose order decides its rows, and not only their order.
+    let mut deciding: BTreeMap<TableId, BTreeSet<TableId>> = BTreeMap::new();
     for id in graph.order.clone() {
         let node = &graph.nodes[&id];
         let reader = relied_on_by.get(&id).cloned();
-        let mut inputs = ordered_reads(node, reader.is_some());
+        let own = ordered_reads(node, false);
+        let (mut inputs, mut decisive) = (ordered_reads(node, reader.is_some()), own.clone());
         let mut relies = node.order.relies;
         // A view has no rows of its own, so its readers run its SQL.
         for read in node.definition.reads() {
             if let Some(view) = graph.nodes.get(read).filter(|other| other.kind() == Kind::View) {
-                inputs.extend(view.order.inputs.iter().cloned());
+                inputs.extend(view.order.inputs.iter().filter(|_| reader.is_some()).cloned());
+                let behind = if own.contains(read) { Some(&view.order.inputs) } else { deciding.get(read) };
+                decisive.extend(behind.into_iter().flatten().cloned());
                 relies |= view.order.relies;
             }
+        }
+        inputs.extend(decisive.iter().cloned());
+        if node.kind() == Kind::View {
+            deciding.insert(id.clone(), decisive);
         }
         if reader.is_some() || !inputs.is_empty() {
             let order = &mut Arc::make_mut(graph.nodes.get_mut(&id).expect("the order lists nodes")).order;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use wildmatch::WildMatch;
+
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Graph, InitKind, Kind, Node};
 use crate::sql::statement::{self, Effect};
@@ -46,15 +48,32 @@ fn written_node(graph: &Graph, writer: &Node, sql: &str) -> Option<TableId> {
     (is_built && writes_rows && table != writer.id).then_some(table)
 }
 
-/// Makes the readers of a table that a hook writes run after that hook. Call on a linked graph.
+/// The paths that a node's hooks copy rows to.
+fn exported_files(node: &Node) -> Vec<String> {
+    let target = |sql: &String| {
+        let all = tokens::tokenize(sql, node.dialect()).ok().filter(|all| all[0].is("copy"))?;
+        let pair = all.windows(2).rfind(|pair| pair[0].is("to") && pair[1].kind == tokens::Kind::Text)?;
+        Some(pair[1].value.trim_start_matches("./").to_owned())
+    };
+    node.hooks.iter().filter_map(target).collect()
+}
+
+/// Whether a path or glob can name the file at `exported`, or one in the folder there.
+fn can_name(pattern: &str, exported: &str) -> bool {
+    let pattern = pattern.trim_start_matches("./");
+    pattern.starts_with(&format!("{exported}/")) || WildMatch::new(pattern).matches(exported)
+}
+
+/// Makes the readers of a table or file that a hook writes run after that hook. Call on a linked graph.
 pub fn order_readers(graph: &mut Graph) {
     let writers: Vec<Arc<Node>> =
         graph.nodes.values().filter(|node| node.writes_elsewhere && node.kind() != Kind::Operation).cloned().collect();
     for writer in writers {
-        let written = &writer.creates | &writer.changes;
+        let (written, exported) = (&writer.creates | &writer.changes, exported_files(&writer));
         // Nodes that share a table of watermarks each write it, and have no order among them.
         let is_reader = |node: &Node| {
             node.definition.reads().any(|table| written.contains(table)) && node.changes.is_disjoint(&written)
+                || node.watched_files().any(|pattern| exported.iter().any(|file| can_name(pattern, file)))
         };
         let upstream = graph.with_ancestors([writer.id.clone()].into());
         let mut has_new_edges = false;

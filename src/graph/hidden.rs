@@ -7,13 +7,17 @@ use chrono_tz::Tz;
 
 use crate::digest::Digest;
 use crate::sql::TableId;
+use crate::sql::clock::ClockUse;
 
 #[derive(Clone, Debug, Default)]
 pub struct HiddenInputs {
     /// The first source of outside data that has no version.
     pub unversioned: Option<String>,
-    /// The zones in which it may ask for today's date. Empty if the date decides nothing.
-    pub date_zones: Vec<Tz>,
+    pub clock: ClockUse,
+    /// The columns in which it only notes the time, in lower case.
+    pub stamps: BTreeSet<String>,
+    /// The zones in which it may ask for today's date.
+    pub zones: Vec<Tz>,
     /// The date that its JavaScript was given, if that shows in its SQL.
     pub compiled_on: Option<NaiveDate>,
     /// The schemas in which its bare table names are looked for, before `main`.
@@ -31,7 +35,8 @@ pub struct HiddenInputs {
 impl HiddenInputs {
     /// Today's date, as far as it decides anything.
     pub fn date(&self, now: DateTime<Utc>) -> Option<String> {
-        let in_zones = self.date_zones.iter().map(|zone| now.with_timezone(zone).date_naive());
+        let in_zones =
+            self.zones.iter().filter(|_| self.clock == ClockUse::Date).map(|zone| now.with_timezone(zone).date_naive());
         let dates: Vec<String> = in_zones.chain(self.compiled_on).map(|date| date.to_string()).collect();
         (!dates.is_empty()).then(|| dates.join(" "))
     }

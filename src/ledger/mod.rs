@@ -263,7 +263,7 @@ impl Entry {
             // The state query runs again in place of a state that is not stored.
             let states = built.undoable.iter_mut().map(|load| &mut load.state).chain([&mut built.state]);
             for state in states {
-                state.take_if(|state| secrets::occur_in(&serde_json::json!(state.row).to_string()));
+                state.take_if(|state| secrets::credentials_occur_in(&serde_json::json!(state.row).to_string()));
             }
             // A column with no alias is named after its SQL. A table that is built whole needs no record of them.
             let is_built_whole = built.definition.kind != Kind::Incremental && built.definition.reshaped_by.is_none();

@@ -400,7 +400,13 @@ impl Case<'_> {
             (Some(reason), None) => Action::Increment.because(reason),
             (None, None) if !backfill.is_empty() => Action::Backfill(backfill).because("a backfill upstream"),
             (None, None) => {
-                let reason = self.schedule_reason().or_else(|| self.unversioned_reason());
+                // An append could only add the same rows again.
+                let reordered = order::reordered_input(node, built, self.facts.ledger)
+                    .filter(|_| {
+                        node.loading.strategy != Strategy::Append && node.order.relies && self.follows_upstream()
+                    })
+                    .map(|input| format!("the order of {input} changed"));
+                let reason = self.schedule_reason().or_else(|| self.unversioned_reason()).or(reordered);
                 reason.map_or(Action::Nothing.because(""), |reason| Action::Increment.because(reason))
             }
         }

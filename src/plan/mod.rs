@@ -5,6 +5,7 @@
 pub mod ancestry;
 pub mod backfill;
 mod decide;
+pub mod earlier;
 pub mod history;
 pub mod impact;
 pub mod operations;

@@ -1,19 +1,21 @@
 //! Tells a renamed model from one that was removed and another that was added, so that it keeps its table.
 
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use regex::{NoExpand, RegexBuilder};
-use similar::TextDiff;
 
 use super::ancestry;
+use crate::digest::Digest;
 use crate::graph::{Definition, Graph, Kind, Node};
 use crate::ledger::{Built, Entry, Kept, Ledger};
+use crate::secrets::redact;
+use crate::sql::lineage::{Changed, Lineage};
 use crate::sql::references::References;
 use crate::sql::{TableId, TableName, tokens};
 
-/// A model that is renamed and edited at once must keep this share of its tokens.
-const LEAST_SIMILARITY: f32 = 0.5;
-
+/// A node that has another name, or that only follows the new name of a table which it reads.
 pub struct Rename {
     pub from: TableName,
     pub node: Arc<Node>,
@@ -21,104 +23,154 @@ pub struct Rename {
     pub entries: Vec<Entry>,
 }
 
-/// `exists` is whether the warehouse has a table or view of some name.
-pub fn find(graph: &Graph, ledger: &Ledger, exists: &dyn Fn(&TableId) -> bool) -> Vec<Rename> {
-    let mut renames = Vec::new();
-    let mut orphans = Vec::new();
-    for (id, record) in ledger.nodes() {
-        let Some(built) = &record.built else { continue };
-        match graph.nodes.get(id) {
-            Some(node) if *node.table() != built.definition.table && node.kind() != Kind::Operation && exists(id) => {
-                renames.push(rename(built, node, ledger));
+/// Whether the warehouse has a table or view of some name.
+type Exists<'a> = &'a dyn Fn(&TableId) -> bool;
+
+/// Each is given after those of the tables that it reads.
+pub fn find(graph: &Graph, ledger: &Ledger, exists: Exists<'_>) -> Vec<Rename> {
+    let (orphans, new_nodes) = orphans_and_new_nodes(graph, ledger, exists);
+    let (mut renames, mut names, mut after) = (Vec::new(), NewNames::default(), Cow::Borrowed(ledger));
+    for node in graph.order.iter().map(|id| &graph.nodes[id]) {
+        let predecessor = match ledger.built(&node.id) {
+            Some(built) => {
+                let has_other_case = *node.table() != built.definition.table && node.kind() != Kind::Operation;
+                let follows = node.accumulates()
+                    && built.definition.reads().any(|id| names.0.contains_key(id))
+                    && names.is_unedited(&built.definition, &node.definition);
+                Some(built).filter(|_| (has_other_case || follows) && exists(&node.id))
             }
-            None if record.accumulates() && !graph.defines(id) && !graph.declared.contains(id) && exists(id) => {
-                orphans.push(built);
+            None if new_nodes.contains_key(&node.id) => {
+                let fits = |orphan: &Built, node: &Node| names.fits(orphan, &node.definition, ledger);
+                let fitting: Vec<&Built> = orphans.iter().copied().filter(|orphan| fits(orphan, node)).collect();
+                // Where two fit, either could get the other's rows.
+                match fitting[..] {
+                    [only] if new_nodes.values().filter(|other| fits(only, other)).count() == 1 => Some(only),
+                    _ => None,
+                }
             }
-            _ => {}
-        }
-    }
-    if orphans.is_empty() {
-        return renames;
-    }
-    let is_new = |node: &&Arc<Node>| node.accumulates() && ledger.built(&node.id).is_none() && !exists(&node.id);
-    let mut pairs: Vec<(f32, &Built, &Arc<Node>)> = Vec::new();
-    for node in graph.nodes.values().filter(is_new) {
-        pairs.extend(orphans.iter().filter_map(|orphan| Some((similarity(orphan, node)?, *orphan, node))));
-    }
-    pairs.sort_by(|one, other| other.0.total_cmp(&one.0));
-    while let Some(&(score, orphan, node)) = pairs.first() {
-        let is_rival = |(_, other_orphan, other): &(f32, &Built, &Arc<Node>)| {
-            other.id == node.id || other_orphan.definition.table == orphan.definition.table
+            None => None,
         };
-        // Where two fit as well, either could get the other's rows.
-        if pairs.iter().filter(|pair| is_rival(pair) && pair.0 == score).count() == 1 {
-            renames.push(rename(orphan, node, ledger));
+        if let Some(built) = predecessor {
+            let entries = moved_records(built, node, &names, ledger, &after);
+            entries.iter().for_each(|entry| after.to_mut().apply(entry.clone()));
+            names = names.and(&built.definition, &node.definition);
+            renames.push(Rename { from: built.definition.table.clone(), node: node.clone(), entries });
         }
-        pairs.retain(|pair| !is_rival(pair));
     }
     renames
 }
 
-/// `None` unless the node reads what the orphan read, in much the same way.
-fn similarity(orphan: &Built, node: &Node) -> Option<f32> {
-    let (old, new) = (&*orphan.definition, &*node.definition);
-    if has_same_recipe(old, new) {
-        return Some(2.0);
+/// The new accumulating nodes that read what an orphan read, each with that orphan's name.
+pub fn lookalikes<'g>(graph: &'g Graph, ledger: &Ledger, exists: Exists<'_>) -> Vec<(&'g Node, String)> {
+    let (orphans, new_nodes) = orphans_and_new_nodes(graph, ledger, exists);
+    let lookalike = |node: &'g Node| {
+        let reads_the_same = |old: &&&Built| {
+            (old.definition.listing, &old.definition.query_reads)
+                == (node.definition.listing, &node.definition.query_reads)
+                && node.files.iter().all(|file| old.inputs.versions.contains_key(file))
+        };
+        Some((node, orphans.iter().find(reads_the_same)?.definition.name.clone()))
+    };
+    new_nodes.into_values().filter_map(lookalike).collect()
+}
+
+/// Both are accumulating ones.
+fn orphans_and_new_nodes<'g, 'l>(
+    graph: &'g Graph,
+    ledger: &'l Ledger,
+    exists: Exists<'_>,
+) -> (Vec<&'l Built>, BTreeMap<&'g TableId, &'g Node>) {
+    let is_orphan = |id: &TableId| !graph.defines(id) && !graph.declared.contains(id) && exists(id);
+    let orphans = ledger.nodes().filter(|(id, record)| record.accumulates() && is_orphan(id));
+    let is_new = |node: &Node| node.accumulates() && ledger.built(&node.id).is_none() && !exists(&node.id);
+    (
+        orphans.filter_map(|(_, record)| record.built.as_ref()).collect(),
+        graph.nodes.iter().filter(|(_, node)| is_new(node)).map(|(id, node)| (id, &**node)).collect(),
+    )
+}
+
+/// The tables that have been renamed so far, by their earlier ids.
+#[derive(Clone, Default)]
+struct NewNames(BTreeMap<TableId, TableId>);
+
+impl NewNames {
+    fn and(mut self, old: &Definition, new: &Definition) -> Self {
+        if old.table.id() != new.table.id() {
+            self.0.insert(old.table.id(), new.table.id());
+        }
+        self
     }
-    let reads_same_files = node.files.iter().all(|file| orphan.inputs.versions.contains_key(file));
-    if old.listing != new.listing || old.query_reads != new.query_reads || !reads_same_files {
-        return None;
+
+    fn of<'a>(&'a self, id: &'a TableId) -> &'a TableId {
+        self.0.get(id).unwrap_or(id)
     }
-    let (old_words, new_words) = (words(old, new), words(new, new));
-    let [old_words, new_words] = [&old_words, &new_words].map(|words| Vec::from_iter(words.iter().map(String::as_str)));
-    Some(TextDiff::from_slices(&old_words, &new_words).ratio()).filter(|ratio| *ratio >= LEAST_SIMILARITY)
-}
 
-/// Some text of `old`, with the name of `new` in place of its own.
-fn renamed_in(text: &str, old: &Definition, new: &Definition) -> String {
-    let name = RegexBuilder::new(&format!(r"\b{}\b", regex::escape(&old.table.name))).case_insensitive(true).build();
-    name.map_or_else(|_| text.to_owned(), |name| name.replace_all(text, NoExpand(&new.table.name)).into_owned())
-}
+    /// Whether the orphan's rows are the node's rows. Any other edit could make it another model altogether.
+    fn fits(&self, orphan: &Built, new: &Definition, ledger: &Ledger) -> bool {
+        let old = &*orphan.definition;
+        let reads: BTreeSet<TableId> = old.query_reads.iter().map(|id| self.of(id).clone()).collect();
+        if old.listing != new.listing || reads != new.query_reads {
+            return false;
+        }
+        let lineage = |definition: &Definition| Lineage::of(&definition.queries[0], new.dialect(), ledger).ok();
+        let only_adds_columns = || match lineage(new).zip(lineage(old)).map(|(new, old)| new.changed_since(&old)) {
+            Some(Changed::Columns(added)) => {
+                !orphan.columns.iter().any(|column| added.iter().any(|name| column.is_named(name)))
+            }
+            _ => false,
+        };
+        self.is_unedited(old, new) || old.context == new.context && only_adds_columns()
+    }
 
-/// The text with both names made one, since either may also stand for something else in it.
-fn neutral(text: &str, old: &Definition, new: &Definition) -> String {
-    renamed_in(&renamed_in(text, old, new), new, new)
-}
+    /// Whether the two differ only in what they call their own table, and those that have been renamed.
+    fn is_unedited(&self, old: &Definition, new: &Definition) -> bool {
+        let names = self.clone().and(old, new);
+        let (queries, recipe) = (names.queries(old), names.recipe(old));
+        // A hook that names a table changes the context.
+        let has_same_hooks = old.context == new.context || recipe.is_some() && recipe == names.recipe(new);
+        old.kind == new.kind && queries.is_some() && queries == names.queries(new) && has_same_hooks
+    }
 
-fn words(definition: &Definition, new: &Definition) -> Vec<String> {
-    let all = tokens::tokenize(&definition.queries[0], definition.dialect()).unwrap_or_default();
-    let own_name =
-        |word: String| if word.eq_ignore_ascii_case(&definition.table.name) { new.table.name.clone() } else { word };
-    all.into_iter().map(|token| own_name(token.value)).collect()
-}
+    /// Their fingerprints, under the new names. In a string or as a column, the same word would be data.
+    fn queries(&self, definition: &Definition) -> Option<Vec<Digest>> {
+        let dialect = definition.dialect();
+        let fingerprint = |query: &String| {
+            let query = redact(query);
+            let all = tokens::tokenize(&query, dialect).ok()?;
+            let tables =
+                References::in_tokens(&all, dialect).tables.into_iter().filter(|table| !table.range.is_empty());
+            let mut edits: Vec<_> =
+                tables.map(|table| (table.range, dialect.identifier(self.of(&table.id).as_str()))).collect();
+            for qualifier in all.windows(2).filter(|pair| pair[1].is(".")).map(|pair| &pair[0]) {
+                let word = qualifier.value.to_ascii_lowercase();
+                let name = self.0.iter().find(|(old, _)| old.short() == word).map_or(&*word, |(_, new)| new.short());
+                if qualifier.is_name() && !edits.iter().any(|(range, _)| range.contains(&qualifier.range.start)) {
+                    edits.push((qualifier.range.clone(), dialect.identifier(name)));
+                }
+            }
+            let query = tokens::splice(&query, edits);
+            Some(tokens::fingerprint(&query, &tokens::tokenize(&query, dialect).ok()?))
+        };
+        definition.queries.iter().map(fingerprint).collect()
+    }
 
-/// Whether the two differ only in the name by which they call their own table, and read the same.
-fn has_same_recipe(old: &Definition, new: &Definition) -> bool {
-    let text = |definition: &Definition| {
+    /// Its text under the new names, wherever they stand.
+    fn recipe(&self, definition: &Definition) -> Option<String> {
         let mut recipe = definition.recipe.clone()?;
         recipe.as_object_mut()?.remove("file");
-        Some(neutral(&recipe.to_string().replace("\\n", " "), old, new))
-    };
-    // A path can have the model's name in it, so equal text does not yet mean the same files.
-    let reads_the_same = old.listing == new.listing && old.query_reads == new.query_reads && has_same_queries(old, new);
-    reads_the_same && text(old).is_some() && text(old) == text(new)
+        let mut text = recipe.to_string().replace("\\n", " ");
+        let own = definition.table.id();
+        for (old, new) in self.0.iter().chain([(&own, self.of(&own))]) {
+            let either = format!(r"\b({}|{})\b", regex::escape(old.short()), regex::escape(new.short()));
+            let either = RegexBuilder::new(&either).case_insensitive(true).build().ok()?;
+            text = either.replace_all(&text, NoExpand(new.short())).into_owned();
+        }
+        Some(text)
+    }
 }
 
-/// Only a table's name may differ. In a string, the same word would be data or a path.
-fn has_same_queries(old: &Definition, new: &Definition) -> bool {
-    let fingerprints = |definition: &Definition| {
-        let fingerprint = |query: &String| {
-            let own = References::of(query, new.dialect()).ok()?.tables.into_iter();
-            let own = own.filter(|table| table.id == definition.table.id() && !table.range.is_empty());
-            let query = tokens::splice(query, own.map(|table| (table.range, "own_table".to_owned())));
-            Some(tokens::fingerprint(&query, &tokens::tokenize(&query, new.dialect()).ok()?))
-        };
-        definition.queries.iter().map(fingerprint).collect::<Option<Vec<_>>>()
-    };
-    fingerprints(old).is_some() && fingerprints(old) == fingerprints(new)
-}
-
-fn rename(built: &Built, node: &Arc<Node>, ledger: &Ledger) -> Rename {
+/// `after` is `ledger` with the renames that come before this one.
+fn moved_records(built: &Built, node: &Node, names: &NewNames, ledger: &Ledger, after: &Ledger) -> Vec<Entry> {
     let (old, new) = (&built.definition, &node.definition);
     let (old_id, new_id) = (old.table.id(), node.id.clone());
     let record = ledger.node(&old_id);
@@ -128,13 +180,13 @@ fn rename(built: &Built, node: &Arc<Node>, ledger: &Ledger) -> Rename {
         let definition = Definition { name, table, recipe: None, ..Definition::clone(&built.definition) };
         Built { definition: Arc::new(definition), ..built.clone() }
     };
-    let is_unedited =
-        old.kind == new.kind && (has_same_recipe(old, new) || old.context == new.context && has_same_queries(old, new));
     let mut moved = as_edited(built);
-    if is_unedited {
-        moved.definition = new.clone();
+    if names.is_unedited(old, new) {
+        // A table's indexes do not come along, so the hooks that make them run again.
+        let exports = new.exports.filter(|_| old.table == new.table && old.exports == new.exports);
+        moved.definition = Arc::new(Definition { exports, ..Definition::clone(new) });
         if built.ancestry.as_ref().is_some_and(|then| then.nodes == ancestry::of_nodes(old, ledger)) {
-            moved.ancestry = Some(ancestry::of(new, ledger, None));
+            moved.ancestry = Some(ancestry::of(new, after, None));
         }
     }
     let mut entries = Vec::new();
@@ -151,10 +203,10 @@ fn rename(built: &Built, node: &Arc<Node>, ledger: &Ledger) -> Rename {
     }
     entries.extend([Entry::Settled(old_id.clone()), Entry::Status(old_id.clone(), Box::default())]);
     for (upstream, owed) in &record.owed {
-        let upstream = if *upstream == old_id { &new_id } else { upstream };
+        let upstream = if *upstream == old_id { &new_id } else { names.of(upstream) };
         entries.push(Entry::Owed(new_id.clone(), upstream.clone(), Box::new(owed.clone())));
     }
     entries.push(Entry::Status(new_id.clone(), Box::new(record.status.clone())));
     entries.extend([Entry::Built(old_id, None), Entry::built(new_id, moved)]);
-    Rename { from: old.table.clone(), node: node.clone(), entries }
+    entries
 }

@@ -5,9 +5,11 @@ use std::time::Instant;
 use anyhow::Result;
 use chrono::Utc;
 
+use super::observe::Observer;
 use super::{Control, Deployment, NodeReport, Report, Request, Workspace, admission, adoption, pass, request};
 use crate::cancel::{Cancel, Stop};
 use crate::ledger::{self, Entry};
+use crate::plan::earlier::Replaced;
 use crate::sql::TableId;
 
 const MOST_RESTARTS: usize = 3;
@@ -80,7 +82,10 @@ impl Workspace {
             store.list_again(&mut *session)?;
         }
         let files = self.files(deployment, look, cancel);
+        let renamed = Observer { files: &files, store: &store, warehouse: &*warehouse, cancel }.carry_over(&graph)?;
+        let replaced = Replaced::of(&graph, &store.ledger());
         let pass = pass::Pass {
+            replaced,
             project,
             graph: &graph,
             asks: &asks,
@@ -92,7 +97,7 @@ impl Workspace {
             started,
             is_dev,
         };
-        let renamed = pass.observer().carry_over(&graph)?;
+
         let news = pass.observer().check_sources(&graph, &asks, &store.ledger())?;
         if !news.is_empty() {
             store.commit(&mut *warehouse.session(cancel)?, news)?;

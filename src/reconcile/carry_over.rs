@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::observe::Observer;
 use super::store::object_of;
 use super::{NodeReport, Outcome};
-use crate::graph::Graph;
+use crate::graph::{Graph, Node};
 use crate::ledger::{Entry, Inputs, Ledger};
 use crate::plan::renames::{self, Rename};
 use crate::plan::upgrade;
@@ -40,14 +40,23 @@ impl Observer<'_> {
         for Rename { from, node, entries } in renames {
             let kind = self.store.ledger().definition(&from.id()).map_or(node.kind(), |old| old.kind);
             let mut session = self.warehouse.session(self.cancel)?;
-            session.rename(&from, node.table(), object_of(kind))?;
+            if from != *node.table() {
+                session.rename(&from, node.table(), object_of(kind))?;
+                reports.push(noted(&node, format!("it was {}, and keeps that table", from.name)));
+            }
             self.store.commit(&mut *session, entries)?;
-            let note = format!("it was {}, and keeps that table", from.name);
-            reports.push(NodeReport {
-                notes: vec![note],
-                ..NodeReport::new(&node.id, node.name(), Outcome::Unchanged, "")
-            });
+        }
+        for (node, orphan) in renames::lookalikes(graph, &self.store.ledger(), &|id| self.store.has_table(id)) {
+            let note = format!(
+                "it starts from nothing, and the orphan {orphan} keeps its own rows; to carry a table over, \
+                 rename its model in one run and edit it in the next"
+            );
+            reports.push(noted(node, note));
         }
         Ok(reports)
     }
+}
+
+fn noted(node: &Node, note: String) -> NodeReport {
+    NodeReport { notes: vec![note], ..NodeReport::new(&node.id, node.name(), Outcome::Unchanged, "") }
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use super::job::Job;
 use crate::digest::Digest;
-use crate::graph::{Node, Strategy};
+use crate::graph::Strategy;
 use crate::inputs::{File, Growth};
 use crate::ledger::{Built, FileStart, LoadedRows, State, UndoableLoad};
 use crate::plan::partitions::Listed;
@@ -42,7 +42,7 @@ impl Undoing {
     }
 }
 
-/// All that a node without partitions reads, itself or through the tables that mirror it.
+/// All that a node without partitions reads, itself or through other nodes.
 struct Sources {
     files: BTreeMap<String, File>,
     /// The versions of tables from outside the project.
@@ -84,8 +84,7 @@ impl Job<'_> {
     }
 
     fn sources(&self) -> Result<Sources> {
-        let mut nodes =
-            self.feeding_nodes(|node: &Node| !node.accumulates() || node.loading.strategy == Strategy::OwnRows);
+        let mut nodes = self.feeding_nodes(|_| true);
         nodes.push(self.node);
         let files = self.files_of(nodes.iter().flat_map(|node| node.watched_files()))?;
         let mut tables = BTreeSet::new();
@@ -185,7 +184,11 @@ impl Job<'_> {
             load.was_incremental &= is_last;
             let was_cut = growths.contains(&Growth::LineContinued)
                 || appends && is_as_before && growths.contains(&Growth::Extended);
-            if was_cut && !growths.contains(&Growth::Replaced) {
+            // A merge is replayed after an earlier file. Its new journal must not hold its own half rows as replaced.
+            let is_replayed = matches!(self.node.loading.strategy, Strategy::Merge(_))
+                && self.ask.partitions.is_empty()
+                && growths.iter().all(|growth| *growth == Growth::Unchanged);
+            if (was_cut || is_replayed && load.others.is_empty()) && !growths.contains(&Growth::Replaced) {
                 undoing.undone.push(load);
             }
         }

@@ -30,7 +30,7 @@ impl Job<'_> {
         // Only a hold is worth paying for.
         let is_wanted = self.may_be_held() || !self.pass.is_dev && self.pass.warehouse.cloud().is_none();
         match self.history() {
-            Some(old) if is_wanted => self.observer().purged_rows(self.node, &old, Access::Write),
+            Some(old) if is_wanted => self.observer().purged_rows(self.node, &old, &self.pass.replaced, Access::Write),
             _ => Ok(None),
         }
     }
@@ -43,13 +43,11 @@ impl Job<'_> {
         (old_table, old): (&TableName, &Built),
         (table, new): (&TableName, &Built),
     ) -> Result<(u64, bool)> {
-        let columns_under = |built: &Built| {
-            let logic = ancestry::of(&built.definition, &self.pass.store.ledger(), None);
-            history::identifying_columns(self.node, old, Some(&logic))
-        };
-        let mut columns = columns_under(new);
+        let new_logic = ancestry::of(&new.definition, &self.pass.store.ledger(), None);
+        let mut columns = history::identifying_columns(self.node, old, Some(&new_logic));
         columns.retain(|column| new.columns.contains(column));
-        let is_sure = columns_under(old).iter().all(|column| columns.contains(column));
+        let all_columns = history::identifying_columns(self.node, old, old.ancestry.as_ref());
+        let is_sure = all_columns.iter().all(|column| columns.contains(column));
         let rows = format!("SELECT * FROM {}", session.all_rows(table)?);
         Ok((session.lost_rows(old_table, &[rows], &columns)?, is_sure))
     }

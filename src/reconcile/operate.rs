@@ -64,6 +64,7 @@ impl Workspace {
                 project: &deployment.project,
                 graph,
                 asks: &asks,
+                replaced: Default::default(),
                 store: &store,
                 warehouse: &*warehouse,
                 files: &self.files(deployment, look, &control.shutdown),

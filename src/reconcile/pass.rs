@@ -18,6 +18,7 @@ use crate::diagnostic::catch_panic;
 use crate::graph::{Graph, Node, SideEffects};
 use crate::inputs::Files;
 use crate::ledger::Entry;
+use crate::plan::earlier::Replaced;
 use crate::sql::TableId;
 use crate::warehouse::Warehouse;
 
@@ -31,6 +32,7 @@ pub struct Pass<'a> {
     pub project: &'a Project,
     pub graph: &'a Graph,
     pub asks: &'a Asks<'a>,
+    pub replaced: Replaced,
     pub store: &'a Store,
     pub warehouse: &'a dyn Warehouse,
     pub files: &'a Files<'a>,

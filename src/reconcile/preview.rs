@@ -15,6 +15,7 @@ use crate::graph::{Bindings, Kind, Node};
 use crate::inputs::partitions::{glob_rows, key_of};
 use crate::inputs::{Depth, Files, Look};
 use crate::ledger::{Entry, Ledger};
+use crate::plan::earlier::Replaced;
 use crate::plan::preview::{Observation, Planned, Preview, Scope, Verdict};
 use crate::plan::{history, partitions};
 use crate::runtime::in_parallel;
@@ -141,14 +142,18 @@ impl Workspace {
         let (warehouse, cancel) = (self.warehouse(), Cancel::default());
         let files = self.files(deployment, Look::new(Depth::Unseen, false), &cancel);
         let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
+        let replaced = Replaced::of(&deployment.project.graph, &store.ledger());
         for step in steps.iter_mut().filter(|step| step.action == Verdict::Build && step.is_full_rebuild) {
             let (record, node) = (store.node(&step.id), &deployment.project.graph.nodes[&step.id]);
             let Some(old) = record.built.as_ref().filter(|_| record.accumulates() && store.has_table(&step.id)) else {
                 continue;
             };
             // A plan is billed for nothing.
-            let purged =
-                if warehouse.cloud().is_some() { None } else { observer.purged_rows(node, old, Access::Read)? };
+            let purged = if warehouse.cloud().is_some() {
+                None
+            } else {
+                observer.purged_rows(node, old, &replaced, Access::Read)?
+            };
             match purged {
                 Some(rows @ 1..) => {
                     step.action = Verdict::Hold;

@@ -10,14 +10,16 @@ use crate::cancel::Stop;
 use crate::graph::{Bindings, Node, Script, Strategy};
 use crate::inputs::Pins;
 use crate::ledger::Built;
+use crate::plan::earlier::Replaced;
 use crate::plan::{ancestry, history};
 use crate::sql::TableId;
+use crate::sql::references::with_queries;
 use crate::sql::statement::{self, Effect};
 use crate::warehouse::{Access, Change, MOST_UNITED_SOURCES, Write};
 
 impl Observer<'_> {
     /// `None` if that SQL cannot be run now. With hooks, it needs to write, and takes that back.
-    pub fn purged_rows(&self, node: &Node, old: &Built, access: Access) -> Result<Option<u64>> {
+    pub fn purged_rows(&self, node: &Node, old: &Built, replaced: &Replaced, access: Access) -> Result<Option<u64>> {
         let is_same = node.definition.logic == old.definition.logic;
         let earlier = if is_same { Some(node.clone()) } else { self.files.project().revive(node, &old.definition) };
         let Some(earlier) = earlier else { return Ok(None) };
@@ -29,7 +31,7 @@ impl Observer<'_> {
         if mirrors_partitions || node.policy.reruns_on_its_rows || old.rows == 0 {
             return Ok(Some(0));
         }
-        match self.run_earlier_sql(&earlier, old, access) {
+        match self.run_earlier_sql(&earlier, old, replaced, access) {
             Err(error) if !error.is::<Stop>() => {
                 tracing::debug!("{}: its earlier SQL does not run: {error:#}", node.name());
                 Ok(None)
@@ -38,7 +40,9 @@ impl Observer<'_> {
         }
     }
 
-    fn run_earlier_sql(&self, earlier: &Node, old: &Built, access: Access) -> Result<Option<u64>> {
+    fn run_earlier_sql(&self, earlier: &Node, old: &Built, replaced: &Replaced, access: Access) -> Result<Option<u64>> {
+        let ledger = self.store.ledger().clone();
+        let upstream = replaced.queries_above(old, &ledger);
         let mut session = self.session_for(earlier, self.cancel)?;
         let listed = self.partitions(earlier, Bindings::default(), Default::default(), &mut *session)?;
         if listed.len() > MOST_UNITED_SOURCES {
@@ -54,6 +58,7 @@ impl Observer<'_> {
         let mut scripts: Vec<Script> = Vec::new();
         for bindings in bindings {
             let mut script = earlier.template.script(bindings)?;
+            script.query = with_queries(&script.query, dialect, upstream.as_deref().unwrap_or_default())?;
             script.after.retain(|sql| !publishes(sql, dialect));
             scripts.push(script.try_map(|sql| self.files.prepare(sql, dialect, false, &pins, self.cancel))?);
         }
@@ -67,9 +72,15 @@ impl Observer<'_> {
             }
             _ => return Ok(None),
         };
-        let now = ancestry::of(&old.definition, &self.store.ledger(), None);
+        let all_columns = history::identifying_columns(earlier, old, old.ancestry.as_ref());
+        if upstream.is_some() {
+            return session.lost_rows(&old.definition.table, &queries, &all_columns).map(Some);
+        }
+        // It ran on edited tables. In the columns that they left alone, a new row can pass for a purged one.
+        let now = ancestry::of(&old.definition, &ledger, None);
         let columns = history::identifying_columns(earlier, old, Some(&now));
-        session.lost_rows(&old.definition.table, &queries, &columns).map(Some)
+        let lost = session.lost_rows(&old.definition.table, &queries, &columns)?;
+        Ok(Some(lost).filter(|lost| *lost > 0))
     }
 }
 

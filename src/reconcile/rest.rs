@@ -9,6 +9,7 @@ use super::pass::Pass;
 use crate::graph::Node;
 use crate::ledger::{Inputs, NodeRecord};
 use crate::sql::TableId;
+use crate::sql::clock::ClockUse;
 
 /// A node or record that changes is a new allocation, since these keep the old ones shared.
 pub struct Rest {
@@ -25,7 +26,7 @@ impl Rest {
         let record = job.record();
         let has_plain_tests = node.tests.iter().all(|test| {
             test.files.is_empty()
-                && test.hidden.date_zones.is_empty()
+                && test.hidden.clock != ClockUse::Date
                 && test.reads.iter().all(|id| job.pass.graph.defines(id))
         });
         let is_timeless = has_plain_tests

@@ -55,7 +55,7 @@ fn relies_on_order(all: &[Token], index: usize) -> bool {
     } else if tokens::is_call(all, index) {
         call_relies_on_order(all, index)
     } else {
-        token.is("rowid") || token.is("positional") && next_is(&["join"])
+        token.is_any(&["rowid", "repeatable"]) || token.is("positional") && next_is(&["join"])
     }
 }
 
@@ -79,9 +79,12 @@ fn call_relies_on_order(all: &[Token], index: usize) -> bool {
         Some(word) if word.is("over") => {
             let window = window_at(all, after + 1);
             let is_positional = lists(POSITIONAL_WINDOWS, &name) && !is_sorted(arguments);
-            !is_sorted(&window) && (is_ordered || is_positional || window.iter().any(|word| word.is("rows")))
+            !sorts_by_a_column(&window) && (is_ordered || is_positional || window.iter().any(|word| word.is("rows")))
         }
-        _ => is_ordered && !(index > 1 && all[index - 1].is("(") && lists(IGNORES_ORDER, &all[index - 2].value)),
+        _ => {
+            let is_argument_of = |names| index > 1 && all[index - 1].is("(") && lists(names, &all[index - 2].value);
+            is_ordered && !(lists("list array_agg", &name) && is_argument_of(IGNORES_ORDER))
+        }
     }
 }
 
@@ -113,6 +116,12 @@ fn is_sorted(level: &[Token]) -> bool {
         index = 1 + if token.opens() { tokens::closing(level, index) } else { index };
     }
     false
+}
+
+/// `ORDER BY (SELECT NULL)` is the usual way to number rows as they come.
+fn sorts_by_a_column(window: &[Token]) -> bool {
+    let mut keys = window.iter().skip_while(|word| !word.is("order")).take_while(|word| !word.is("rows"));
+    is_sorted(window) && keys.any(|word| word.is_name() && !word.is_any(&["order", "by", "select", "null", "true"]))
 }
 
 /// The tokens within the innermost brackets that hold `index`.
@@ -170,6 +179,9 @@ mod tests {
         check("select sum(x) over (rows 2 preceding) from a", "a");
         check("select distinct on (k) k, x from a", "a");
         check("from a positional join b", "a b");
+        check("select length(first(x)) from a", "a");
+        check("select row_number() over (order by (select null)) from a", "a");
+        check("from a using sample reservoir(4 rows) repeatable (1)", "a");
         check("pivot a on k using last(x)", "a");
     }
 

@@ -1,7 +1,7 @@
 //! What a statement in a hook or in `init_sql` does.
 
 use super::google::script;
-use super::references::dotted_name;
+use super::references::{References, dotted_name};
 use super::setting::Setting;
 use super::tokens::{self, SyntaxError, Token};
 use super::translate::EXECUTES;
@@ -97,9 +97,7 @@ impl Effect {
             _ if first.is_any(DML) => Self::Changes(name_in(rest)),
             "alter" | "drop" => Self::Changes(name_in(rest.get(1..).unwrap_or_default())),
             "comment" => Self::Changes(name_in(rest.get(2..).unwrap_or_default()).into_iter().take(1).collect()),
-            "copy" if rest.get(dotted_name(rest).len()).is_some_and(|next| next.is("from")) => {
-                Self::Changes(name_in(rest))
-            }
+            "copy" if after_table(rest).is_some_and(|next| next.is("from")) => Self::Changes(name_in(rest)),
             "create" => match skipping(rest, CREATE_MODIFIERS).split_first() {
                 Some((kind, _)) if kind.is_any(&["temp", "temporary", "secret"]) => Self::Prepares,
                 Some((kind, _)) if kind.is("index") => Self::CreatesIndex,
@@ -129,6 +127,13 @@ fn skipping<'a>(tokens: &'a [Token], words: &[&str]) -> &'a [Token] {
 
 fn name_in(tokens: &[Token]) -> Vec<String> {
     dotted_name(skipping(tokens, NAME_PREFIXES)).iter().step_by(2).map(|part| part.value.to_ascii_lowercase()).collect()
+}
+
+/// The token that follows a table's name, and the list of its columns if it has one.
+pub fn after_table(all: &[Token]) -> Option<&Token> {
+    let end = dotted_name(all).len();
+    let has_columns = all.get(end).is_some_and(Token::opens);
+    all.get(if has_columns { tokens::closing(all, end) + 1 } else { end })
 }
 
 /// The statement that follows a `WITH` list.
@@ -161,6 +166,16 @@ pub fn created(statement: &[Token]) -> Option<(&Token, &[Token])> {
     let rest = statement.split_first().filter(|(verb, _)| verb.is("create"))?.1;
     let (kind, name) = skipping(skipping(rest, CREATE_MODIFIERS), &["temp", "temporary"]).split_first()?;
     Some((kind, skipping(name, &["if", "not", "exists"])))
+}
+
+/// The table or view that a `CREATE` makes. `None` if it is made from another of the same name, as a
+/// temporary one can be.
+pub fn made_table(statement: &[Token], dialect: Dialect) -> Option<TableId> {
+    let (_, definition) = created(statement).filter(|(kind, _)| kind.is_any(&["table", "view"]))?;
+    let parts = name_in(definition);
+    let id = TableId::from_parts(if parts.len() > 1 && parts[0] == "temp" { &parts[1..] } else { &parts });
+    let sources = References::in_tokens(&definition[dotted_name(definition).len()..], dialect).tables;
+    sources.iter().all(|source| source.id != id).then_some(id)
 }
 
 /// Whether it leaves nothing of an earlier table or view of the same name.

@@ -28,6 +28,10 @@ pub struct Draft<'a> {
     other_reads: Reads,
     /// Tables that its own hooks make, and that are therefore no input.
     made: BTreeSet<TableId>,
+    /// The names of all that they make, macros too.
+    defined: BTreeSet<String>,
+    /// The tables in which its hooks note the time.
+    logs: BTreeSet<TableId>,
     /// Nodes whose changes reach it though its SQL does not show how.
     edges: BTreeSet<TableId>,
     /// The fingerprint of the queries and hooks of a full and of an incremental run.
@@ -75,6 +79,8 @@ impl<'a> Draft<'a> {
             query_reads: Reads::default(),
             other_reads: Reads::default(),
             made: BTreeSet::new(),
+            defined: BTreeSet::new(),
+            logs: BTreeSet::new(),
             edges: BTreeSet::new(),
             passes: [None; 2],
             effects: Vec::new(),
@@ -236,9 +242,15 @@ impl<'a> Draft<'a> {
                 self.attached.insert(name, statement::attached_file(statement).map(str::to_owned));
             }
             self.search_path.splice(0..0, setting::search_path(statement).unwrap_or_default());
-            // A line in a log says when the node ran. It decides none of the node's rows.
-            if place == "after" && statement[0].is("insert") && !statement.iter().any(|word| word.is("from")) {
+            let target = effect.target().map(TableId::from_parts);
+            let is_log_line = statement[0].is("insert") && !statement.iter().any(|word| word.is("from"));
+            if place == "after" && is_log_line && reads.clock != ClockUse::None {
+                // It says when the node ran, and decides none of the node's rows.
                 reads.clock = ClockUse::None;
+                self.logs.extend(target.clone());
+            } else if place == "before" && reads.clock == ClockUse::Stamp && !statement[0].is("insert") {
+                // The query can do anything with it.
+                reads.clock = ClockUse::Date;
             }
             // Even a hook that only sets a variable or fills a temporary table feeds the query.
             let only_describes = self.dialect() == Dialect::GoogleSql && script::only_describes(statement);
@@ -246,10 +258,13 @@ impl<'a> Draft<'a> {
                 self.reshaped_by.get_or_insert_with(|| "a hook".to_owned());
             }
             // Writing to a table does not make it an input. Reading it in another statement does.
-            let target = effect.target().map(TableId::from_parts);
             reads.tables.retain(|table| Some(table) != target.as_ref());
-            self.made.extend(target.filter(|_| matches!(effect, Effect::Creates(_))));
-            self.made.extend(statement::defined_name(statement).map(|name| TableId::from_parts(&[name])));
+            let makes_table = statement::created(statement).is_some_and(|(kind, _)| kind.is_any(&["table", "view"]));
+            match effect {
+                Effect::Creates(_) if makes_table || self.dialect() == Dialect::GoogleSql => self.made.extend(target),
+                _ => self.made.extend(statement::made_table(statement, self.dialect())),
+            }
+            self.defined.extend(statement::defined_name(statement));
             self.other_reads.extend(reads);
             self.effects.push((effect, sql[tokens::extent(statement)].to_owned()));
         }
@@ -285,6 +300,10 @@ impl<'a> Draft<'a> {
         self.query_reads.files.union(&self.other_reads.files)
     }
 
+    pub fn attaches(&self) -> bool {
+        self.effects.iter().any(|(effect, _)| *effect == Effect::Attaches)
+    }
+
     pub fn is_attached(&self, table: &TableId) -> bool {
         table.as_str().split_once('.').is_some_and(|(database, _)| self.attached.contains_key(database))
     }
@@ -301,11 +320,11 @@ impl<'a> Draft<'a> {
     }
 
     /// All that its queries and hooks read, with the files of the databases that those tables are in.
-    fn all_reads(&self, kind: Kind) -> (Reads, BTreeSet<TableId>) {
+    fn all_reads(&self, own: &TableId, kind: Kind) -> (Reads, BTreeSet<TableId>) {
         let mut all = self.query_reads.clone();
         all.extend(self.other_reads.clone());
-        all.table_functions.retain(|name| !self.made.contains(&TableId::from_parts(&[name])));
-        if kind == Kind::View && all.clock == ClockUse::Stamp {
+        all.table_functions.retain(|name| !self.defined.contains(name));
+        if kind == Kind::View && all.clock == ClockUse::Stamp || self.logs.contains(own) {
             all.clock = ClockUse::Date;
         }
         // Loading every partition again, because the file changed, would drop the rows that it has purged.
@@ -319,7 +338,7 @@ impl<'a> Draft<'a> {
             tables.retain(|table| table.as_str().contains('.') && is_within(table.as_str()));
             let is_searched = self.search_path.iter().any(|schema| is_within(schema));
             match file {
-                _ if tables.is_empty() && !is_searched => {}
+                _ if tables.is_empty() && !is_searched && !all.function_owners.contains(name) => {}
                 // A file that the node itself writes would make it stale with each run.
                 Some(file)
                     if !is_searched
@@ -348,7 +367,7 @@ impl<'a> Draft<'a> {
         recipe: Option<serde_json::Value>,
     ) -> Analysed {
         let (id, branches) = (table.id(), self.branches());
-        let (all, attached_tables) = self.all_reads(kind);
+        let (all, attached_tables) = self.all_reads(&id, kind);
         let hidden = HiddenInputs { search_path: self.search_path.clone(), attached_tables, ..all.hidden_inputs() };
         let overwrites = self.overwritten();
         let reads_files = !all.files.is_empty();

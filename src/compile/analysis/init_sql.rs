@@ -13,11 +13,22 @@ impl Prelude {
     /// `statements` are all that were added, each after its file and line.
     pub fn init_statements(&self, statements: &[(String, usize, String)]) -> Vec<InitStatement> {
         let mut objects: BTreeMap<(InitKind, TableId), InitObject> = BTreeMap::new();
-        let mut analysed = Vec::new();
+        let (mut analysed, mut copied) = (Vec::new(), BTreeSet::new());
         for (file, line, sql) in statements {
             let all = tokens::tokenize(sql, Dialect::DuckDb).unwrap_or_default();
+            // Each statement is safe to repeat, and they are recorded in transactions of their own.
+            if Effect::of(&all, Dialect::DuckDb) == Effect::ControlsTransaction {
+                continue;
+            }
             let reads = self.init_reads(sql, &all);
             let key = self.note_object(&mut objects, sql, &all, &reads);
+            if let Some(key @ (InitKind::Table, id)) = &key {
+                // The earlier copy, when it is made again, must find this table as it was then.
+                if let Some(table) = objects.get_mut(key).filter(|_| copied.contains(id)) {
+                    table.rows = InitRows::Unversioned;
+                }
+                copied.extend(reads.all_tables().into_iter().filter(|table| table != id));
+            }
             let is_temporary = all.iter().take(4).any(|word| word.is_any(&["temp", "temporary"]));
             let fills_temporary =
                 matches!(Effect::of(&all, Dialect::DuckDb), Effect::Changes(name) if self.is_derived(&name));
@@ -58,7 +69,10 @@ impl Prelude {
         if parts.len() > 1 && self.attached.contains_key(&parts[0]) {
             return None;
         }
-        let id = TableId::from_parts(parts);
+        let in_search_path = self.search_path.iter().map(|schema| TableId::from_parts(&[schema, &parts.join(".")]));
+        let id = (in_search_path.take_while(|_| matches!(effect, Effect::Changes(_))))
+            .find(|id| objects.contains_key(&(InitKind::Table, id.clone())))
+            .unwrap_or_else(|| TableId::from_parts(parts));
         let (kind, gives_rows) = match statement::created(all) {
             Some((word, definition)) => {
                 let kind = InitKind::named(&word.value)?;
@@ -67,7 +81,7 @@ impl Prelude {
                 let object =
                     InitObject { kind, name: spelled, id: id.clone(), logic: Default::default(), rows: InitRows::None };
                 objects.entry((kind, id.clone())).or_insert(object);
-                (kind, kind == InitKind::Table && has_query(&definition[name.len()..]))
+                (kind, kind == InitKind::Table && statement::after_table(definition).is_some_and(|word| word.is("as")))
             }
             None => (InitKind::Table, all[0].is_any(&["insert", "copy", "merge", "with"])),
         };
@@ -95,10 +109,4 @@ impl Prelude {
         }
         Some((kind, id))
     }
-}
-
-/// Whether `AS` follows a table's name, or the list of its columns.
-fn has_query(rest: &[Token]) -> bool {
-    let after = if rest.first().is_some_and(Token::opens) { tokens::closing(rest, 0) + 1 } else { 0 };
-    rest.get(after).is_some_and(|word| word.is("as"))
 }

@@ -10,7 +10,7 @@ use crate::sql::references::{cte_body, is_url};
 use crate::sql::setting::{self, Setting};
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, Kind, SyntaxError, Token};
-use crate::sql::{Dataset, Dialect, TableId, TableName, order};
+use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableId, TableName, order};
 
 /// Macros that call each other can multiply, and a recursive one would never end.
 const MOST_MACRO_CALLS: usize = 2000;
@@ -34,6 +34,8 @@ pub struct Prelude {
     pub(super) attached: BTreeMap<String, Option<String>>,
     /// Macros, types, tables and variables count only for the nodes that name them.
     objects: BTreeMap<String, PreludeObject>,
+    /// The views and temporary tables in the default schema. Their rows follow from their objects alone.
+    derived: BTreeSet<TableId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,8 +47,8 @@ pub(super) struct PreludeObject {
     bodies: Vec<MacroBody>,
     /// Of a variable that is set to a constant.
     value: Option<Vec<Token>>,
-    /// Whether it is a view or is temporary, so that its rows follow from `logic` and `reads` alone.
-    is_derived: bool,
+    /// Of a table or view. A model in another schema can have the same name.
+    schemas: BTreeSet<String>,
 }
 
 impl Prelude {
@@ -70,7 +72,8 @@ impl Prelude {
     }
 
     pub(super) fn is_derived(&self, name: &[impl AsRef<str>]) -> bool {
-        name.last().and_then(|name| self.objects.get(name.as_ref())).is_some_and(|object| object.is_derived)
+        let is_temporary = name.len() > 1 && name[0].as_ref() == "temp";
+        self.derived.contains(&TableId::from_parts(&name[usize::from(is_temporary)..]))
     }
 
     pub fn add(&mut self, sql: &str) -> Result<(), SyntaxError> {
@@ -97,9 +100,14 @@ impl Prelude {
         object.reads.extend(reads);
         object.words.extend(words);
         object.bodies.extend(definition.into_iter().flat_map(|(_, definition)| MacroBody::all_in(definition)));
-        object.is_derived = created.is_some_and(|(kind, _)| {
-            kind.is("view") || kind.is("table") && Effect::of(statement, Dialect::DuckDb) == Effect::Prepares
-        });
+        if let Some(table) = statement::made_table(statement, Dialect::DuckDb) {
+            let schema = table.as_str().rsplit('.').nth(1);
+            object.schemas.insert(schema.unwrap_or(DEFAULT_SCHEMA).to_owned());
+            let is_view = created.is_some_and(|(kind, _)| kind.is("view"));
+            if schema.is_none() && (is_view || Effect::of(statement, Dialect::DuckDb) == Effect::Prepares) {
+                self.derived.insert(table);
+            }
+        }
     }
 
     fn add_common(&mut self, sql: &str, statement: &[Token]) {
@@ -149,7 +157,7 @@ impl Prelude {
             None => reads = self.expanded_reads(sql, statement, 0, &mut budget),
         }
         let written = Effect::of(statement, Dialect::DuckDb).target().map(TableId::from_parts);
-        let defined = statement::defined_name(statement).map(|name| TableId::from_parts(&[name]));
+        let defined = statement::made_table(statement, Dialect::DuckDb);
         for own in written.iter().chain(&defined) {
             reads.tables.remove(own);
         }
@@ -159,10 +167,26 @@ impl Prelude {
     /// The same, with what the objects that it names read.
     pub(super) fn init_reads(&self, sql: &str, statement: &[Token]) -> Reads {
         let mut reads = self.statement_reads(sql, statement);
-        for object in self.named_by(statement).into_values() {
-            reads.extend(object.reads.clone().into_indirect());
-        }
+        reads.extend(self.reads_of_objects(statement, &self.named_by(statement)));
         self.resolve(reads)
+    }
+
+    /// Leaves out the tables and views whose schema the SQL has no way to mean.
+    fn reads_of_objects(&self, tokens: &[Token], named: &BTreeMap<String, &PreludeObject>) -> Reads {
+        let mut reads = Reads::default();
+        let words = if named.is_empty() { Vec::new() } else { self.words(tokens) };
+        for (name, object) in named {
+            let is_reached = |schema: &String| {
+                schema == DEFAULT_SCHEMA
+                    || self.search_path.contains(schema)
+                    || words.contains(schema)
+                    || named.iter().any(|(other, by)| other != name && by.words.contains(schema))
+            };
+            if object.schemas.is_empty() || object.schemas.iter().any(is_reached) {
+                reads.extend(object.reads.clone().into_indirect());
+            }
+        }
+        reads
     }
 
     /// The fingerprint of some SQL, and what it reads, with the objects that it names.
@@ -173,22 +197,20 @@ impl Prelude {
     pub(super) fn analyse_tokens(&self, sql: &str, tokens: &[Token]) -> (Digest, Reads) {
         let mut logic = tokens::fingerprint(sql, tokens);
         let mut reads = self.expanded_reads(sql, tokens, 0, &mut { MOST_MACRO_CALLS });
-        for (name, object) in self.named_by(tokens) {
-            // A variable's statement is in `common` already.
-            if !name.starts_with(VARIABLE_MARK) {
-                logic = logic.and(object.logic);
-                reads.objects = reads.objects.and(object.logic);
-            }
-            reads.extend(object.reads.clone().into_indirect());
+        let named = self.named_by(tokens);
+        // A variable's statement is in `common` already.
+        for (_, object) in named.iter().filter(|(name, _)| !name.starts_with(VARIABLE_MARK)) {
+            logic = logic.and(object.logic);
+            reads.objects = reads.objects.and(object.logic);
         }
+        reads.extend(self.reads_of_objects(tokens, &named));
         (logic, self.resolve(reads))
     }
 
     /// Applies what the prelude knows of the names in `reads`.
     fn resolve(&self, mut reads: Reads) -> Reads {
-        let is_derived = |table: &TableId| self.is_derived(&[table.as_str()]);
-        reads.tables.retain(|table| !is_derived(table));
-        reads.indirect_tables.retain(|table| !is_derived(table));
+        reads.tables.retain(|table| !self.derived.contains(table));
+        reads.indirect_tables.retain(|table| !self.derived.contains(table));
         reads.functions.retain(|name| !self.defines(name));
         reads.table_functions.retain(|name| !self.defines(name));
         let relative = reads.files.iter().filter(|file| !file.starts_with(['/', '~']) && !is_url(file));

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::digest::Digest;
 use crate::graph::{HiddenInputs, RowOrder};
-use crate::sql::clock::ClockUse;
+use crate::sql::clock::{self, ClockUse};
 use crate::sql::google::{names, shards};
-use crate::sql::references::{References, is_remote, is_url};
+use crate::sql::references::{References, dotted_name, is_remote, is_url};
 use crate::sql::tokens::{Kind, Token};
 use crate::sql::{Dataset, Dialect, TableId, TableName, order};
 
@@ -25,11 +25,15 @@ pub struct Reads {
     pub(super) unversioned: Option<String>,
     pub collates: bool,
     pub clock: ClockUse,
+    /// The columns in which it only notes the time.
+    stamps: BTreeSet<String>,
     /// The time zones that it names.
     pub(super) zones: BTreeSet<String>,
     /// See [`References::table_functions`].
     pub(super) table_functions: BTreeSet<String>,
     pub(super) functions: BTreeSet<String>,
+    /// The first parts of the dotted names of functions, which may be attached databases.
+    pub(super) function_owners: BTreeSet<String>,
     pub(super) computes_table_names: bool,
     /// The tables on whose order it relies.
     pub(super) ordered_tables: BTreeSet<TableId>,
@@ -62,6 +66,8 @@ impl Reads {
                 .iter()
                 .any(|token| token.is("collate") || token.value.eq_ignore_ascii_case("default_collation")),
             clock: ClockUse::of(tokens, dialect),
+            stamps: clock::stamps(tokens, dialect),
+            function_owners: function_owners(tokens),
             zones: tokens.iter().filter(is_zone).map(|zone| zone.value.clone()).collect(),
             table_functions: references.table_functions,
             functions: references.functions,
@@ -114,6 +120,8 @@ impl Reads {
         self.collates |= other.collates;
         self.clock = self.clock.max(other.clock);
         self.zones.extend(other.zones);
+        self.stamps.extend(other.stamps);
+        self.function_owners.extend(other.function_owners);
         self.table_functions.extend(other.table_functions);
         self.functions.extend(other.functions);
         self.computes_table_names |= other.computes_table_names;
@@ -135,10 +143,11 @@ impl Reads {
     }
 
     pub fn hidden_inputs(&self) -> HiddenInputs {
-        let zones = self.zones.iter().filter_map(|zone| zone.parse().ok());
         HiddenInputs {
             unversioned: self.unversioned_source(),
-            date_zones: if self.clock == ClockUse::Date { zones.collect() } else { Vec::new() },
+            clock: self.clock,
+            stamps: self.stamps.clone(),
+            zones: self.zones.iter().filter_map(|zone| zone.parse().ok()).collect(),
             functions: &self.functions | &self.table_functions,
             computes_table_names: self.computes_table_names,
             ..HiddenInputs::default()
@@ -157,4 +166,12 @@ impl Reads {
     pub fn all_tables(&self) -> BTreeSet<TableId> {
         &self.tables | &self.indirect_tables
     }
+}
+
+fn function_owners(all: &[Token]) -> BTreeSet<String> {
+    let owns_function = |index: &usize| {
+        let length = dotted_name(&all[*index..]).len();
+        length > 1 && all.get(index + length).is_some_and(|next| next.is("("))
+    };
+    (0..all.len()).filter(owns_function).map(|index| all[index].value.to_ascii_lowercase()).collect()
 }

@@ -63,8 +63,8 @@ impl Builder<'_> {
         if model.incremental {
             self.analyse(&template, Pass::Incremental, &mut draft)?;
         }
-        // Remote files are read from a cache, which a view could outlive.
-        if kind == Kind::View && draft.files().any(|file| is_remote(file)) {
+        // A view could outlive the cache of its remote files, and would outlive what its hooks attach.
+        if kind == Kind::View && (draft.files().any(|file| is_remote(file)) || draft.attaches()) {
             kind = Kind::Table;
         }
         let layout = model.layout(self.context, None);

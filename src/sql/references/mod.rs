@@ -6,7 +6,7 @@ mod sources;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-pub use redirect::redirect;
+pub use redirect::{redirect, with_queries};
 pub use sources::starts_alias;
 
 use super::functions::{self, Function};

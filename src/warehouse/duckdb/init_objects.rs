@@ -16,7 +16,7 @@ use crate::digest::Digest;
 use crate::graph::{InitKind, InitObject, InitRows, InitStatement};
 use crate::inputs::{Pattern, Stamp};
 use crate::ledger::OWN_SCHEMA;
-use crate::sql::{TableName, comma_list, identifier, literal};
+use crate::sql::{TableId, TableName, comma_list, identifier, literal};
 use crate::warehouse::init_sql_record as record;
 
 /// What was last made under one name.
@@ -30,6 +30,7 @@ struct Made {
 
 pub struct InitObjects<'a> {
     link: &'a Link,
+    statements: &'a [InitStatement],
     /// By kind and id.
     made: BTreeMap<(String, String), Made>,
     /// The objects that have been met, each with its logic and whether it is being made now.
@@ -53,7 +54,7 @@ impl<'a> InitObjects<'a> {
              CREATE TABLE IF NOT EXISTS {CATALOG}.{} (kind VARCHAR, id VARCHAR, name VARCHAR, logic VARCHAR, content VARCHAR)",
             record()
         ))?;
-        let mut own = Self { link, made: BTreeMap::new(), met: BTreeMap::new() };
+        let mut own = Self { link, statements, made: BTreeMap::new(), met: BTreeMap::new() };
         for row in link.texts(&format!("FROM {CATALOG}.{} ORDER BY rowid ASC", record()))? {
             let [kind, id, name, logic, content] = std::array::from_fn(|index| row[index].clone().unwrap_or_default());
             own.made.insert((kind, id), Made { name, logic, content });
@@ -86,13 +87,14 @@ impl<'a> InitObjects<'a> {
 
     pub fn run(&mut self, statement: &'a InitStatement) -> Result<()> {
         let Some(object) = &statement.object else { return setup::run(self.link, statement) };
-        if !self.met.contains_key(&key(object)) {
+        let is_first = !self.met.contains_key(&key(object));
+        if is_first {
             let logic = logic_of(object)?;
             let is_made_now = self.prepare(object, &logic)?;
             self.met.insert(key(object), (object, logic, is_made_now));
         }
         match (object.kind, self.met[&key(object)].2) {
-            (InitKind::Table | InitKind::Sequence, true) => {
+            (InitKind::Table | InitKind::Sequence, true) if is_first => {
                 in_init_sql(self.link.execute_all(&replacing(&statement.sql)?), statement)
             }
             (InitKind::Table, false) => Ok(()),
@@ -115,10 +117,36 @@ impl<'a> InitObjects<'a> {
             InitRows::Known(_) => is_edited || made.is_none(),
             InitRows::Unversioned => true,
         };
-        if is_stale && self.content(&object.name).as_ref() != made.map(|made| &made.content) {
-            self.link.create(&previous(object), &format!("FROM {}", object.name))?;
+        if is_stale {
+            self.make_way(object)?;
         }
         Ok(is_stale)
+    }
+
+    /// Saves the table's rows if they are not all from `init_sql`. The tables with a foreign key to it
+    /// would keep it from being replaced, so they go the same way.
+    fn make_way(&self, table: &InitObject) -> Result<()> {
+        let made = self.made.get(&key(table));
+        if self.content(&table.name).as_ref() != made.map(|made| &made.content) && !self.exists(&previous(table)) {
+            self.link.create(&previous(table), &format!("FROM {}", table.name))?;
+        }
+        let referring = self.link.texts(&format!(
+            "SELECT DISTINCT schema_name, table_name FROM duckdb_constraints()
+             WHERE database_name = '{CATALOG}' AND lower(referenced_table) = {} AND table_name <> referenced_table",
+            literal(table.id.short())
+        ))?;
+        for name in referring {
+            let id = TableId::from_parts(&Vec::from_iter(name.into_iter().flatten()));
+            let mut objects = self.statements.iter().filter_map(|statement| statement.object.as_ref());
+            if let Some(other) = objects.find(|other| other.kind == InitKind::Table && other.id == id)
+                && !self.met.contains_key(&key(other))
+                && self.exists(&other.name)
+            {
+                self.make_way(other)?;
+                self.link.execute(&format!("DROP TABLE {}", other.name))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn finish(self) -> Result<()> {

@@ -12,9 +12,10 @@ use serde::Serialize;
 use super::connection::Link;
 use super::{CATALOG, LOCKED, file, googlesql, log};
 use crate::cancel::Cancel;
-use crate::graph::Kind;
-use crate::ledger::{Entry, Ledger, OWN_SCHEMA};
-use crate::sql::{TableName, literal};
+use crate::digest::Digest;
+use crate::graph::{Kind, PARTITION_COLUMN};
+use crate::ledger::{Built, Entry, Ledger, OWN_SCHEMA, Partition};
+use crate::sql::{TableId, TableName, comma_list, identifier, literal};
 use crate::warehouse::check_format;
 
 const BLOCK_SIZE: u64 = 256 * 1024;
@@ -135,6 +136,24 @@ fn bad_block(error: &anyhow::Error) -> Option<(u64, u64)> {
     (is_header || is_block).then_some((offset, number_after(error, "computed checksum ")?))
 }
 
+/// Corrects the record of a table that has lost rows. Where each partition replaces its own rows, the next
+/// run loads all that are still listed.
+fn after_loss(ledger: &Ledger, id: &TableId, rows: u64) -> Vec<Entry> {
+    let record = ledger.node(id);
+    let Some(built) = &record.built else { return Vec::new() };
+    let mut built = Built { rows, undoable: Vec::new(), ..built.clone() };
+    let mut entries = Vec::new();
+    if built.columns.iter().any(|column| column.is_named(PARTITION_COLUMN)) {
+        built.inputs.partitions = None;
+        entries.extend(record.partitions().iter().map(|(key, known)| {
+            let stale = Partition { version: Digest::default(), ..known.clone() };
+            Entry::partition(id.clone(), built.generation, key, stale)
+        }));
+    }
+    entries.push(Entry::built(id.clone(), built));
+    entries
+}
+
 struct Salvage<'a> {
     database: &'a Path,
     copy: PathBuf,
@@ -233,12 +252,19 @@ impl Salvage<'_> {
             !self.accepted.is_empty() || tables.iter().any(|(table, _)| read_all(link, table).is_err());
         link.execute(&format!("ATTACH {} AS {CATALOG} (TYPE duckdb)", literal(&self.repaired.to_string_lossy())))?;
         link.execute_all(&format!("COPY FROM DATABASE {DAMAGED} TO {CATALOG} (SCHEMA)"))?;
-        let mut recovered = Vec::new();
+        let (mut recovered, mut corrections) = (Vec::new(), Vec::new());
         for (table, size) in tables {
             let is_derived = ledger.definition(&table.id()).is_some_and(|definition| definition.kind == Kind::Table);
             let name = table.id().to_string();
             let mut found = RecoveredTable { name, rows: 0, rows_lost: 0, is_rebuilt: is_derived && has_damaged_rows };
-            let insert = format!("INSERT INTO {CATALOG}.{table} FROM {DAMAGED}.{table}");
+            let stored = link.first_column(&format!(
+                "SELECT column_name FROM duckdb_columns() WHERE NOT is_generated AND database_name = '{DAMAGED}'
+                 AND schema_name = {} AND table_name = {} ORDER BY column_index",
+                literal(&table.schema),
+                literal(&table.name)
+            ))?;
+            let columns = comma_list(stored.iter().flatten().map(|name| identifier(name)));
+            let insert = format!("INSERT INTO {CATALOG}.{table} ({columns}) SELECT {columns} FROM {DAMAGED}.{table}");
             if found.is_rebuilt {
                 link.execute(&format!("DROP TABLE {CATALOG}.{table}"))?;
             } else if read_all(link, &table).is_ok() {
@@ -248,14 +274,23 @@ impl Salvage<'_> {
                     match link.execute(&format!("{insert} WHERE rowid >= {start} AND rowid < {}", start + ROWS_AT_ONCE))
                     {
                         Ok(rows) => found.rows += rows,
-                        Err(error) if bad_block(&error).is_some() => found.rows_lost += ROWS_AT_ONCE.min(size - start),
+                        Err(error) if file::is_damage(&error.to_string()) => {
+                            found.rows_lost += ROWS_AT_ONCE.min(size - start)
+                        }
                         Err(error) => return Err(error),
                     }
                 }
             }
+            if found.rows_lost > 0 {
+                corrections.extend(after_loss(&ledger, &table.id(), found.rows));
+            }
             if table.schema != OWN_SCHEMA || found.rows_lost > 0 {
                 recovered.push(found);
             }
+        }
+        if !corrections.is_empty() {
+            let (log, entries) = (format!("{CATALOG}.{OWN_SCHEMA}.log"), serde_json::to_string(&corrections)?);
+            link.execute(&format!("INSERT INTO {log} SELECT max(sequence) + 1, {} FROM {log}", literal(&entries)))?;
         }
         link.execute(&format!("DETACH {CATALOG}"))?;
         Ok(recovered)
