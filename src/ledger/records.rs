@@ -241,6 +241,9 @@ pub struct Partition {
     pub is_loaded: bool,
     /// No longer listed. Its rows stay.
     pub is_missing: bool,
+    /// Whether its rows may be stored in another order than its query gave them.
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_shuffled: bool,
     /// The values of `partition_by` whose rows it was the last to write.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wrote: Option<Values>,

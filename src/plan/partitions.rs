@@ -57,6 +57,15 @@ impl<'a> Work<'a> {
         self.load.retain(|partition| loaded_at(partition).is_none());
         self.load.splice(0..0, again);
     }
+
+    /// Only loading a partition again puts its rows back in order.
+    pub fn reload_shuffled(&mut self, listed: &'a [Listed], recorded: &Partitions) {
+        let pending: BTreeSet<&String> = self.load.iter().map(|partition| &partition.key).collect();
+        let is_shuffled =
+            |key: &String| recorded.get(key).is_some_and(|known| known.is_shuffled && known.error.is_none());
+        self.load =
+            listed.iter().filter(|partition| pending.contains(&partition.key) || is_shuffled(&partition.key)).collect();
+    }
 }
 
 /// `retries` is whether errored partitions run again though nothing changed.

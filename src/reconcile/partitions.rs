@@ -91,6 +91,11 @@ impl Job<'_> {
             if matches!(self.node.loading.strategy, Strategy::Merge(_)) {
                 work.replay_later_loads(&listed, recorded);
             }
+            // A file that has not changed gives the same rows again. Any other source may have purged some.
+            let reads_files = self.node.partitioning.as_ref().is_some_and(|partitioning| partitioning.glob.is_some());
+            if self.node.order.relied_on_by.is_some() && reads_files && !built.is_patched && can_batch(self.node) {
+                work.reload_shuffled(&listed, recorded);
+            }
             self.defer_open_partitions(&mut work.load)?;
             for key in work.gone.iter().chain(&work.returned) {
                 let partition = Partition { is_missing: !recorded[key].is_missing, ..recorded[key].clone() };
@@ -335,6 +340,9 @@ impl Job<'_> {
         let keys = batch.iter().map(|listed| &listed.key).chain(&loader.removed);
         let replaced: BTreeSet<_> =
             keys.filter(|key| recorded.get(*key).is_some_and(|known| known.is_loaded)).cloned().map(Some).collect();
+        // Where no reader minds, only the rows that differ are stored.
+        let may_patch = node.order.relied_on_by.is_none() && !replaced.is_empty();
+        let is_shuffled = |written: &Written| may_patch || !keeps_order && !written.was_one_scan;
         let size = built.rows * replaced.len() as u64 / recorded.len().max(1) as u64;
         let replaces = match batch.first().and_then(|only| recorded.get(&only.key)?.wrote.as_ref()) {
             _ if has_own_rows && !replaced.is_empty() => Replaces::Where(
@@ -372,7 +380,7 @@ impl Job<'_> {
             built.whole_millis += started.elapsed().as_millis() as u64;
             let entries = [
                 removed,
-                self.loaded_entries(batch, generation, &written, started),
+                self.loaded_entries(batch, generation, &written, started, is_shuffled(&written)),
                 vec![Entry::Aside(node.id.clone(), Some(Box::new(built)))],
             ];
             self.pass.store.commit(&mut *session, entries.concat())?;
@@ -385,7 +393,7 @@ impl Job<'_> {
                 |job, _, written, built| {
                     built.is_in_order = is_in_order && (keeps_order || written.was_one_scan);
                     built.has_mixed_partitions |= written.was_fitted;
-                    Ok(job.loaded_entries(batch, generation, written, started))
+                    Ok(job.loaded_entries(batch, generation, written, started, is_shuffled(written)))
                 },
             )?
         };
@@ -405,6 +413,7 @@ impl Job<'_> {
         generation: Generation,
         written: &Written,
         started: Instant,
+        is_shuffled: bool,
     ) -> Vec<Entry> {
         let (record, mut entries) = (self.record(), Vec::new());
         // Merges are replayed in the order of these times, so it must outlast a clock that is set back.
@@ -433,6 +442,7 @@ impl Job<'_> {
                 (partition.error, partition.executed_on, partition.is_loaded) = (None, Some(now), true);
                 partition.elapsed_millis = started.elapsed().as_millis() as u64 / batch.len() as u64;
                 partition.wrote.clone_from(&written.values);
+                partition.is_shuffled = is_shuffled;
             })
         }));
         entries

@@ -52,7 +52,7 @@ fn relies_on_order(all: &[Token], index: usize) -> bool {
         !(is_sorted(&all[level]) || is_in_exists || token.is("limit") && next_is(&["0"]))
     } else if token.is("distinct") && next_is(&["on"]) {
         !is_sorted(&all[level_around(all, index)])
-    } else if tokens::is_call(all, index) {
+    } else if tokens::is_call(all, index) && !token.is("repeatable") {
         call_relies_on_order(all, index)
     } else {
         token.is_any(&["rowid", "repeatable"]) || token.is("positional") && next_is(&["join"])

@@ -121,3 +121,18 @@ fn a_damaged_block_of_rows_costs_only_its_own() {
     assert!(rows > 100_000 && rows + lost == 400_000, "{repair}");
     assert_eq!(project.rows("SELECT count(*) FROM log WHERE s = md5(n::VARCHAR)"), rows.to_string());
 }
+
+#[test]
+fn after_a_repair_lost_partitions_are_loaded_again() {
+    let model = "incremental: true\npartitions: {glob: data/*.csv}\nsql: FROM '{{ .partition.uri }}'";
+    let rows: String = (0..50_000).map(|n| format!("{:x}\n", fastrand::Rng::with_seed(n).u128(..))).collect();
+    let project = Project::new(&[("models/log.yaml", model), ("data/a.csv", &format!("s\n{rows}"))]);
+    project.run();
+    project.sql("CREATE TABLE prices (n INT, twice INT AS (n * 2)); INSERT INTO prices VALUES (1)");
+    let block =
+        project.rows("SELECT min(block_id) FROM pragma_storage_info('log') WHERE column_name = 's' AND block_id >= 0");
+    flip(&project, FILE, 3 * 4096 + block.parse::<usize>().unwrap() * 256 * 1024 + 100);
+    project.cli("repair").exits(1).says("lost up to 50000");
+    project.run().did("log:partitions");
+    assert_eq!(project.rows("SELECT count(*), max(twice) FROM log, prices"), "50000,2");
+}

@@ -116,3 +116,27 @@ fn a_load_whose_other_files_have_gone_is_not_taken_back() {
     project.run().says("m", "cannot be taken back");
     assert_eq!(project.rows("SELECT id FROM m WHERE amount < 3"), "12 20");
 }
+
+#[test]
+fn two_files_that_come_in_chunks_leave_no_half_row() {
+    let project = project(&format!("{PARTITIONED}{MERGE}"));
+    let chunks = [("b", "2,2"), ("c", "9,12"), ("b", "2,20\n"), ("c", "9,1234\n")];
+    for (name, rows) in chunks {
+        project.write(&format!("data/{name}.csv"), format!("amount,id\n{rows}"));
+        project.run();
+    }
+    assert_eq!(project.rows("FROM total"), "12,1 1234,9 20,2");
+}
+
+#[test]
+fn an_incremental_reader_takes_the_half_row_back_too() {
+    let project = project(&format!("{PARTITIONED}{MERGE}"));
+    let reader =
+        "incremental: true\nsql: SELECT id FROM m {{ if incremental }} WHERE id > (SELECT max(id) FROM r) {{ end }}";
+    project.write("models/r.yaml", reader);
+    for content in ["amount,id\n", "amount,id\n2,20", "amount,id\n2,200\n"] {
+        project.write("data/b.csv", content);
+        project.run();
+    }
+    assert_eq!(project.rows("FROM r"), "12 200");
+}

@@ -191,11 +191,21 @@ fn a_table_that_depends_on_the_date_is_stale_the_next_day() {
         ("through_view", "FROM today"),
         ("stamped", "SELECT 1 AS n, now()::TIMESTAMP AS built_at"),
     ]);
+    project.table("as_of", "SELECT now() AS as_of");
+    project.table("overdue", "SELECT as_of::DATE FROM as_of");
+    let hooks = [
+        ("before", "pre_exec: CREATE TEMP TABLE t AS SELECT now() AS time\nsql: SELECT time::DATE FROM t"),
+        ("after", "sql: SELECT DATE '2000-01-01'\npost_exec: INSERT INTO after VALUES (current_date)"),
+    ];
+    hooks
+        .iter()
+        .for_each(|(name, model)| project.write(&format!("models/{name}.yaml"), format!("materialize: true\n{model}")));
     project.view("today", "SELECT today() AS day");
     project.run();
     project.launcher = ["/usr/bin/faketime", "-m", "--exclude-monotonic", "-f", "+1d"].map(String::from).into();
     project.variables.push(("NO_FAKE_STAT".to_owned(), "1".to_owned()));
-    project.run().did("days:full recent:full through_view:full today:full").says("days", "the date changed");
+    let stale = "after:full as_of:full before:full days:full overdue:full recent:full through_view:full today:full";
+    project.run().did(stale).says("days", "the date changed");
     project.run().did("");
 }
 
@@ -260,4 +270,59 @@ fn a_views_hooks_run_again_when_its_rows_change() {
     project.write("models/m.yaml", "sql: FROM inner_view\npost_exec: COPY m TO 'out.csv'");
     assert_follows_the_file(&project);
     assert_eq!(project.read("out.csv"), "x\n3\n");
+}
+
+#[test]
+fn another_object_of_a_models_name_hides_no_dependency() {
+    let cases = [
+        ("CREATE SCHEMA IF NOT EXISTS pub; CREATE VIEW pub.z AS FROM m", "sql: FROM z"),
+        ("", "sql: FROM z\npost_exec: CREATE SCHEMA IF NOT EXISTS pub; CREATE OR REPLACE TABLE pub.z AS FROM m"),
+        ("", "pre_exec: CREATE TEMP TABLE z AS FROM main.z\nsql: FROM z"),
+        ("", "pre_exec: CREATE OR REPLACE MACRO z(x) AS x\nsql: SELECT z(x) FROM z"),
+    ];
+    for (statements, model) in cases {
+        let project = with_file(&[("z", "FROM 'a.csv'"), ("between", "FROM z")]);
+        project.write("models/m.yaml", format!("materialize: true\n{model}"));
+        init_sql(&project, statements);
+        assert_follows_the_file(&project);
+    }
+}
+
+#[test]
+fn what_a_hook_exports_attaches_or_defines_reaches_other_models() {
+    let exporter = "materialize: true\nsql: FROM 'a.csv'\npost_exec: COPY z TO './out.csv'";
+    let project = with_file(&[("m", "FROM 'out*.csv'")]);
+    project.write("models/z.yaml", exporter);
+    assert_follows_the_file(&project);
+
+    let project = Project::of_tables(&[("m", "SELECT 1.2345::money::VARCHAR"), ("reader", "FROM attaching")]);
+    project.write("models/z.yaml", "pre_exec: CREATE OR REPLACE TYPE money AS DECIMAL(10, 1)\nsql: SELECT 1");
+    project.write("models/attaching.yaml", "pre_exec: ATTACH 'other.duckdb' (READ_ONLY)\nsql: SELECT other.f()");
+    let other = |sql: &str| open(&project.path("other.duckdb"), AccessMode::ReadWrite).execute_batch(sql).unwrap();
+    other("CREATE MACRO f() AS 1");
+    project.run();
+    project.edit("models/z.yaml", "10, 1", "10, 3");
+    other("CREATE OR REPLACE MACRO f() AS 2");
+    project.run();
+    assert_eq!(project.rows("FROM m, reader"), "1.235,2");
+}
+
+#[test]
+fn init_sql_gives_what_it_would_in_an_empty_warehouse() {
+    let cases = [
+        "CREATE TABLE IF NOT EXISTS t (x INT); COPY t (x) FROM 'a.csv'; UPDATE t SET x = x * N",
+        "CREATE SCHEMA IF NOT EXISTS s; CREATE TABLE s.u (x INT); SET search_path = 'main,s'; INSERT INTO u VALUES (N); CREATE VIEW t AS FROM s.u",
+        "CREATE TABLE a AS SELECT 1 AS x; CREATE TABLE t AS SELECT x * N FROM a; UPDATE a SET x = 10",
+        "CREATE TABLE IF NOT EXISTS t AS SELECT N; CREATE TABLE IF NOT EXISTS t AS SELECT 7",
+        "CREATE TABLE t (x INT PRIMARY KEY); CREATE TABLE c (x INT REFERENCES t (x)); INSERT INTO t VALUES (N)",
+        "BEGIN; CREATE TABLE IF NOT EXISTS t AS SELECT N; COMMIT",
+    ];
+    for statements in cases {
+        let project = with_file(&[("m", "FROM t")]);
+        for number in ["1", "2", "2"] {
+            init_sql(&project, &regex::Regex::new(r"\bN\b").unwrap().replace_all(statements, number));
+            project.run();
+            assert_eq!(project.rows("FROM m"), number, "{statements}");
+        }
+    }
 }

@@ -288,13 +288,77 @@ fn a_renamed_model_keeps_its_table() {
 }
 
 #[test]
-fn a_model_that_is_renamed_and_edited_at_once_is_held_with_its_rows() {
+fn a_model_that_is_renamed_and_gains_a_column_is_held_with_its_rows() {
     let project = edited_after_a_file_expired();
-    project.write("models/renamed.yaml", project.read("models/m.yaml"));
+    project.write("models/renamed.yaml", project.read("models/m.yaml").replace("n * 10 AS n", "*, n * 10 AS tens"));
     project.remove("models/m.yaml");
     project.table("total", "SELECT sum(n) FROM renamed");
     project.report("run", 1).says("renamed", "would lose 1 partition");
     assert_eq!(project.rows("FROM total"), "6");
+}
+
+#[test]
+fn a_new_model_that_only_looks_like_a_removed_one_gets_none_of_its_rows() {
+    let project = purged_after_loading(&format!("{MERGED} WHERE id <> 2"));
+    project.remove("models/m.yaml");
+    project.write("models/other.yaml", format!("{MERGED} WHERE id = 2"));
+    project.run().did("other:full").says("other", "the orphan m keeps its own rows");
+    assert_eq!(project.rows("SELECT id FROM other"), "2");
+}
+
+#[test]
+fn readers_and_indexes_follow_a_renamed_model() {
+    let project = Project::new(&[(".env", "team=marketing\n"), ("data/a.csv", "id\n1\n")]);
+    let write = |raw: &str, log: &str| {
+        let query = "SELECT id, 'marketing' AS team FROM '{{ .partition.uri }}'";
+        let index = format!("post_exec: CREATE INDEX IF NOT EXISTS by_id ON {raw} (id)");
+        project.write(
+            &format!("models/{raw}.yaml"),
+            format!("incremental: true\npartitions: {{glob: data/*.csv}}\nsql: {query}\n{index}"),
+        );
+        let watermark = format!("{{{{ if incremental }}}} WHERE id > (SELECT max(id) FROM {log}) {{{{ end }}}}");
+        project.write(
+            &format!("models/{log}.yaml"),
+            format!("incremental: true\nsql: SELECT {raw}.id FROM {raw} {watermark}"),
+        );
+    };
+    write("raw", "log");
+    project.run();
+    project.write("data/a.csv", "id\n2\n");
+    project.run();
+    for (gone, raw, log) in [(&["raw", "log"][..], "shop_raw", "shop_log"), (&["shop_raw"], "source", "shop_log")] {
+        gone.iter().for_each(|name| project.remove(&format!("models/{name}.yaml")));
+        write(raw, log);
+        project.run();
+        assert_eq!(project.rows("FROM shop_log"), "1 2");
+        assert_eq!(project.rows("SELECT table_name FROM duckdb_indexes()"), raw);
+    }
+}
+
+#[test]
+fn purged_rows_are_told_from_those_that_an_edit_upstream_leaves_out() {
+    let model = "incremental: true\nsql: SELECT id FROM source {{ if incremental }} WHERE id > (SELECT max(id) FROM m) {{ end }}";
+    let loaded = || {
+        let project = Project::new(&[("models/m.yaml", model), ("a.csv", "id\n1\n2\n3\n4\n")]);
+        project.table("raw", "FROM 'a.csv'");
+        project.view("source", "FROM raw");
+        project.run();
+        project
+    };
+    let project = loaded();
+    project.table("raw", "FROM 'a.csv' WHERE id <> 2");
+    project.run().did("m:full raw:full");
+
+    // A new row comes as one is purged, so that counting them shows nothing.
+    for (name, query) in [("raw", "FROM 'a.csv' WHERE id > 0"), ("renamed", "FROM 'a.csv'")] {
+        let project = loaded();
+        project.write("a.csv", "id\n2\n3\n4\n5\n");
+        project.remove("models/raw.sql");
+        project.table(name, query);
+        project.view("source", &format!("FROM {name}"));
+        project.report("run", 1).says("m", "1 row that its earlier SQL can no longer produce");
+        assert_eq!(project.rows("FROM m"), "1 2 3 4 5");
+    }
 }
 
 #[test]

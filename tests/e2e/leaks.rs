@@ -104,3 +104,23 @@ fn a_new_dotenv_value_is_no_change_to_a_path_that_has_it() {
     project.write(".env", "batch=Q1x2027abc\n");
     project.run().did("");
 }
+
+#[test]
+fn a_watermark_that_has_a_dotenv_value_in_it_is_kept() {
+    let model = "incremental: true\nstate: {sql: 'SELECT max(ts)::VARCHAR AS ts FROM source'}\n\
+        sql: SELECT id FROM source {{ if incremental }} WHERE ts > '{{ .state.ts }}' {{ end }}";
+    let project = Project::new(&[("models/m.yaml", model), (".env", "start=2027-01-01\n")]);
+    project.table("source", "FROM 'a.csv'");
+    for rows in ["1,2027-01-01 10:00:00", "2,2027-01-01 11:00:00"] {
+        project.write("a.csv", format!("id,ts\n{rows}\n"));
+        project.run();
+    }
+    assert_eq!(project.rows("FROM m"), "1 2");
+}
+
+#[test]
+fn a_secret_that_the_engine_shortens_is_masked() {
+    let project = Project::of_tables(&[("m", "SELECT '{{ .env.api_token }}'::JSON")]);
+    project.write(".env", format!("api_token={}\n", "Zq8LmN4v".repeat(8)));
+    assert!(!project.cli("run").exits(1).says("<redacted>").stderr.contains("Zq8L"));
+}

@@ -83,3 +83,30 @@ fn partitions_are_read_in_the_order_of_their_list() {
         project.run().did("");
     }
 }
+
+#[test]
+fn a_partition_that_was_patched_gets_its_order_back_for_a_new_reader() {
+    let model = "incremental: true\npartitions: {glob: data/*.csv}\nsql: SELECT n FROM '{{ .partition.uri }}'";
+    let project = Project::new(&[("models/m.yaml", model), ("data/a.csv", "n\n1\n2\n3\n")]);
+    project.table("total", "SELECT n, count(*) FROM m GROUP BY n");
+    project.run();
+    project.write("data/a.csv", "n\n4\n3\n2\n1\n");
+    project.run();
+    project.table("joined", "SELECT string_agg(n, '') FROM m");
+    project.run();
+    assert_eq!(project.rows("FROM joined"), "4321");
+    project.run().did("");
+}
+
+#[test]
+fn a_merge_runs_when_only_the_order_that_it_relies_on_changes_and_other_readers_do_not() {
+    let project = Project::of_tables(&[("source", "FROM 'a.csv'"), ("total", "SELECT sum(n) FROM plain")]);
+    project.view("plain", "FROM source");
+    project.write("a.csv", "n\n1\n2\n");
+    project
+        .write("models/m.yaml", "incremental: true\noutput: {unique_key: k}\nsql: SELECT 1 AS k, first(n) FROM plain");
+    project.run();
+    project.write("a.csv", "n\n2\n1\n");
+    project.run().did("m:incremental source:full");
+    assert_eq!(project.rows("FROM m"), "1,2");
+}
