@@ -3,6 +3,7 @@
 mod admission;
 mod adoption;
 mod apply;
+mod batches;
 mod carry_over;
 mod checks;
 mod derived;

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 
+use super::batches::Loader;
 use super::derived::with_hooks;
 use super::job::Job;
 use super::kept::Worth;
-use super::partitions::{Loader, is_untried};
+use super::partitions::is_untried;
 use super::publish::Publication;
 use super::store::aside_name;
 use super::{PartitionCounts, Scope};

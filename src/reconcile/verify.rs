@@ -7,10 +7,10 @@ use anyhow::{Result, bail};
 use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
+use super::batches::can_batch;
 use super::derived::with_hooks;
 use super::incremental::replaces;
 use super::observe::Observer;
-use super::partitions::can_batch;
 use super::store::object_of;
 use super::{Deployment, Store, Workspace};
 use crate::cancel::Cancel;

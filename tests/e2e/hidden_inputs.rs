@@ -310,17 +310,17 @@ fn what_a_hook_exports_attaches_or_defines_reaches_other_models() {
 #[test]
 fn init_sql_gives_what_it_would_in_an_empty_warehouse() {
     let cases = [
-        "CREATE TABLE IF NOT EXISTS t (x INT); COPY t (x) FROM 'a.csv'; UPDATE t SET x = x * N",
-        "CREATE SCHEMA IF NOT EXISTS s; CREATE TABLE s.u (x INT); SET search_path = 'main,s'; INSERT INTO u VALUES (N); CREATE VIEW t AS FROM s.u",
-        "CREATE TABLE a AS SELECT 1 AS x; CREATE TABLE t AS SELECT x * N FROM a; UPDATE a SET x = 10",
-        "CREATE TABLE IF NOT EXISTS t AS SELECT N; CREATE TABLE IF NOT EXISTS t AS SELECT 7",
-        "CREATE TABLE t (x INT PRIMARY KEY); CREATE TABLE c (x INT REFERENCES t (x)); INSERT INTO t VALUES (N)",
-        "BEGIN; CREATE TABLE IF NOT EXISTS t AS SELECT N; COMMIT",
+        "CREATE TABLE IF NOT EXISTS t (x INT); COPY t (x) FROM 'a.csv'; UPDATE t SET x = x * $N",
+        "CREATE SCHEMA IF NOT EXISTS s; CREATE TABLE s.u (x INT); SET search_path = 'main,s'; INSERT INTO u VALUES ($N); CREATE VIEW t AS FROM s.u",
+        "CREATE TABLE a AS SELECT 1 AS x; CREATE TABLE t AS SELECT x * $N FROM a; UPDATE a SET x = 10",
+        "CREATE TABLE IF NOT EXISTS t AS SELECT $N; CREATE TABLE IF NOT EXISTS t AS SELECT 7",
+        "CREATE TABLE t (x INT PRIMARY KEY); CREATE TABLE c (x INT REFERENCES t (x)); INSERT INTO t VALUES ($N)",
+        "BEGIN; CREATE TABLE IF NOT EXISTS t AS SELECT $N; COMMIT",
     ];
     for statements in cases {
         let project = with_file(&[("m", "FROM t")]);
         for number in ["1", "2", "2"] {
-            init_sql(&project, &regex::Regex::new(r"\bN\b").unwrap().replace_all(statements, number));
+            init_sql(&project, &statements.replace("$N", number));
             project.run();
             assert_eq!(project.rows("FROM m"), number, "{statements}");
         }
