@@ -20,6 +20,7 @@ use crate::plan::partitions::Listed;
 use crate::runtime::in_parallel;
 use crate::sql::lineage::Changed;
 use crate::sql::references::is_remote;
+use crate::sql::tokens;
 use crate::warehouse::{Cause, Change, Fault, Load, MOST_UNITED_SOURCES, Replaces, Write, Written};
 
 /// Each batch is one statement and one commit. This much work is the most that a crash undoes.
@@ -69,7 +70,11 @@ impl Job<'_> {
         let definition = &self.node.definition;
         let can_batch = can_batch(self.node);
         if pending.len() > 1 {
-            let may_sort = definition.queries.iter().any(|query| query.to_ascii_lowercase().contains("order"));
+            let sorts = |query: &String| {
+                tokens::tokenize(query, definition.dialect())
+                    .map_or(true, |all| all.iter().any(|word| word.is("order")))
+            };
+            let may_sort = definition.queries.iter().any(sorts);
             loader.keeps_order = may_sort || self.node.order.relies || self.node.order.relied_on_by.is_some();
             self.record_pending(pending, loader)?;
         }
