@@ -80,11 +80,12 @@ pub fn credentials_occur_in(text: &str) -> bool {
 pub fn redact(text: &str) -> String {
     let mut text = mask(&SECRETS, text);
     // The engine shortens a long value in an error.
+    if !text.contains(ELLIPSIS) {
+        return text;
+    }
     for secret in CREDENTIALS.read().iter() {
-        for (end, _) in secret.char_indices().skip(SHORTEST_PLAIN_VALUE).collect::<Vec<_>>().into_iter().rev() {
-            if !text.contains(ELLIPSIS) {
-                return text;
-            }
+        let ends: Vec<usize> = secret.char_indices().skip(SHORTEST_PLAIN_VALUE).map(|(end, _)| end).collect();
+        for end in ends.into_iter().rev() {
             text = text.replace(&format!("{}{ELLIPSIS}", &secret[..end]), MASK);
         }
     }

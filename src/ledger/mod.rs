@@ -52,6 +52,11 @@ impl NodeRecord {
         self.partitions().iter().filter(|(_, partition)| partition.error.is_some() && !partition.is_missing)
     }
 
+    /// The layout that its table was last given.
+    pub fn layout(&self) -> Arc<crate::graph::Layout> {
+        self.built.as_ref().map(|built| built.layout.clone()).unwrap_or_default()
+    }
+
     pub fn accumulates(&self) -> bool {
         self.built.as_ref().is_some_and(|built| built.definition.kind == Kind::Incremental)
     }

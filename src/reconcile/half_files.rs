@@ -51,10 +51,11 @@ struct Sources {
 }
 
 impl Job<'_> {
-    /// A hook's changes to the table are in no journal.
+    /// Only DuckDB keeps journals, and a hook's changes to the table are in none.
     fn can_undo(&self) -> bool {
         let node = self.node;
         node.accumulates()
+            && self.pass.warehouse.cloud().is_none()
             && node.loading.strategy != Strategy::OwnRows
             && !node.hooks.iter().any(|sql| statement::may_change(sql, node.table()))
     }
@@ -105,7 +106,7 @@ impl Job<'_> {
 
     /// For a node without partitions. `built` is `None` when its table is made from nothing.
     pub fn undoing(&mut self, built: Option<&Built>) -> Result<Undoing> {
-        if !self.can_undo() || self.pass.warehouse.cloud().is_some() {
+        if !self.can_undo() {
             return Ok(Undoing::default());
         }
         let sources = self.sources()?;
@@ -164,7 +165,7 @@ impl Job<'_> {
     /// For one partition. Its load can be taken back alone. `left` is how many more are about to be loaded.
     pub fn undoing_partition(&self, built: &Built, listed: &Listed, left: usize) -> Result<Undoing> {
         let mut undoing = Undoing { earlier: built.undoable.clone(), ..Undoing::default() };
-        if !self.can_undo() || self.pass.warehouse.cloud().is_some() {
+        if !self.can_undo() {
             return Ok(undoing);
         }
         let files = self.files_of_partition(listed)?;

@@ -129,7 +129,7 @@ impl<'a> Job<'a> {
     }
 
     pub fn applied_layout(&self) -> Arc<Layout> {
-        self.record().built.as_ref().map(|built| built.layout.clone()).unwrap_or_default()
+        self.record().layout()
     }
 
     fn lacks_description(&self) -> bool {

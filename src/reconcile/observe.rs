@@ -84,10 +84,7 @@ impl<'a> Observer<'a> {
     /// A session with all of `init_sql` that the node can use.
     pub fn session_for(&self, node: &Node, cancel: &Cancel) -> Result<Box<dyn Session + 'a>> {
         let mut session = self.warehouse.session(cancel)?;
-        session.act_for(
-            node,
-            &self.store.node(&node.id).built.as_ref().map(|built| built.layout.clone()).unwrap_or_default(),
-        );
+        session.act_for(node, &self.store.node(&node.id).layout());
         let mut late = self.files.project().graph.late_init_sql(&node.id);
         late.retain(|statement| statement.nodes.iter().all(|id| self.store.object(id).is_some()));
         session.run_late_init_sql(&late)?;

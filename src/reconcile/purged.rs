@@ -12,9 +12,9 @@ use crate::inputs::Pins;
 use crate::ledger::Built;
 use crate::plan::earlier::Replaced;
 use crate::plan::{ancestry, history};
-use crate::sql::TableId;
+
 use crate::sql::references::with_queries;
-use crate::sql::statement::{self, Effect};
+use crate::sql::statement;
 use crate::warehouse::{Access, Change, MOST_UNITED_SOURCES, Write};
 
 impl Observer<'_> {
@@ -86,7 +86,5 @@ impl Observer<'_> {
 
 fn writes_other_tables(node: &Node, script: &Script) -> bool {
     let mut effects = script.before.iter().chain(&script.after).flat_map(|sql| statement::effects(sql, node.dialect()));
-    effects.any(|effect: Effect| {
-        effect.writes() && effect.target().is_none_or(|name| TableId::from_parts(name) != node.id)
-    })
+    effects.any(|effect| effect.writes_other_than(&node.id))
 }

@@ -119,6 +119,11 @@ impl Effect {
     pub fn writes(&self) -> bool {
         matches!(self, Self::Creates(_) | Self::Changes(_) | Self::Unknown)
     }
+
+    /// Whether it can change another table than `own`.
+    pub fn writes_other_than(&self, own: &TableId) -> bool {
+        self.writes() && self.target().is_none_or(|name| TableId::from_parts(name) != *own)
+    }
 }
 
 fn skipping<'a>(tokens: &'a [Token], words: &[&str]) -> &'a [Token] {
@@ -157,8 +162,8 @@ pub fn defined_name(statement: &[Token]) -> Option<String> {
         let stem = || crate::snapshot::without_extension(crate::snapshot::file_name(&path.value)).to_owned();
         return Some(alias.unwrap_or_else(stem).to_ascii_lowercase());
     }
-    let (kind, name) = skipping(skipping(rest, CREATE_MODIFIERS), &["temp", "temporary"]).split_first()?;
-    (first.is("create") && !kind.is("secret")).then(|| name_in(name).pop()).flatten()
+    let (_, name) = created(statement).filter(|(kind, _)| !kind.is("secret"))?;
+    name_in(name).pop()
 }
 
 /// What a `CREATE` makes: the word for its kind, and the tokens from its name on.
@@ -166,6 +171,10 @@ pub fn created(statement: &[Token]) -> Option<(&Token, &[Token])> {
     let rest = statement.split_first().filter(|(verb, _)| verb.is("create"))?.1;
     let (kind, name) = skipping(skipping(rest, CREATE_MODIFIERS), &["temp", "temporary"]).split_first()?;
     Some((kind, skipping(name, &["if", "not", "exists"])))
+}
+
+pub fn creates_table_or_view(statement: &[Token]) -> bool {
+    created(statement).is_some_and(|(kind, _)| kind.is_any(&["table", "view"]))
 }
 
 /// The table or view that a `CREATE` makes. `None` if it is made from another of the same name, as a

@@ -131,10 +131,8 @@ impl<'a> Draft<'a> {
 
     /// The other tables and views that its hooks create.
     pub fn created(&self, own: &TableId) -> BTreeSet<TableId> {
-        let makes_table = |sql: &str| {
-            let all = tokens::tokenize(sql, self.dialect()).unwrap_or_default();
-            statement::created(&all).is_some_and(|(kind, _)| kind.is_any(&["table", "view"]))
-        };
+        let makes_table =
+            |sql: &str| statement::creates_table_or_view(&tokens::tokenize(sql, self.dialect()).unwrap_or_default());
         let tables =
             self.effects.iter().filter(|(effect, sql)| matches!(effect, Effect::Creates(_)) && makes_table(sql));
         tables.filter_map(|(effect, _)| effect.target()).map(TableId::from_parts).filter(|table| table != own).collect()
@@ -259,7 +257,7 @@ impl<'a> Draft<'a> {
             }
             // Writing to a table does not make it an input. Reading it in another statement does.
             reads.tables.retain(|table| Some(table) != target.as_ref());
-            let makes_table = statement::created(statement).is_some_and(|(kind, _)| kind.is_any(&["table", "view"]));
+            let makes_table = statement::creates_table_or_view(statement);
             match effect {
                 Effect::Creates(_) if makes_table || self.dialect() == Dialect::GoogleSql => self.made.extend(target),
                 _ => self.made.extend(statement::made_table(statement, self.dialect())),
@@ -314,9 +312,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn writes_elsewhere(&self, own: &TableId) -> bool {
-        self.effects
-            .iter()
-            .any(|(effect, _)| effect.writes() && effect.target().is_none_or(|name| TableId::from_parts(name) != *own))
+        self.effects.iter().any(|(effect, _)| effect.writes_other_than(own))
     }
 
     /// All that its queries and hooks read, with the files of the databases that those tables are in.
