@@ -12,11 +12,11 @@ const COMMITS: &str = "
         pick(range * month, 6, 120) AS lines_removed
     FROM range(120)";
 
-fn main() -> anyhow::Result<()> {
+fn main() -> Result<(), Box<dyn std::error::Error>> {
     let data = concat!(env!("CARGO_MANIFEST_DIR"), "/example-project/data");
     let database = duckdb::Connection::open_in_memory()?;
     database.execute_batch(include_str!("ga4_export.sql"))?;
-    let write = |query: &str, folder: &str, name: &str| -> anyhow::Result<()> {
+    let write = |query: &str, folder: &str, name: &str| -> Result<(), Box<dyn std::error::Error>> {
         fs::create_dir_all(format!("{data}/{folder}"))?;
         let path = format!("{data}/{folder}/{name}.parquet").replace('\'', "''");
         Ok(database.execute_batch(&format!("COPY ({query}) TO '{path}' (COMPRESSION zstd)"))?)

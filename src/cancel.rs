@@ -11,11 +11,15 @@ use parking_lot::{Condvar, Mutex};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Shutdown,
+    /// A user asked for it, by `stop` or Ctrl-C.
+    Requested,
     /// The node or one of its ancestors was edited.
     Superseded,
+    /// A user asked for a refresh that makes the work pointless.
+    Refreshed,
     TimedOut(Duration),
     /// Another host has written to the warehouse, so the ledger must be read again.
-    Overtaken,
+    LeaseLost,
     /// Automatic work may be billed only for `left` more bytes.
     OverBudget {
         needed: Option<u64>,
@@ -28,7 +32,9 @@ impl fmt::Display for Stop {
         match self {
             Self::Shutdown => formatter.write_str("cancelled by a shutdown"),
             Self::Superseded => formatter.write_str("cancelled by a newer edit"),
-            Self::Overtaken => formatter.write_str("another downriver has worked on the warehouse meanwhile"),
+            Self::Requested => formatter.write_str("stopped on request"),
+            Self::Refreshed => formatter.write_str("cancelled by a refresh"),
+            Self::LeaseLost => formatter.write_str("another downriver has worked on the warehouse meanwhile"),
             Self::OverBudget { needed, left } => {
                 let needed = needed.map_or_else(|| "more".to_owned(), |bytes| ByteSize(bytes).to_string());
                 write!(formatter, "the daily budget has {} left, and it would be billed {needed}", ByteSize(*left))
@@ -37,8 +43,6 @@ impl fmt::Display for Stop {
         }
     }
 }
-
-impl std::error::Error for Stop {}
 
 type Interrupt = Box<dyn Fn() + Send>;
 

@@ -1,7 +1,6 @@
-//! Errors that the user can mend: a fault in a project file, or in the call.
+//! A fault in a project file, with its place.
 
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,40 +40,6 @@ impl fmt::Display for Diagnostic {
             None => Ok(()),
         }
     }
-}
-
-impl std::error::Error for Diagnostic {}
-
-/// The call cannot be honoured as given. It ends a command with exit status 2.
-#[derive(Debug)]
-pub struct Refusal(pub String);
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Refusal {}
-
-/// Returns early with a [`Refusal`].
-#[macro_export]
-macro_rules! refuse {
-    ($($argument:tt)*) => {
-        return Err($crate::diagnostic::Refusal(format!($($argument)*)).into())
-    };
-}
-
-/// Makes a panic an error, so that a fault of ours costs no more than `work`.
-pub fn catch_panic<T>(work: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        anyhow::bail!("downriver hit an internal error; please report it: {}", text.unwrap_or_default())
-    })
-}
-
-pub fn is_users_mistake(error: &anyhow::Error) -> bool {
-    error.is::<Refusal>() || error.is::<Diagnostic>()
 }
 
 /// The line, counted from 1, on which a byte offset falls.

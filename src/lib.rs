@@ -1,23 +1,30 @@
 //! downriver keeps a warehouse equal to a folder or git branch of SQL, and rebuilds as little as
 //! it can. `docs/architecture.md` is the map of these modules.
 
-pub mod cancel;
+// The public modules are those that tests use. The compiler finds dead code in the others.
+mod backoff;
+mod cancel;
+mod capabilities;
 pub mod cli;
 pub mod compile;
-pub mod daemon;
-pub mod diagnostic;
-pub mod digest;
+mod daemon;
+mod diagnostic;
+mod digest;
+mod error;
+mod fault;
 pub mod graph;
 pub mod http;
-pub mod inputs;
-pub mod ledger;
-pub mod plan;
-pub mod reconcile;
+mod inputs;
+mod ledger;
+mod plan;
+mod reconcile;
 pub mod runtime;
-pub mod secrets;
+mod secrets;
 pub mod snapshot;
-pub mod source;
+mod source;
 pub mod sql;
-pub mod warehouse;
-pub mod web;
-pub mod wording;
+mod stamp;
+mod warehouse;
+mod web;
+mod wording;
+pub use plan::backfill;

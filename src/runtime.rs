@@ -1,4 +1,4 @@
-//! Lets threads call the cloud clients, which are asynchronous.
+//! Threads, and how they call the cloud clients, which are asynchronous.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,6 +12,11 @@ pub const PARALLEL_REQUESTS: usize = 8;
 
 static RUNTIME: LazyLock<Runtime> =
     LazyLock::new(|| Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("a runtime can start"));
+
+/// A thread with room for SQL analysis, which recurses over the syntax tree.
+pub fn big_thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(64 << 20)
+}
 
 /// Waits for `work`, and drops it if it is cancelled first.
 pub fn wait<T>(cancel: &Cancel, work: impl Future<Output = T>) -> Result<T, Stop> {

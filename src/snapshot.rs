@@ -36,6 +36,9 @@ impl Commit {
 }
 
 impl Snapshot {
+    pub fn kind(&self) -> ProjectKind {
+        ProjectKind::of(|name| self.files.contains_key(name))
+    }
     pub fn text(&self, path: &str) -> Result<Option<&Arc<str>>, Diagnostic> {
         self.files.get(path).map(|content| content.as_ref().map_err(Clone::clone)).transpose()
     }
@@ -66,16 +69,29 @@ pub fn is_searched_folder(path: &str) -> bool {
 /// Either file makes a folder a Dataform project.
 pub const DATAFORM_SETTINGS: [&str; 2] = ["workflow_settings.yaml", "dataform.json"];
 
-/// In a Dataform project, that includes whatever JavaScript can `require`.
-pub fn is_definition_file(path: &str, is_dataform: bool) -> bool {
-    let name = file_name(path);
-    let is_definition = match extension(path).as_str() {
-        "sql" | "yaml" | "yml" => true,
-        "js" | "sqlx" | "ipynb" => is_dataform,
-        "json" | "md" => is_dataform && !path.starts_with("data/") && name != "package-lock.json",
-        _ => false,
-    };
-    name == ".env" || name == DATAFORM_SETTINGS[1] || (is_definition && !name.starts_with(['.', '#', '~']))
+/// Which files of a folder are definitions. Rill's models can stand in any project.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ProjectKind {
+    #[default]
+    Rill,
+    /// Also whatever JavaScript can `require`.
+    Dataform,
+}
+
+impl ProjectKind {
+    pub fn of(has_file: impl Fn(&str) -> bool) -> Self {
+        if DATAFORM_SETTINGS.into_iter().any(has_file) { Self::Dataform } else { Self::Rill }
+    }
+
+    pub fn is_definition_file(self, path: &str) -> bool {
+        let name = file_name(path);
+        let is_definition = match (self, extension(path).as_str()) {
+            (_, "sql" | "yaml" | "yml") | (Self::Dataform, "js" | "sqlx" | "ipynb") => true,
+            (Self::Dataform, "json" | "md") => !path.starts_with("data/") && name != "package-lock.json",
+            _ => false,
+        };
+        name == ".env" || name == DATAFORM_SETTINGS[1] || (is_definition && !name.starts_with(['.', '#', '~']))
+    }
 }
 
 /// The packages that a `package.json` depends on, but for Dataform's own compiler.

@@ -1,5 +1,7 @@
 //! Phrases that many messages share.
 
+pub const INTERRUPTED: &str = "its last run was cut off or failed, after writes that cannot be undone";
+
 /// "1 file", "3 files".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(0) {

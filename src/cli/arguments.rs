@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::graph::{Naming, Selection, parse_duration};
-use crate::reconcile::Refresh;
+use crate::source::remote::TAGS;
 
 /// Keeps a warehouse equal to a folder or git branch of SQL, and rebuilds as little as it can.
 #[derive(Parser)]
@@ -102,12 +102,21 @@ pub enum Command {
     /// Bring the warehouse up to date, once
     Run {
         #[command(flatten)]
+        select: Select,
+        #[command(flatten)]
+        confirm: Confirm,
+        #[command(flatten)]
         git: Git,
         #[command(flatten)]
         force: Force,
     },
     /// Rebuild on each save, in the dev environment
-    Dev(Daemon),
+    Dev {
+        #[command(flatten)]
+        select: Select,
+        #[command(flatten)]
+        daemon: Daemon,
+    },
     /// Follow the folder or a git branch, and run schedules
     Watch {
         #[command(flatten)]
@@ -146,8 +155,8 @@ pub enum Command {
     Verify(Select),
     /// Print the graph, touching no warehouse or network
     Compile,
-    /// Run a Dataform project's unit tests
-    Test,
+    /// Run the unit tests, and each model's tests on its table as it is
+    Test(Test),
     /// Start a project
     Init {
         /// Where to write it [default: the --project folder]
@@ -165,7 +174,19 @@ pub enum Command {
         force: Force,
     },
     /// Stop automatic work until `resume`
-    Pause,
+    Pause {
+        /// Wait until the runs that are under way have ended
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Cancel the work that is running or queued: all of it, or one model's
+    Stop {
+        #[arg(value_name = "MODEL")]
+        positional: Option<String>,
+        /// The same as MODEL
+        #[arg(long = "model", value_name = "MODEL", conflicts_with = "positional")]
+        named: Option<String>,
+    },
     /// Start automatic work again
     Resume,
     /// Bring back the table that an incremental model's last rebuild replaced
@@ -210,6 +231,20 @@ pub struct Sample {
     pub replace: bool,
 }
 
+#[derive(Args)]
+pub struct Test {
+    /// Only the unit tests, which read no table
+    #[arg(long)]
+    pub unit: bool,
+}
+
+#[derive(Args)]
+pub struct Confirm {
+    /// Do what the plan with this id showed, or nothing if that is out of date
+    #[arg(id = "confirm", long = "confirm", value_name = "ID")]
+    pub id: Option<String>,
+}
+
 #[derive(Args, Clone, Copy)]
 pub struct Force {
     /// Go on though the warehouse belongs to another branch, project or environment
@@ -239,14 +274,24 @@ pub struct Git {
     #[arg(long = "git", value_name = "URL", env = "DOWNRIVER_GIT", hide_env_values = true)]
     pub url: Option<String>,
     /// A branch or tag [default: the remote's default branch]
-    #[arg(long, visible_alias = "tag", requires = "url", env = "DOWNRIVER_BRANCH")]
-    pub branch: Option<String>,
+    #[arg(long, requires = "url", env = "DOWNRIVER_BRANCH")]
+    branch: Option<String>,
+    /// A tag, also where a branch has the same name
+    #[arg(long, requires = "url")]
+    tag: Option<String>,
     /// The project's folder within the repository
     #[arg(long, value_name = "PATH", requires = "url", env = "DOWNRIVER_SUBDIR")]
     pub subdir: Option<String>,
     /// A private key [default: the agent, then ~/.ssh/id_*]
     #[arg(long, value_name = "FILE", env = "DOWNRIVER_SSH_KEY")]
     pub ssh_key: Option<PathBuf>,
+}
+
+impl Git {
+    /// `None` is the remote's default branch.
+    pub fn reference(&self) -> Option<String> {
+        self.tag.as_ref().map(|tag| format!("{TAGS}{}", tag.trim_start_matches(TAGS))).or(self.branch.clone())
+    }
 }
 
 #[derive(Args)]
@@ -266,6 +311,8 @@ pub struct Daemon {
 
 #[derive(Args)]
 pub struct Plan {
+    #[command(flatten)]
+    pub select: Select,
     /// Compare with this git revision, and not with the warehouse
     #[arg(long, value_name = "REV")]
     pub from: Option<String>,
@@ -344,20 +391,13 @@ pub struct RefreshArguments {
     /// Apply a held change to new rows only
     #[arg(long)]
     pub keep_history: bool,
+    /// Only show what it would build
+    #[arg(long, conflicts_with = "confirm")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub confirm: Confirm,
     #[command(flatten)]
     pub force: Force,
-}
-
-impl From<RefreshArguments> for Refresh {
-    fn from(arguments: RefreshArguments) -> Self {
-        Self {
-            selection: arguments.select.into(),
-            full: arguments.full_refresh,
-            keep_history: arguments.keep_history,
-            partitions: arguments.partition.into_iter().collect(),
-            errored_partitions: arguments.errored_partitions,
-        }
-    }
 }
 
 #[derive(Args)]
@@ -380,10 +420,13 @@ pub struct Variables(pub Vec<(String, String)>);
 
 /// A comma starts a new pair only if a name and `=` follow it, so a value may be a list.
 fn parse_variables(text: &str) -> Result<Variables, String> {
+    if text.is_empty() {
+        return Ok(Variables(Vec::new()));
+    }
     let is_name =
         |name: &str| !name.is_empty() && name.chars().all(|letter| letter.is_alphanumeric() || "_.-".contains(letter));
     let mut pairs: Vec<(String, String)> = Vec::new();
-    for part in text.split(',').filter(|_| !text.is_empty()) {
+    for part in text.split(',') {
         match (part.split_once('=').filter(|(name, _)| is_name(name.trim())), pairs.last_mut()) {
             (Some((name, value)), _) => pairs.push((name.trim().to_owned(), value.to_owned())),
             (None, Some((_, value))) => value.extend([",", part]),

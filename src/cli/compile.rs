@@ -1,13 +1,14 @@
 //! `compile`: prints the graph, touching no warehouse and no network.
 
-use anyhow::Result;
 use serde_json::json;
 
 use super::context::Context;
 use super::output::{print, print_json, table};
-use crate::daemon::Role;
+use crate::daemon::{Role, Service};
+use crate::error::Result;
 use crate::graph::{Graph, Node};
-use crate::reconcile::Store;
+use crate::ledger::Ledger;
+use crate::reconcile::errors_in;
 use crate::secrets::{redact, redact_credentials};
 use crate::wording::count;
 
@@ -17,7 +18,8 @@ fn dependencies<'a>(graph: &'a Graph, node: &Node) -> Vec<&'a str> {
 
 pub fn compile(context: &Context) -> Result<u8> {
     let deployment = context.compile_folder()?;
-    let errors = context.service(Role::Reader).workspace.errors_in(&deployment, &Store::default())?;
+    let warehouse = Service::new(Role::Reader, &context.setting, None).workspace().warehouse();
+    let errors = errors_in(&deployment, &Ledger::default(), &*warehouse)?;
     let graph = &deployment.project.graph;
     graph.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     errors.iter().for_each(|error| tracing::error!("{error}"));
@@ -38,12 +40,12 @@ pub fn compile(context: &Context) -> Result<u8> {
                 "sql": redact(&node.definition.queries[0]),
             })
         });
-        let mut output =
-            deployment.project.dataform.as_ref().map_or_else(|| json!({}), |compiled| compiled.to_json(&errors));
+        let mut output = deployment.project.native_json(&errors).unwrap_or_else(|| json!({}));
         crate::secrets::redact_json(&mut output, &redact_credentials);
-        (output["ok"], output["errors"], output["warnings"]) =
-            (json!(errors.is_empty()), json!(errors), json!(graph.warnings));
-        if deployment.project.cannot_run.is_none() {
+        output["ok"] = json!(errors.is_empty());
+        output["errors"] = json!(errors);
+        output["warnings"] = json!(graph.warnings);
+        if deployment.project.cannot_run().is_none() {
             output["nodes"] = nodes.collect();
         }
         print_json(&output);

@@ -1,27 +1,28 @@
 //! What a command works on, and how it reaches the warehouse: through a daemon, or by itself.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::arguments::{Git, Global};
+use super::{progress, report};
 use crate::cancel::Cancel;
 use crate::compile::{Compiler, Options};
-use crate::daemon::{Call, Caller, Home, Role, Service, signals, socket};
+use crate::daemon::socket::{self, Update};
+use crate::daemon::{self, Call, Home, Role, Service, Setting, signals};
+use crate::error::{Context as _, Result, refuse};
+use crate::graph::PROD;
 use crate::reconcile::Deployment;
-use crate::refuse;
 use crate::source::folder::Folder;
 use crate::source::remote::{Credentials, Remote};
+use crate::wording::shell_word;
 
 pub struct Context {
-    pub project: PathBuf,
-    pub home: Home,
-    pub options: Options,
-    pub remote: Option<Remote>,
+    pub setting: Setting,
     pub json: bool,
 }
 
@@ -29,10 +30,8 @@ pub struct Context {
 pub fn secret(name: &str) -> Result<Option<String>> {
     let from_file = std::env::var_os(format!("{name}_FILE")).map(std::fs::read_to_string).transpose();
     let value = from_file.with_context(|| format!("cannot read {name}_FILE"))?.or_else(|| std::env::var(name).ok());
-    Ok(value
-        .map(|value| value.trim().to_owned())
-        .filter(|value| !value.is_empty())
-        .inspect(|value| crate::secrets::register(value)))
+    let value = value.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty());
+    Ok(value.inspect(|value| crate::secrets::register(value)))
 }
 
 fn credentials(git: &Git) -> Result<Credentials> {
@@ -44,125 +43,141 @@ fn credentials(git: &Git) -> Result<Credentials> {
     })
 }
 
+/// The options by which another command, typed in the same folder, finds the same project and warehouse.
+fn flags(global: &Global, environment: &str) -> String {
+    let mut flags = String::new();
+    if global.project != Path::new(".") {
+        flags += &format!(" --project {}", shell_word(&global.project.to_string_lossy()));
+    }
+    if let Some(database) = &global.db {
+        flags += &format!(" --db {}", shell_word(&database.to_string_lossy()));
+    }
+    if environment != PROD {
+        flags += &format!(" --env {environment}");
+    }
+    flags
+}
+
 impl Context {
     pub fn new(global: &Global, default_environment: &str, git: &Git) -> Result<Self> {
         let environment = global.env.clone().unwrap_or_else(|| default_environment.to_owned());
-        let project = std::path::absolute(&global.project)?;
-        let home = Home::new(&project, global.db.as_deref(), &environment)?;
+        let folder = std::path::absolute(&global.project)?;
+        let home = Home::new(&folder, global.db.as_deref(), &environment)?;
         let subdir = git.subdir.as_deref().unwrap_or_default();
         let remote = git
             .url
             .as_ref()
-            .map(|url| Remote::new(url, git.branch.clone(), subdir, credentials(git)?, &home.state.join("clone")));
-        let variables = global.vars.iter().flat_map(|variables| variables.0.iter().cloned()).collect();
-        Ok(Self {
-            project,
-            home,
-            options: Options {
-                environment,
-                variables,
-                naming: global.dataform.naming(),
-                engine: global.engine,
-                now: global.dataform.now,
-                dotenv: None,
-            },
-            remote: remote.transpose()?,
-            json: global.json,
-        })
+            .map(|url| Remote::new(url, git.reference(), subdir, credentials(git)?, &home.clone_folder()));
+        let flags = flags(global, &environment);
+        let options = Options {
+            environment,
+            variables: global.vars.iter().flat_map(|variables| variables.0.iter().cloned()).collect(),
+            naming: global.dataform.naming(),
+            engine: global.engine,
+            now: global.dataform.now,
+            dotenv: None,
+        };
+        Ok(Self { setting: Setting { folder, remote: remote.transpose()?, options, home, flags }, json: global.json })
     }
 
-    pub fn caller(&self) -> Caller {
-        Caller {
-            folder: self.project.clone(),
-            environment: self.options.environment.clone(),
-            variables: self.options.variables.clone(),
-            naming: self.options.naming.clone(),
-            engine: self.options.engine,
-            now: self.options.now,
-            branch: self.remote.as_ref().map(|remote| remote.branch.clone()),
-        }
-    }
-
-    pub fn service(&self, role: Role) -> Service {
-        Service::new(role, self.home.clone(), &self.project, self.options.clone(), self.remote.clone())
-    }
-
-    /// The folder, to be looked at and not applied.
+    /// The folder, to be inspected and not applied.
     pub fn compile_folder(&self) -> Result<Deployment> {
-        Ok(Deployment::compile(&mut Compiler::default(), &Folder::new(&self.project).snapshot()?, &self.options, None))
+        let Setting { folder, options, .. } = &self.setting;
+        Ok(Deployment::compile(&mut Compiler::default(), &Folder::new(folder).snapshot()?, options, None))
     }
 
     /// A mistyped --project must not leave a folder behind.
     pub fn require_project(&self) -> Result<()> {
-        if self.remote.is_none() && !self.project.is_dir() {
-            refuse!("the project folder {} does not exist", self.project.display());
+        if self.setting.remote.is_none() && !self.setting.folder.is_dir() {
+            refuse!("the project folder {} does not exist", self.setting.folder.display());
         }
         Ok(())
     }
 
-    pub fn call<Answer: DeserializeOwned>(&self, call: Call) -> Result<Answer> {
-        let started = Instant::now();
-        let mut has_warned = false;
+    /// Makes a call of the process that has the warehouse. `None` if there is none to take it.
+    pub fn ask<Answer: DeserializeOwned>(&self, call: &Call) -> Result<Option<Answer>> {
+        let mut last_logged = Instant::now();
+        let answer = socket::ask(&self.setting.home, call, |update| match update {
+            Update::Working(line) => progress::relay(line, &mut last_logged),
+            Update::Node(node) => report::log_node(&node),
+        });
+        progress::show(None);
+        Ok(answer.transpose()?.map(serde_json::from_value).transpose()?)
+    }
+
+    /// The same, but this process answers the call where no other does.
+    pub fn call<Answer: DeserializeOwned>(&self, call: &Call) -> Result<Answer> {
+        let (home, started, mut has_warned) = (&self.setting.home, Instant::now(), false);
         let lock: Option<File> = loop {
-            if let Some(answer) = socket::ask(&self.home, &call) {
-                return Ok(serde_json::from_value(answer?)?);
+            if let Some(answer) = self.ask(call)? {
+                return Ok(answer);
             }
             if !call.writes() {
                 break None;
             }
-            if !self.home.database.exists() {
+            if !home.database.exists() {
                 self.require_project()?;
             }
-            if let Some(lock) = self.home.try_lock()? {
+            if let Some(lock) = home.try_lock()? {
                 break Some(lock);
             }
-            if started.elapsed() > Duration::from_secs(1) && !std::mem::replace(&mut has_warned, true) {
+            if started.elapsed() > Duration::from_secs(1) && !has_warned {
+                has_warned = true;
                 tracing::info!("waiting for another downriver command on this warehouse");
             }
             std::thread::sleep(Duration::from_millis(20));
         };
-        let service = Arc::new(self.service(if lock.is_some() { Role::Writer } else { Role::Reader }));
+        let service =
+            Arc::new(Service::new(if lock.is_some() { Role::Writer } else { Role::Reader }, &self.setting, None));
         signals::handle(&service, || Ok(()))?;
-        if lock.is_some() {
-            socket::serve(&service)?;
+        if lock.is_none() {
+            return Ok(serde_json::from_value(self.answer(&service, call, &service.workspace().shutdown)?)?);
         }
-        if call.follows_owner() && self.remote.is_none() {
-            service.locate_deployed()?
-        } else {
-            service.locate(false)?
-        }
-        if !call.follows_owner() && self.remote.is_none() {
-            // The folder compiles while the warehouse opens. An error comes again when it is needed.
-            let service = service.clone();
-            crate::daemon::big_thread().spawn(move || drop(service.deployment(&Default::default())))?;
-        }
-        let answer = service.workspace.holding(|| {
-            if call.follows_owner() && self.remote.is_none() && service.has_warehouse() {
-                self.follow_owner(&service, &service.control.shutdown)?;
-            }
-            service.answer(call, &service.control.shutdown)
-        });
-        lock.inspect(|_| drop(std::fs::remove_file(self.home.socket())));
+        socket::serve(&service)?;
+        progress::follow(&service);
+        let answer = self.answer(&service, call, &Cancel::default());
+        let _ = std::fs::remove_file(home.socket());
         Ok(serde_json::from_value(answer?)?)
     }
 
+    fn answer(&self, service: &Arc<Service>, call: &Call, cancel: &Cancel) -> Result<Value> {
+        let is_of_folder = self.setting.remote.is_none();
+        let follows_owner = is_of_folder && call.follows_owner();
+        if follows_owner {
+            daemon::locate_deployed(service)?
+        } else {
+            daemon::locate(service)?
+        }
+        if is_of_folder && !follows_owner && call.writes() {
+            // The folder compiles while the warehouse opens. An error comes again when it is needed.
+            let service = service.clone();
+            crate::runtime::big_thread().spawn(move || drop(service.deployment(&Default::default())))?;
+        }
+        let open = service.workspace().keep_open();
+        if follows_owner && service.has_warehouse() {
+            self.follow_owner(service)?;
+        }
+        let answer = daemon::answer(service, call, cancel, &report::log_node)?;
+        open.close().map(|()| answer)
+    }
+
     /// If a branch owns the warehouse, makes its deployed commit the service's project.
-    fn follow_owner(&self, service: &Service, cancel: &Cancel) -> Result<()> {
-        let owner = service.workspace.store(cancel)?.ledger().project.clone();
-        let Some(branch) = owner.branch else { return service.locate(false) };
+    fn follow_owner(&self, service: &Service) -> Result<()> {
+        let (workspace, own) = (service.workspace(), &self.setting);
+        let store = workspace.store(&workspace.gate(&workspace.shutdown)?, &workspace.shutdown)?;
+        let owner = store.ledger().project.clone();
+        let Some(branch) = owner.branch else { return daemon::locate(service) };
         let remote = Remote::new(
             &branch.url,
             branch.name,
             &branch.subdir,
             credentials(&Git::default())?,
-            &self.home.state.join("clone"),
+            &own.home.clone_folder(),
         )?;
-        let variables = owner.variables.into_iter().chain(self.options.variables.clone()).collect();
-        service.follow(
-            &self.project,
-            Options { environment: owner.environment, variables, naming: owner.naming, ..self.options.clone() },
-            Some(remote),
-        );
+        let variables = owner.variables.into_iter().chain(own.options.variables.clone()).collect();
+        let options =
+            Options { environment: owner.environment, variables, naming: owner.naming, ..own.options.clone() };
+        service.follow(&Setting { remote: Some(remote), options, ..own.clone() });
         Ok(())
     }
 }

@@ -2,13 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
 use clap::ValueEnum;
 use include_dir::{Dir, DirEntry, File, include_dir};
 
 use super::output::{print, print_json};
 use crate::compile::settings::Engine;
-use crate::refuse;
+use crate::error::{Context, Result, refuse};
 use crate::wording::shell_word;
 
 static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/cli/templates");

@@ -9,6 +9,7 @@ use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::{EnvFilter, fmt};
 
 use super::arguments::LogFormat;
+use super::progress;
 use crate::secrets::redact;
 
 /// The subscriber hands over each event in one write.
@@ -17,7 +18,8 @@ struct Masked;
 impl Write for Masked {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         // A closed stderr must not stop the work.
-        let _ = std::io::stderr().write_all(redact(&String::from_utf8_lossy(bytes)).as_bytes());
+        let text = redact(&String::from_utf8_lossy(bytes));
+        let _ = progress::above(|| std::io::stderr().write_all(text.as_bytes()));
         Ok(bytes.len())
     }
 
@@ -64,12 +66,19 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
 pub fn start(format: Option<LogFormat>, is_daemon: bool) {
     let is_terminal = std::io::stderr().is_terminal();
     let is_journal = !is_terminal && is_daemon && std::env::var_os("JOURNAL_STREAM").is_some();
-    let filter = EnvFilter::try_from_env("DOWNRIVER_LOG").unwrap_or_else(|_| EnvFilter::new("downriver=info"));
+    let format = format.unwrap_or(if is_journal { LogFormat::Journal } else { LogFormat::Text });
+    let mut levels = "downriver=info";
+    if is_terminal && format == LogFormat::Text && std::env::var_os("TERM").is_some_and(|kind| kind != "dumb") {
+        // One live line takes the place of a line for each partition.
+        levels = "downriver=info,downriver::progress=off";
+        progress::enable();
+    }
+    let filter = EnvFilter::try_from_env("DOWNRIVER_LOG").unwrap_or_else(|_| EnvFilter::new(levels));
     let logs = fmt()
         .with_env_filter(filter)
         .with_writer(|| Masked)
         .with_ansi(is_terminal && std::env::var_os("NO_COLOR").is_none());
-    match format.unwrap_or(if is_journal { LogFormat::Journal } else { LogFormat::Text }) {
+    match format {
         LogFormat::Json => logs.json().flatten_event(true).with_target(false).init(),
         LogFormat::Journal => logs.event_format(Lines::Journal).init(),
         LogFormat::Text => logs.event_format(Lines::Text { shows_time: is_daemon }).init(),

@@ -1,17 +1,16 @@
 //! `repair`: recovers a damaged warehouse, and says what came of it.
 
-use anyhow::Result;
 use serde_json::json;
 
 use super::context::Context;
 use super::output::{print, print_json, table};
 use crate::cancel::Cancel;
-use crate::refuse;
+use crate::error::{Result, refuse};
 use crate::warehouse::duckdb::repair::{self, RecoveredTable, Repair};
 use crate::wording::count;
 
 pub fn repair(context: &Context) -> Result<u8> {
-    let home = &context.home;
+    let home = &context.setting.home;
     if !home.database.exists() {
         refuse!("there is no warehouse file at {}", home.database.display());
     }

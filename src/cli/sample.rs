@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use anyhow::{Context as _, Result};
 use serde_json::json;
 
 use super::context::Context;
@@ -11,8 +10,8 @@ use crate::cancel::Cancel;
 use crate::compile::settings::{self, Engine};
 use crate::compile::{Compiler, Options};
 use crate::daemon::{Role, open_warehouse};
+use crate::error::{Context as _, Result, refuse};
 use crate::reconcile::Deployment;
-use crate::refuse;
 use crate::source::folder::Folder;
 use crate::sql::translate::Translator;
 use crate::sql::{comma_list, identifier, literal};
@@ -20,19 +19,20 @@ use crate::warehouse::Rows;
 use crate::wording::count;
 
 pub fn sample(context: &Context, arguments: &super::arguments::Sample) -> Result<u8> {
-    let options = Options { engine: Some(Engine::BigQuery), ..context.options.clone() };
+    let setting = &context.setting;
+    let options = Options { engine: Some(Engine::BigQuery), ..setting.options.clone() };
     let project =
-        Deployment::compile(&mut Compiler::default(), &Folder::new(&context.project).snapshot()?, &options, None)
+        Deployment::compile(&mut Compiler::default(), &Folder::new(&setting.folder).snapshot()?, &options, None)
             .project;
-    if let Some(error) = project.graph.errors.first().or(project.cannot_run.as_ref()) {
+    if let Some(error) = project.graph.errors.first().or(project.cannot_run()) {
         return Err(error.clone().into());
     }
     let (warehouse, cancel) =
-        (open_warehouse(&project.target, Role::Reader, &context.home, &context.project), Cancel::default());
-    let (mut session, cloud) =
-        (warehouse.session(&cancel)?, warehouse.cloud().context("the project is not for BigQuery")?);
+        (open_warehouse(&project.target, Role::Reader, &setting.home, &setting.folder), Cancel::default());
+    let (mut session, watcher) =
+        (warehouse.session(&cancel)?, warehouse.source_watcher().context("the project is not for BigQuery")?);
     let mut written = Vec::new();
-    for table in project.dataform.iter().flat_map(|compiled| compiled.declarations()) {
+    for table in project.declarations() {
         let source = project.settings.source(table.id().as_str());
         let Some(files) = &source.files else {
             tracing::warn!("{} is left out; give it files under `sources` in {}", table.name, settings::FILE);
@@ -46,7 +46,7 @@ pub fn sample(context: &Context, arguments: &super::arguments::Sample) -> Result
         {
             refuse!("`{files}` cannot be written: name Parquet files in the project, with one `*` at most");
         }
-        let found = cloud.inspect(&cancel, &table)?;
+        let found = watcher.inspect(&cancel, &table)?;
         let found =
             found.with_context(|| format!("{} is missing, or is a view, which is billed to read", table.name))?;
         let parts = match table.shard_prefix() {
@@ -65,17 +65,21 @@ pub fn sample(context: &Context, arguments: &super::arguments::Sample) -> Result
         };
         for (part, suffix) in parts {
             let name = files.replace('*', suffix);
-            if context.project.join(&name).exists() && !arguments.replace {
+            if setting.folder.join(&name).exists() && !arguments.replace {
                 tracing::info!("{name} is there already; --replace writes it again");
                 continue;
             }
             let rows = session.preview(&part, arguments.rows)?;
-            write_parquet(&rows, &context.project.join(&name)).with_context(|| format!("cannot write {name}"))?;
-            (!context.json).then(|| print(format!("{name}: {}", count(rows.rows.len(), "row"))));
+            write_parquet(&rows, &setting.folder.join(&name)).with_context(|| format!("cannot write {name}"))?;
+            if !context.json {
+                print(format!("{name}: {}", count(rows.rows.len(), "row")));
+            }
             written.push(json!({"file": name, "rows": rows.rows.len()}));
         }
     }
-    context.json.then(|| print_json(&json!({"files": written})));
+    if context.json {
+        print_json(&json!({"files": written}));
+    }
     Ok(0)
 }
 

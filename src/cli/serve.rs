@@ -5,53 +5,66 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-
 use super::context::{self, Context};
-use super::{arguments, output};
+use super::report::Reporter;
+use super::{arguments, progress};
 use crate::daemon::status::Status;
-use crate::daemon::{self, Call, Role, Service, signals, socket};
-use crate::{refuse, web};
+use crate::daemon::{self, Call, Role, Service, signals};
+use crate::error::{Result, refuse};
+use crate::graph::Selection;
+use crate::web;
 
 const SHORTEST_TOKEN: usize = 16;
 
-pub fn serve(context: &Context, arguments: &arguments::Daemon, poll: Duration, serves_http: bool) -> Result<u8> {
+pub enum Mode {
+    Dev(Selection),
+    Watch { poll: Duration },
+}
+
+pub fn serve(context: &Context, arguments: &arguments::Daemon, mode: Mode) -> Result<u8> {
     context.require_project()?;
-    let lock = loop {
-        if let Some(lock) = context.home.try_lock()? {
-            break lock;
-        }
-        // A single command will soon let go. Another daemon will not.
-        let status = socket::ask(&context.home, &Call::Status)
-            .and_then(|answer| serde_json::from_value::<Status>(answer.ok()?).ok());
-        if let Some(process) = status.and_then(|status| status.daemon) {
-            refuse!("a daemon is already running on {}, as process {process}", context.home.database.display());
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    };
-    let (mut service, json) = (context.service(Role::Daemon), context.json);
-    service.listeners.push(Box::new(move |report| output::tell(report, json)));
-    let service = Arc::new(service);
-    signals::handle(&service, || if serves_http { start_http(&service, arguments) } else { Ok(()) })?;
-    let followed = context
-        .remote
-        .as_ref()
-        .map_or_else(|| context.project.display().to_string(), |remote| remote.branch.to_string());
-    // An error comes again, and is reported, with the first reconcile.
-    let _ = service.locate(false);
-    match context.remote.is_some() && service.workspace.target().is_none() {
-        true => tracing::info!("following {followed}"),
-        false => tracing::info!("following {followed}; the warehouse is {}", service.place()),
+    let (setting, lock) = (&context.setting, take_lock(context)?);
+    let service = Arc::new(Service::new(Role::Daemon, setting, Some(Box::new(Reporter::new(context.json)))));
+    let serves_http = matches!(mode, Mode::Dev(_)) || arguments.listen.is_some();
+    signals::handle(&service, || if serves_http { start_http(context, &service, arguments) } else { Ok(()) })?;
+    progress::follow(&service);
+
+    // An error comes again, and is reported, with the first run.
+    let _ = daemon::locate(&service);
+    match (&setting.remote, service.workspace().target()) {
+        (Some(remote), None) => tracing::info!("following {}", remote.branch),
+        (Some(remote), Some(_)) => tracing::info!("following {}; the warehouse is {}", remote.branch, service.place()),
+        (None, _) => tracing::info!("following {}; the warehouse is {}", setting.folder.display(), service.place()),
     }
-    let notify_url = context::secret("DOWNRIVER_NOTIFY_URL")?
-        .filter(|_| arguments.notify_url.is_none())
-        .or(arguments.notify_url.clone());
-    daemon::run(&service, lock, &daemon::Settings { poll, notify_url, force: arguments.force.force })?;
+    let notify_url = arguments.notify_url.clone().or(context::secret("DOWNRIVER_NOTIFY_URL")?);
+    let (selection, poll) = match mode {
+        Mode::Dev(selection) => (selection, Duration::ZERO),
+        Mode::Watch { poll } => (Selection::default(), poll),
+    };
+    daemon::keep_up_to_date(
+        &service,
+        lock,
+        &daemon::Settings { poll, notify_url, selection, force: arguments.force.force },
+    )?;
     Ok(0)
 }
 
-fn start_http(service: &Arc<Service>, arguments: &arguments::Daemon) -> Result<()> {
-    let (file, given) = (service.home.state.join("token"), context::secret("DOWNRIVER_TOKEN")?);
+/// A single command will soon let go of it. Another daemon will not.
+fn take_lock(context: &Context) -> Result<std::fs::File> {
+    let home = &context.setting.home;
+    loop {
+        if let Some(lock) = home.try_lock()? {
+            return Ok(lock);
+        }
+        if let Ok(Some(Status { daemon: Some(process), .. })) = context.ask(&Call::Status) {
+            refuse!("a daemon is already running on {}, as process {process}", home.database.display());
+        }
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+fn start_http(context: &Context, service: &Arc<Service>, arguments: &arguments::Daemon) -> Result<()> {
+    let (file, given) = (context.setting.home.state.join("token"), context::secret("DOWNRIVER_TOKEN")?);
     let place = given.as_ref().map_or_else(|| file.display().to_string(), |_| "DOWNRIVER_TOKEN".to_owned());
     let token = given.map_or_else(|| web::stored_token(&file), Ok)?;
     if token.len() < SHORTEST_TOKEN {

@@ -1,55 +1,107 @@
-//! `test`: runs a Dataform project's unit tests, on no data but their own.
+//! `test`: runs the unit tests on their own rows, and the models' tests on the warehouse as it is.
 
-use anyhow::Result;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::arguments;
 use super::context::Context;
 use super::output::{print, print_json};
 use crate::cancel::Cancel;
-use crate::daemon::{Home, Role, open_warehouse};
+use crate::daemon::{Call, Home, Role, open_warehouse};
+use crate::error::Result;
 use crate::graph::Row;
+use crate::reconcile::Deployment;
+use crate::reconcile::data_tests::Tested;
 use crate::warehouse::Session;
 use crate::wording::count;
 
-pub fn test(context: &Context) -> Result<u8> {
+#[derive(Serialize)]
+struct TestResult {
+    name: String,
+    /// The model of a data test.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<String>,
+    file: String,
+    ok: bool,
+    error: Option<String>,
+}
+
+pub fn test(context: &Context, arguments: &arguments::Test) -> Result<u8> {
     let deployment = context.compile_folder()?;
     let project = &deployment.project;
-    if let Some(error) = project.graph.errors.first().or(project.cannot_run.as_ref()) {
+    if let Some(error) = project.graph.errors.first().or(project.cannot_run()) {
         return Err(error.clone().into());
+    }
+    let defined: usize =
+        if arguments.unit { 0 } else { project.graph.nodes.values().map(|node| node.tests.len()).sum() };
+    let mut results = unit_tests(context, &deployment)?;
+    let mut counts = Vec::new();
+    if !results.is_empty() || defined == 0 {
+        counts.push(count(results.len(), "unit test"));
+    }
+    let mut not_run = 0;
+    if defined > 0 {
+        let of_data = data_tests(context)?;
+        not_run = defined.saturating_sub(of_data.len());
+        counts.push(count(of_data.len(), "data test"));
+        results.extend(of_data);
+    }
+    let failed = results.iter().filter(|result| !result.ok).count();
+    if context.json {
+        print_json(&json!({"ok": failed == 0, "tests": results, "not_run": not_run}));
+        return Ok(u8::from(failed > 0));
+    }
+    for TestResult { name, model, file, error, .. } in &results {
+        match (model, error) {
+            (None, None) => print(format!("passed {name}")),
+            (Some(model), None) => print(format!("passed {name} of {model}")),
+            (None, Some(error)) => print(format!("failed {name} ({file}): {error}")),
+            (Some(_), Some(error)) => print(error),
+        }
+    }
+    print(format!("{}, {failed} failed", counts.join(", ")));
+    if not_run > 0 {
+        let flags = &context.setting.flags;
+        print(format!("{} not run: `downriver run{flags}` builds and tests their models", count(not_run, "data test")));
+    }
+    Ok(u8::from(failed > 0))
+}
+
+fn data_tests(context: &Context) -> Result<Vec<TestResult>> {
+    let result = |Tested { name, model, file, error }| TestResult {
+        name,
+        model: Some(model),
+        file,
+        ok: error.is_none(),
+        error: error.map(|error| error.to_string()),
+    };
+    Ok(context.call::<Vec<Tested>>(&Call::Test)?.into_iter().map(result).collect())
+}
+
+fn unit_tests(context: &Context, deployment: &Deployment) -> Result<Vec<TestResult>> {
+    let (project, mut results) = (&deployment.project, Vec::new());
+    let tests = project.unit_tests();
+    if tests.is_empty() {
+        return Ok(results);
     }
     deployment.enter()?;
     let scratch = tempfile::tempdir()?;
     let home = Home::new(scratch.path(), None, "tests")?;
     home.create()?;
-    let warehouse = open_warehouse(&project.target, Role::Writer, &home, &context.project);
+    let warehouse = open_warehouse(&project.target, Role::Writer, &home, &context.setting.folder);
     warehouse.configure(&project.graph.setup);
     let mut session = warehouse.session(&Cancel::default())?;
-    let tests = project.dataform.iter().flat_map(|compiled| compiled.unit_tests());
-    let results: Vec<_> = tests
-        .map(|test| (test.queries.clone().and_then(|queries| check(&mut *session, &queries)).err(), test))
-        .collect();
-    let failed = results.iter().filter(|(problem, _)| problem.is_some()).count();
-    if context.json {
-        let tests = results.iter().map(
-            |(problem, test)| json!({"name": test.name, "file": test.file, "ok": problem.is_none(), "error": problem}),
-        );
-        print_json(&json!({"ok": failed == 0, "tests": tests.collect::<Vec<_>>()}));
-    } else {
-        for (problem, test) in &results {
-            print(problem.as_ref().map_or_else(
-                || format!("passed {}", test.name),
-                |problem| format!("failed {} ({}): {problem}", test.name, test.file),
-            ));
-        }
-        print(format!("{}, {failed} failed", count(results.len(), "unit test")));
+    for test in tests {
+        let error = test.queries.and_then(|queries| check(&mut *session, &queries)).err();
+        results.push(TestResult { name: test.name, model: None, file: test.file, ok: error.is_none(), error });
     }
-    Ok(u8::from(failed > 0))
+    Ok(results)
 }
 
 /// Compares row by row, in order. The case and order of column names do not count.
 fn check(session: &mut dyn Session, queries: &[String; 2]) -> Result<(), String> {
     let mut rows_of = |query: &String| -> Result<Vec<Row>, String> {
-        let rows = session.query(query).map_err(|error| format!("{error:#}"))?.objects();
+        let rows = session.query(query).map_err(|error| format!("{error}"))?.objects();
         Ok(rows
             .into_iter()
             .map(|row| row.into_iter().map(|(name, value)| (name.to_lowercase(), value)).collect())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::analysis::{Prelude, Reads};
 use super::{macros, row_order};
-use crate::graph::{Graph, Kind, Node};
+use crate::graph::{Graph, Kind, Node, Shape};
 use crate::sql::{DEFAULT_SCHEMA, PLACEHOLDER, TableId};
 
 /// What the warehouse holds beside the project's own tables.
@@ -138,8 +138,7 @@ fn read_in_place_of(node: &mut Node, table: TableId, name: Option<&TableId>) {
         definition.other_reads.remove(name);
         definition.listing_reads.remove(name);
     }
-    // A slice would spell the name as that of another table.
-    definition.reshaped_by.get_or_insert_with(|| "a name that the search path resolves".to_owned());
+    definition.shape = definition.shape.or(Shape::SearchPath);
     definition.other_reads.insert(table.clone());
     if node.order.relies {
         node.order.reads.insert(table);

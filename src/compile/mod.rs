@@ -1,10 +1,13 @@
 //! A snapshot gives a graph and diagnostics. Nothing here reads a file, a clock or a warehouse.
 
+mod advice;
 mod aliases;
 mod analysis;
 mod dataform;
+mod format;
 mod indirect;
 mod macros;
+mod options;
 mod policies;
 mod rendered;
 mod rill;
@@ -23,82 +26,115 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-use crate::diagnostic::{Diagnostic, catch_panic};
-use crate::graph::{Definition, Graph, Naming, Node, Setup};
+use crate::diagnostic::Diagnostic;
+use crate::error::catch_panic;
+use crate::graph::{Definition, Graph, Node, Setup};
 use crate::ledger::Ledger;
-use crate::snapshot::{Content, Snapshot};
-use crate::sql::{Dialect, TableId, TableName};
+use crate::snapshot::{ProjectKind, Snapshot};
+use crate::sql::{TableId, TableName};
+use analysis::Prelude;
+pub use format::UnitTest;
+use format::{Compiled, Format, Input};
 pub use indirect::Existing;
+pub use options::Options;
 use rendered::Rendered;
 use settings::Settings;
 pub use target::{Connection, Target};
 
 pub const MOST_NODES: usize = 50_000;
 
-/// What the caller adds to the project's files.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Options {
-    pub environment: String,
-    pub variables: BTreeMap<String, String>,
-    pub naming: Naming,
-    /// Wins over the settings.
-    pub engine: Option<settings::Engine>,
-    /// A `.env` file from outside the snapshot, which wins over the one inside.
-    pub dotenv: Option<Content>,
-    /// What `Date` gives in JavaScript, if not the present.
-    pub now: Option<DateTime<Utc>>,
-}
-
-impl Options {
-    pub fn is_dev(&self) -> bool {
-        self.environment == "dev"
-    }
-}
-
+/// A snapshot, compiled.
 #[derive(Clone, Default)]
 pub struct Project {
     pub graph: Graph,
     pub settings: Settings,
     pub target: Target,
-    pub dataform: Option<Arc<dataform::Compiled>>,
-    /// Why it compiles and yet cannot be built.
-    pub cannot_run: Option<Diagnostic>,
-    /// Whether it must be compiled again for each run.
-    pub reads_clock: bool,
-    rill: Option<Arc<rill::Context>>,
+    pub kind: ProjectKind,
+    prelude: Arc<Prelude>,
+    formats: Vec<Arc<dyn Compiled>>,
 }
 
 impl Project {
     /// `node` as it was when `definition` was applied, if that can be had again.
     pub fn revive(&self, node: &Node, definition: &Arc<Definition>) -> Option<Node> {
-        let as_model = || rill::revive(self.rill.as_ref()?, definition.recipe.as_ref()?);
-        Rendered::revive(node, definition)
-            .or_else(as_model)
-            .filter(|revived| revived.id == node.id && revived.definition.logic == definition.logic)
-            .map(|revived| Node { order: node.order.clone(), ..revived })
+        if node.definition.logic == definition.logic {
+            return Some(node.clone());
+        }
+        let by_its_format = || self.formats.iter().find_map(|format| format.revive(node, definition));
+        let revived = Rendered::revive(node, definition).or_else(by_its_format)?;
+        let is_same = revived.id == node.id && revived.definition.logic == definition.logic;
+        is_same.then(|| Node { order: node.order.clone(), policy: node.policy.clone(), ..revived })
     }
 
     /// `graph` with what its SQL reads indirectly, which depends on what the warehouse holds.
     pub fn resolve<'g>(&self, graph: Cow<'g, Graph>, existing: &Existing<'_>) -> Cow<'g, Graph> {
-        match &self.rill {
-            Some(context) => indirect::resolve(graph, &context.prelude, existing),
-            None => graph,
+        indirect::resolve(graph, &self.prelude, existing)
+    }
+
+    /// Whether it must be compiled again for each run.
+    pub fn reads_clock(&self) -> bool {
+        self.formats.iter().any(|format| format.reads_clock())
+    }
+
+    /// Why it compiles and yet cannot be built.
+    pub fn cannot_run(&self) -> Option<&Diagnostic> {
+        self.formats.iter().find_map(|format| format.cannot_run())
+    }
+
+    pub fn unit_tests(&self) -> Vec<UnitTest> {
+        self.formats.iter().flat_map(|format| format.unit_tests()).collect()
+    }
+
+    /// The tables that it says come from outside.
+    pub fn declarations(&self) -> Vec<TableName> {
+        self.formats.iter().flat_map(|format| format.declarations()).collect()
+    }
+
+    /// What its format's own compiler would print.
+    pub fn native_json(&self, errors: &[Diagnostic]) -> Option<serde_json::Value> {
+        self.formats.iter().find_map(|format| format.native_json(errors))
+    }
+
+    /// The table behind each name that is not simply a table of the default schema.
+    fn tables_by_name(&self) -> BTreeMap<TableId, TableName> {
+        if !self.formats.iter().any(|format| format.refers_by_name()) {
+            return BTreeMap::new();
         }
+        // Where two formats have the same name, the first one's counts.
+        let mut names = BTreeMap::from_iter(self.formats.iter().rev().flat_map(|format| format.tables_by_name()));
+        names.retain(|name, table| *name != table.id());
+        names
     }
 }
 
 /// Remembers its last results, so that an edit compiles only what it touches.
-#[derive(Default)]
 pub struct Compiler {
-    /// What `dev` in BigQuery compares the project with.
+    /// What an environment that defers to production compares the project with.
     pub production: Arc<Ledger>,
-    rill: rill::Cache,
-    dataform: dataform::Cache,
+    formats: Vec<Box<dyn Format>>,
     tables_by_name: Arc<BTreeMap<TableId, TableName>>,
 }
 
+impl Default for Compiler {
+    fn default() -> Self {
+        let formats: Vec<Box<dyn Format>> = vec![Box::<rill::Rill>::default(), Box::<dataform::Dataform>::default()];
+        Self { production: Arc::default(), formats, tables_by_name: Arc::default() }
+    }
+}
+
 impl Compiler {
-    /// `ledger` is the one that the project will be compared with. Without one, it is only looked at.
+    /// Which warehouse a project is for. This reads only its settings, so it is known before the ledger is.
+    pub fn target(&self, snapshot: &Snapshot, options: &Options) -> Result<Target, Diagnostic> {
+        self.target_with(snapshot, options, &Settings::read(snapshot, &options.environment)?)
+    }
+
+    fn target_with(&self, snapshot: &Snapshot, options: &Options, settings: &Settings) -> Result<Target, Diagnostic> {
+        let mut each = self.formats.iter().map(|format| format.target_defaults(snapshot, options, settings));
+        let defaults = each.find_map(Result::transpose).transpose()?;
+        Target::of(snapshot, options, settings, defaults)
+    }
+
+    /// `ledger` is the one that the project will be compared with. Without one, it is only inspected.
     pub fn compile(
         &mut self,
         snapshot: &Snapshot,
@@ -109,7 +145,7 @@ impl Compiler {
         let compiled = Settings::read(snapshot, &options.environment).and_then(|settings| {
             let project = self.nodes(snapshot, options, settings, now, ledger)?;
             // `ref` in a model prints another node's table, which is known only once that has compiled.
-            let names = tables_by_name(&project);
+            let names = project.tables_by_name();
             if names == *self.tables_by_name {
                 return Ok(project);
             }
@@ -118,25 +154,26 @@ impl Compiler {
         });
         let mut project =
             compiled.unwrap_or_else(|error| Project { graph: Graph::unusable(vec![error]), ..Project::default() });
+        project.kind = snapshot.kind();
+        let cannot_run = project.cannot_run().cloned();
         let graph = &mut project.graph;
         writes::reject_writes_to_other_nodes(graph);
         writes::check_init_sql(graph);
-        if let Some(context) = &project.rill {
-            macros::connect(graph, &context.prelude);
-        }
+        macros::connect(graph, &project.prelude);
         graph.link();
         writes::order_readers(graph);
         row_order::mark(graph);
         stamps::mark_used(graph);
-        policies::apply(graph, &project.settings, snapshot, options.is_dev());
-        if project.target.connection().is_some() {
-            if options.is_dev() && !graph.is_unusable {
+        policies::apply(graph, &project.settings, snapshot, options.profile());
+        advice::add(graph, &project.settings, snapshot, options.profile());
+        if let Some(connection) = project.target.connection() {
+            if connection.production.is_some() && !graph.is_unusable {
                 sandbox::confine(graph, &self.production, &project.settings.bigquery.dev_suffix);
             }
             graph.setup.datasets =
                 graph.nodes.values().flat_map(|node| node.own_tables()).map(|table| table.dataset()).collect();
         }
-        if let Some(error) = project.cannot_run.clone().filter(|_| ledger.is_some()) {
+        if let (Some(error), Some(_)) = (cannot_run, ledger) {
             graph.errors.push(error);
             graph.is_unusable = true;
         }
@@ -151,68 +188,28 @@ impl Compiler {
         now: DateTime<Utc>,
         ledger: Option<&Ledger>,
     ) -> Result<Project, Diagnostic> {
+        let target = self.target_with(snapshot, options, &settings)?;
+        let defers = target.connection().is_some_and(|connection| connection.production.is_some());
+        let ledger = if defers { ledger.and(Some(&*self.production)) } else { ledger };
+        let tables_by_name = &self.tables_by_name;
+        let input = Input { snapshot, options, settings: &settings, target: &target, now, ledger, tables_by_name };
         let mut project = Project::default();
         project.graph.setup = Setup {
             time_zone: settings.time_zone.clone(),
-            threads: settings.threads.map(usize::from),
+            threads: settings.threads.map(|threads| threads.0),
             memory_limit: settings.memory_limit.clone(),
             ..Setup::default()
         };
-        let config = dataform::Config::read(snapshot, options, &settings)?;
-        project.target = Target::of(snapshot, options, &settings, config.as_ref())?;
-        let connection = project.target.connection();
-        let home = connection.map(|connection| &connection.home);
-        let rill = self.rill.compile(snapshot, options, &settings, home, &self.tables_by_name, &mut project.graph)?;
-        let names_bigquery = settings.engine == Some(settings::Engine::BigQuery) || settings.bigquery.dataset.is_some();
-        let is_for_bigquery =
-            settings.dialect.map_or(names_bigquery || config.is_some(), |dialect| dialect == Dialect::GoogleSql);
-        if let Some(model) = project.graph.nodes.values().next().filter(|_| is_for_bigquery && home.is_none()) {
-            let error = model.error("this model is in GoogleSQL, and only Dataform actions are translated to DuckDB");
-            return Err(error.hint("if all of the project's SQL is DuckDB's, put `dialect: duckdb` in downriver.yaml"));
+        for format in &mut self.formats {
+            project.formats.extend(format.compile(&input, &mut project.graph, &mut project.prelude)?);
         }
-        if let Some(mut config) = config {
-            config.home = home.cloned();
-            config.is_translated = home.is_none() && settings.dialect != Some(Dialect::DuckDb);
-            project.cannot_run = home.filter(|home| home.project.is_empty()).map(|_| {
-                Diagnostic::new(&config.file, 1, "BigQuery needs a project")
-                    .hint("set `defaultProject`, or `bigquery: {project: …}` in downriver.yaml")
-            });
-            let can_run = project.cannot_run.is_none();
-            let ledger =
-                if connection.is_some() && options.is_dev() { ledger.and(Some(&*self.production)) } else { ledger };
-            let input = dataform::Input {
-                snapshot,
-                config: &config,
-                prelude: &rill.prelude,
-                settings: &settings,
-                now,
-                ledger,
-                is_dev: options.is_dev(),
-                can_run,
-            };
-            let (compiled, reads_clock) = self.dataform.compile(&input, &mut project.graph)?;
-            (project.dataform, project.reads_clock) = (Some(Arc::new(compiled)), reads_clock);
-        }
-        Ok(Project { settings, rill: Some(rill), ..project })
+        Ok(Project { settings, target, ..project })
     }
 }
 
 /// Keeps a panic over one file from stopping the others.
 fn contained<T>(file: &str, work: impl FnOnce() -> T) -> Result<T, Diagnostic> {
     catch_panic(|| Ok(work())).map_err(|error| Diagnostic::new(file, 1, error))
-}
-
-/// The table behind each name that is not simply a table of the default schema.
-fn tables_by_name(project: &Project) -> BTreeMap<TableId, TableName> {
-    let is_action = |node: &Node| node.definition.file.starts_with("definitions/") && !node.policy.reruns_on_its_rows;
-    let models: Vec<&Node> = project.graph.nodes.values().map(|node| &**node).filter(|node| !is_action(node)).collect();
-    if models.iter().all(|model| model.after.is_empty()) {
-        return BTreeMap::new();
-    }
-    let mut names = project.dataform.as_ref().map(|compiled| compiled.tables_by_name()).unwrap_or_default();
-    names.extend(models.iter().map(|model| (TableId::from_parts(&[model.name()]), model.table().clone())));
-    names.retain(|name, table| *name != table.id());
-    names
 }
 
 #[cfg(test)]

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::settings::{self, Settings};
 use super::yaml::File;
 use crate::diagnostic::Diagnostic;
-use crate::graph::{self, Graph, Node, Policy, Schedule, Selection, Start};
+use crate::graph::{self, Graph, Node, Policy, Profile, Schedule, Selection, Start};
 use crate::snapshot::Snapshot;
 use crate::sql::TableId;
 
 /// Call on a linked graph.
-pub fn apply(graph: &mut Graph, settings: &Settings, snapshot: &Snapshot, is_dev: bool) {
+pub fn apply(graph: &mut Graph, settings: &Settings, snapshot: &Snapshot, profile: Profile) {
     let file = File::new(settings::FILE, &snapshot.text(settings::FILE).ok().flatten().cloned().unwrap_or_default());
     let mut change = |key: &str, selection: Selection, edit: &dyn Fn(&mut Node) -> Result<(), String>| {
         let ids: BTreeSet<TableId> = match selection.resolve(graph) {
@@ -46,7 +46,7 @@ pub fn apply(graph: &mut Graph, settings: &Settings, snapshot: &Snapshot, is_dev
             selection,
             &of_policy(|policy| {
                 policy.start = Start::Scheduled;
-                if !is_dev || entry.run_in_dev {
+                if profile.runs_schedules || entry.run_in_dev {
                     policy.schedule =
                         Some(policy.schedule.take().map_or_else(|| schedule.clone(), |own| own.or(schedule.clone())));
                 }
@@ -71,6 +71,12 @@ pub fn apply(graph: &mut Graph, settings: &Settings, snapshot: &Snapshot, is_dev
         .for_each(|(name, mode)| change("change_mode", named(name), &of_policy(|policy| policy.change_mode = *mode)));
     settings.reach.iter().for_each(|(name, reach)| change("reach", named(name), &|node| node.claim_reach(reach.0)));
     graph.errors.extend(errors);
+    // An operation that cannot leave its own environment's warehouse needs no permission.
+    for node in graph.nodes.values_mut() {
+        if profile.is_confined && node.changes_data() && node.policy.start == Start::Unnamed {
+            Arc::make_mut(node).policy.start = Start::Automatic;
+        }
+    }
     // With a `manual:` that cannot be followed, running anything could run what it was meant to stop.
     graph.is_unusable |= graph.errors.iter().any(|error| error.file == settings::FILE);
 }

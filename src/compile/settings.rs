@@ -23,7 +23,7 @@ pub struct Settings {
     /// The zone in which SQL runs, as `Europe/Oslo`.
     pub time_zone: Option<String>,
     /// DuckDB's threads, and how many models build at once.
-    pub threads: Option<std::num::NonZeroUsize>,
+    pub threads: Option<Count>,
     /// As `8GB`. Larger work spills to disk.
     pub memory_limit: Option<String>,
     /// How many runs `history` remembers.
@@ -94,7 +94,7 @@ impl Default for BigQuery {
     }
 }
 
-/// How a table in BigQuery, or a remote file, is watched, and what stands for the table in DuckDB.
+/// How a table in BigQuery, or a file, is watched, and what stands for the table in DuckDB.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
@@ -118,6 +118,11 @@ impl Source {
     }
 }
 
+/// Whether a key of `sources` stands for a path, a URL, or a table whose dataset and project it may leave out.
+pub fn is_meant(pattern: &str, name: &str) -> bool {
+    matches(pattern, name) || matches(&format!("*.{pattern}"), name)
+}
+
 fn matches(pattern: &str, name: &str) -> bool {
     wildmatch::WildMatch::new_case_insensitive(pattern).matches(name)
 }
@@ -131,6 +136,22 @@ impl TryFrom<Scalar> for Span {
 
     fn try_from(text: Scalar) -> Result<Self, String> {
         parse_duration(&text.0).map(Self)
+    }
+}
+
+/// A whole number from 1 up, with or without quotes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Scalar")]
+pub struct Count(pub usize);
+
+impl TryFrom<Scalar> for Count {
+    type Error = String;
+
+    fn try_from(text: Scalar) -> Result<Self, String> {
+        match text.0.parse() {
+            Ok(count @ 1..) => Ok(Self(count)),
+            _ => Err(format!("`{}` is not a whole number from 1 up", text.0)),
+        }
     }
 }
 
@@ -204,8 +225,7 @@ impl Settings {
     /// What is said of a URL, or of a table by its name with or without its dataset and project.
     /// Where several patterns match, the longest counts first.
     pub fn source(&self, name: &str) -> Source {
-        let is_meant = |pattern: &&String| matches(pattern, name) || matches(&format!("*.{pattern}"), name);
-        let mut meant: Vec<_> = self.sources.iter().filter(|(pattern, _)| is_meant(pattern)).collect();
+        let mut meant: Vec<_> = self.sources.iter().filter(|(pattern, _)| is_meant(pattern, name)).collect();
         meant.sort_by_key(|(pattern, _)| pattern.len());
         meant.into_iter().fold(Source::default(), |general, (_, own)| Source {
             files: own.files.clone().or(general.files),
@@ -214,6 +234,12 @@ impl Settings {
             stale_after: own.stale_after.or(general.stale_after),
             ignore: List([general.ignore.0, own.ignore.0.clone()].concat()),
         })
+    }
+
+    /// For a path, also what is said of the table that those files stand for.
+    pub fn stale_after(&self, name: &str) -> Option<Span> {
+        let mut standing_in = self.sources.values().filter(|source| source.files.as_deref() == Some(name));
+        self.source(name).stale_after.or_else(|| standing_in.find_map(|source| source.stale_after))
     }
 
     /// How often any source must be looked at.

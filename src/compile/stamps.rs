@@ -33,6 +33,6 @@ pub fn mark_used(graph: &mut Graph) {
 
 fn names(node: &Node, column: &str) -> bool {
     let mentioning = node.definition.queries.iter().filter(|query| query.to_ascii_lowercase().contains(column));
-    let mut words = mentioning.flat_map(|query| tokens::tokenize(query, node.dialect()).unwrap_or_default());
-    words.any(|word| word.is_name() && word.value.eq_ignore_ascii_case(column))
+    let mut queries = mentioning.filter_map(|query| tokens::tokenize(query, node.dialect()).ok());
+    queries.any(|words| words.iter().any(|word| word.is_name() && word.value.eq_ignore_ascii_case(column)))
 }

@@ -1,12 +1,12 @@
-//! Which warehouse a project is for. This reads only its settings, so it is known before the ledger is.
+//! Which warehouse a project is for.
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::options::Options;
 use super::settings::{self, Engine, Settings};
 use super::yaml::File;
-use super::{Options, dataform};
 use crate::diagnostic::Diagnostic;
 use crate::snapshot::Snapshot;
 use crate::sql::{Dataset, Dialect};
@@ -34,17 +34,22 @@ pub struct Connection {
     pub lease: std::time::Duration,
 }
 
-impl Target {
-    pub fn read(snapshot: &Snapshot, options: &Options) -> Result<Self, Diagnostic> {
-        let settings = Settings::read(snapshot, &options.environment)?;
-        Self::of(snapshot, options, &settings, dataform::Config::read(snapshot, options, &settings)?.as_ref())
-    }
+/// Where a format's own settings say that tables go. A format that has them is for BigQuery by default.
+#[derive(Clone, Default)]
+pub struct TargetDefaults {
+    pub project: Option<String>,
+    pub dataset: Option<String>,
+    /// Stands before each table's name.
+    pub prefix: String,
+    pub location: Option<String>,
+}
 
+impl Target {
     pub(super) fn of(
         snapshot: &Snapshot,
         options: &Options,
         settings: &Settings,
-        dataform: Option<&dataform::Config>,
+        defaults: Option<TargetDefaults>,
     ) -> Result<Self, Diagnostic> {
         let file = File::new(settings::FILE, snapshot.text(settings::FILE)?.unwrap_or(&"".into()));
         let is_for_duckdb = settings.dialect == Some(Dialect::DuckDb);
@@ -53,37 +58,39 @@ impl Target {
                 return Err(file.error("dialect", "SQL that is written for DuckDB cannot run in BigQuery"));
             }
             Some(Engine::DuckDb) => return Ok(Self::DuckDb),
-            None if dataform.is_none() || is_for_duckdb => return Ok(Self::DuckDb),
+            None if defaults.is_none() || is_for_duckdb => return Ok(Self::DuckDb),
             _ => {}
         }
         let given = &settings.bigquery;
-        let defaults = dataform.map(dataform::Config::default_target).unwrap_or_default();
+        let has_defaults = defaults.is_some();
+        let defaults = defaults.unwrap_or_default();
         let lacking = |key: &str| {
             file.error("bigquery", format!("BigQuery needs a {key}"))
                 .hint(format!("set `bigquery: {{{key}: …}}` in {}", settings::FILE))
         };
-        let project = defaults.database.or(given.project.clone());
-        let dataset = defaults.schema.or(given.dataset.clone());
+        let project = defaults.project.or(given.project.clone());
+        let dataset = defaults.dataset.or(given.dataset.clone());
         // A Dataform project can name both in each action, and must compile without them.
         let home = match (project, dataset) {
-            (None, _) if dataform.is_none() => return Err(lacking("project")),
-            (_, None) if dataform.is_none() => return Err(lacking("dataset")),
+            (None, _) if !has_defaults => return Err(lacking("project")),
+            (_, None) if !has_defaults => return Err(lacking("dataset")),
             (project, dataset) => Dataset::new(&project.unwrap_or_default(), dataset.as_deref().unwrap_or("dataform")),
         };
         let ledger = given.ledger.as_ref().map_or_else(
-            || home.suffixed(&format!("{}downriver", defaults.name)),
+            || home.suffixed(&format!("{}downriver", defaults.prefix)),
             |name| Dataset::new(&home.project, name),
         );
         if let Some(endpoint) = &given.endpoint {
             check_endpoint(endpoint).map_err(|message| file.error("bigquery.endpoint", message))?;
         }
+        let defers = options.profile().defers_to_production;
         Ok(Self::BigQuery(Box::new(Connection {
             project: given.project.clone(),
-            location: given.location.clone().or_else(|| dataform?.location()),
+            location: given.location.clone().or(defaults.location),
             endpoint: given.endpoint.clone(),
             credentials: given.credentials.clone(),
-            production: options.is_dev().then(|| ledger.clone()),
-            ledger: if options.is_dev() { ledger.suffixed(&given.dev_suffix) } else { ledger },
+            production: defers.then(|| ledger.clone()),
+            ledger: if defers { ledger.suffixed(&given.dev_suffix) } else { ledger },
             lease: given.lease.0,
             home,
         })))

@@ -1,106 +1,139 @@
 //! Posts failures, holds and recoveries to a webhook, once for each change of state.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use anyhow::Result;
-
-use super::Service;
-use super::health::Problem;
+use super::service::Service;
+use super::status;
+use crate::backoff::Backoff;
+use crate::error::{Result, bail};
+use crate::ledger::{Project, Trouble};
+use crate::plan::state::State;
+use crate::reconcile::history;
 use crate::secrets;
+use crate::wording::staleness;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+const RETRY: Backoff = Backoff { first: Duration::from_secs(5), longest: Duration::from_secs(640) };
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// The problems of one run go in one message, unless it takes longer than this.
+const LONGEST_GATHERING: Duration = Duration::from_secs(5);
 const MOST_LINES: usize = 20;
 
-pub struct Alerts {
-    url: String,
-    agent: ureq::Agent,
-    /// The state last posted for each subject. The ledger has it too, for after a restart.
-    posted: Option<BTreeMap<String, String>>,
-    failures: u32,
-    not_before: Instant,
+/// What is wrong now, by subject.
+#[derive(Default)]
+struct Findings {
+    troubles: BTreeMap<String, (Trouble, String)>,
+    /// The subjects that have yet to be tried, and so have neither failed nor recovered. `None` is all others.
+    undecided: Option<BTreeSet<String>>,
 }
 
-impl Alerts {
-    pub fn new(url: &str) -> Self {
-        // Whoever has the address can post to the channel.
-        secrets::register(url);
-        let agent = crate::http::agent(TIMEOUT);
-        Self { url: url.to_owned(), agent, posted: None, failures: 0, not_before: Instant::now() }
-    }
-
-    /// The caller holds the turn.
-    pub fn update(&mut self, service: &Service) {
-        let project = service.workspace.last_store().map(|store| store.ledger().project.clone()).unwrap_or_default();
-        let health = service.health.lock().clone();
-        let posted = self.posted.get_or_insert_with(|| project.notified.clone());
-        let failure = |subject: &str, text: Option<String>| {
-            text.map(|text| (subject.to_owned(), Problem { is_hold: false, text }))
-        };
-        let refusal = project.refused.as_ref().map(|refused| {
-            let (commit, first) =
-                (&refused.commit, refused.errors.first().map(ToString::to_string).unwrap_or_default());
-            format!("{} by {} was refused: {first}", commit.short_id(), commit.author)
-        });
-        let has_looked = health.problems.is_some();
-        let mut problems = health.problems.unwrap_or_default();
-        problems.extend(
-            [
-                failure("the branch", refusal),
-                failure("the remote", health.remote_error),
-                failure("the reconcile", health.error),
-            ]
-            .into_iter()
-            .flatten(),
-        );
-
-        let stale = health.stale_sources.iter().map(|(name, since)| (name, crate::wording::staleness(*since)));
-        problems.extend(stale.filter_map(|(name, text)| failure(&format!("the source {name}"), Some(text))));
-
-        let state = |problem: &Problem| if problem.is_hold { "is held" } else { "failed" }.to_owned();
-        let mut current: BTreeMap<String, String> = if has_looked { BTreeMap::new() } else { posted.clone() };
-        current.extend(problems.iter().map(|(subject, problem)| (subject.clone(), state(problem))));
-        let changed = problems.iter().filter(|(subject, problem)| posted.get(*subject) != Some(&state(problem)));
-        let mut lines: Vec<String> =
-            changed.map(|(subject, problem)| format!("{subject} {}: {}", state(problem), problem.text)).collect();
-        lines.extend(
-            posted
-                .keys()
-                .filter(|subject| !current.contains_key(*subject))
-                .map(|subject| format!("{subject} recovered")),
-        );
-        if lines.is_empty() || Instant::now() < self.not_before {
+/// Returns at a shutdown.
+pub fn keep_posting(service: &Service, url: &str) {
+    let workspace = &service.workspace;
+    let (mut seen, mut failures, mut posted) = (0, 0, None);
+    while workspace.shutdown.sleep(if failures > 0 { RETRY.after(failures) } else { CHECK_INTERVAL }).is_ok() {
+        if service.health().changes == seen && failures == 0 {
+            continue;
+        }
+        workspace.scheduler.wait_until_idle(LONGEST_GATHERING);
+        if workspace.shutdown.check().is_err() {
             return;
         }
-        let source = project.branch.as_ref().map(ToString::to_string).or(project.folder).unwrap_or_default();
-        if let Err(error) = self.post(&format!("downriver ({source})"), lines) {
-            self.not_before = Instant::now() + RETRY_AFTER * (1 << self.failures.min(7));
-            self.failures += 1;
-            return tracing::warn!("the notification was not delivered, and will be sent again: {error:#}");
+        seen = service.health().changes;
+        match update(service, url, &mut posted) {
+            Ok(()) => failures = 0,
+            Err(error) => {
+                failures += 1;
+                tracing::warn!("the notification was not delivered, and will be sent again: {error}");
+            }
         }
-        (self.posted, self.failures) = (Some(current.clone()), 0);
-        if let Err(error) =
-            service.workspace.record(&service.control.shutdown, None, |project| project.notified = current)
-        {
-            tracing::debug!("the notification was not recorded: {error:#}");
+    }
+}
+
+/// `posted` is what the webhook was last told. The ledger has it too, for after a restart.
+fn update(service: &Service, url: &str, posted: &mut Option<BTreeMap<String, Trouble>>) -> Result<()> {
+    let workspace = &service.workspace;
+    let project = workspace.last_store().map(|store| store.ledger().project.clone()).unwrap_or_default();
+    let (before, findings) = (posted.as_ref().unwrap_or(&project.notified), findings(service, &project));
+
+    let mut now = before.clone();
+    now.retain(|subject, _| findings.undecided.as_ref().is_none_or(|undecided| undecided.contains(subject)));
+    let mut lines = Vec::new();
+    for (subject, (trouble, text)) in findings.troubles {
+        if before.get(&subject) != Some(&trouble) {
+            lines.push(format!("{subject} {trouble}: {text}"));
         }
+        now.insert(subject, trouble);
+    }
+    lines.extend(
+        before.keys().filter(|subject| !now.contains_key(*subject)).map(|subject| format!("{subject} recovered")),
+    );
+    if lines.is_empty() {
+        return Ok(());
     }
 
-    fn post(&self, heading: &str, mut lines: Vec<String>) -> Result<()> {
-        let more = lines.split_off(lines.len().min(MOST_LINES)).len();
-        lines.extend((more > 0).then(|| format!("and {more} more")));
-        // These three would let an error's text mention a channel or forge a link in Slack.
-        let text = secrets::redact(&format!("{heading}\n{}", lines.join("\n")))
-            .replace('&', "&amp;")
-            .replace('<', "&lt;")
-            .replace('>', "&gt;");
-        let response = self
-            .agent
-            .post(&self.url)
-            .content_type("application/json")
-            .send(serde_json::json!({ "text": text }).to_string())?;
-        anyhow::ensure!(response.status().is_success(), "it answers {}", response.status());
-        Ok(())
+    let source = project.branch.as_ref().map(ToString::to_string).or(project.folder).unwrap_or_default();
+    post(url, &format!("downriver ({source})"), lines)?;
+    *posted = Some(now.clone());
+    let gate = workspace.gate(&workspace.shutdown)?;
+    if let Err(error) = history::update_project(workspace, &gate, None, |project| project.notified = now) {
+        tracing::debug!("the notification was not recorded: {error}");
     }
+    Ok(())
+}
+
+fn findings(service: &Service, project: &Project) -> Findings {
+    let (health, mut findings) = (service.health().clone(), Findings::default());
+    let mut failures = vec![("the remote".to_owned(), health.remote_error), ("the reconcile".to_owned(), health.error)];
+    if let Some(refused) = &project.refused {
+        let (commit, error) = (&refused.commit, refused.errors.first().map(ToString::to_string).unwrap_or_default());
+        failures.push((
+            "the branch".to_owned(),
+            Some(format!("{} by {} was refused: {error}", commit.short_id(), commit.author)),
+        ));
+    }
+    failures.extend(
+        health.stale_sources.iter().map(|(name, since)| (format!("the source {name}"), Some(staleness(*since)))),
+    );
+    if let Some(deployment) = &health.applied {
+        let graph = &deployment.project.graph;
+        let mut other_errors =
+            graph.errors.iter().filter(|error| graph.broken.values().all(|own| own.file != error.file));
+        failures.push(("the project".to_owned(), other_errors.next().map(ToString::to_string)));
+        let undecided = findings.undecided.insert(BTreeSet::new());
+        for node in status::of_applied_nodes(service) {
+            let trouble = match node.state {
+                State::Failed => Trouble::Failed,
+                State::Held => Trouble::Held,
+                State::Stopped => Trouble::Stopped,
+                State::Stale | State::Pending | State::Building => {
+                    undecided.insert(node.name);
+                    continue;
+                }
+                State::Built | State::Pinned | State::Disabled | State::Orphan => continue,
+            };
+            findings.troubles.insert(node.name, (trouble, node.headline.unwrap_or_default()));
+        }
+    }
+    findings
+        .troubles
+        .extend(failures.into_iter().filter_map(|(subject, text)| Some((subject, (Trouble::Failed, text?)))));
+    findings
+}
+
+fn post(url: &str, heading: &str, mut lines: Vec<String>) -> Result<()> {
+    if lines.len() > MOST_LINES {
+        let more = lines.split_off(MOST_LINES).len();
+        lines.push(format!("and {more} more"));
+    }
+    let text = secrets::redact(&format!("{heading}\n{}", lines.join("\n")));
+    // These three would let an error's text mention a channel or forge a link in Slack.
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let request = crate::http::agent(TIMEOUT).post(url).content_type("application/json");
+    let response = request.send(serde_json::json!({ "text": text }).to_string())?;
+    if !response.status().is_success() {
+        bail!("it answers {}", response.status());
+    }
+    Ok(())
 }

@@ -1,76 +1,77 @@
-//! What a daemon remembers of its own runs, for metrics and notifications.
+//! What a daemon remembers of its own runs, for `status`, metrics and notifications.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use itertools::Itertools;
 
-use crate::reconcile::{Outcome, Report};
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Problem {
-    pub is_hold: bool,
-    pub text: String,
-}
+use crate::reconcile::{Deployment, NodeReport, Outcome, Report};
+use crate::sql::TableId;
 
 #[derive(Clone, Default)]
 pub struct Health {
+    /// The project that the last run of everything began to apply.
+    pub applied: Option<Arc<Deployment>>,
     pub last_report: Option<Report>,
     pub last_success: Option<DateTime<Utc>>,
     pub runs_ok: u64,
     pub runs_failed: u64,
     pub run_millis: u64,
     pub builds: BTreeMap<Outcome, u64>,
-    /// By node, as of the last reconcile that looked at all of them. `None` before the first.
-    pub problems: Option<BTreeMap<String, Problem>>,
-    /// Why the last reconcile as a whole failed.
+    /// Why the last run as a whole failed.
     pub error: Option<String>,
     pub remote_error: Option<String>,
     pub stale_sources: BTreeMap<String, DateTime<Utc>>,
-    /// An edit that a look has compiled, and no reconcile has reported yet.
-    pub has_unapplied_edit: bool,
+    pub has_told_of_pause: bool,
+    /// Grows with each node that ends, and with each run that is told of, and when the remote fails or recovers.
+    pub changes: u64,
+    /// The nodes that the last complete run found not to be in order.
+    troubled: Vec<TableId>,
 }
 
 impl Health {
-    pub fn runs(&self) -> u64 {
-        self.runs_ok + self.runs_failed
+    /// Returns whether the project has been edited since the last run began.
+    pub(super) fn begin(&mut self, deployment: &Arc<Deployment>) -> bool {
+        self.applied.replace(deployment.clone()).is_none_or(|earlier| earlier.edition != deployment.edition)
     }
 
-    /// Returns whether the report is news.
-    pub fn note(&mut self, report: &Report, mut is_news: bool, is_complete: bool) -> bool {
+    pub(super) fn note_fetch(&mut self, error: Option<String>) {
+        self.changes += u64::from(self.remote_error != error);
+        self.remote_error = error;
+    }
+
+    pub(super) fn note_node(&mut self, node: &NodeReport) {
+        *self.builds.entry(node.outcome).or_default() += 1;
+        self.changes += 1;
+    }
+
+    /// Returns whether the report is news. `is_complete` is whether it covers every node.
+    pub(super) fn note(&mut self, report: &Report, mut is_news: bool, is_complete: bool) -> bool {
         if !report.is_refused {
             // An error that only repeats is no news, and its end is.
             is_news |= std::mem::replace(&mut self.error, report.error.clone()) != report.error;
-            self.last_success = report.ok.then(Utc::now).or(self.last_success);
         }
-        if is_complete && report.error.is_none() && !report.is_refused {
+        if report.ok && report.still_building.is_empty() {
+            self.last_success = Some(Utc::now());
+        }
+        if is_complete && report.error.is_none() {
             is_news |= !self.stale_sources.keys().eq(report.stale_sources.keys());
             self.stale_sources.clone_from(&report.stale_sources);
-            let mut earlier = self.problems.take().unwrap_or_default();
-            let problems = self.problems.insert(BTreeMap::new());
-            for node in &report.nodes {
-                let text = node.error.as_ref().map_or_else(
-                    || node.reason.clone(),
-                    |error| format!("{}:{}: {}", error.file, error.line, error.message),
-                );
-                let problem = match node.outcome {
-                    Outcome::Skipped => earlier.remove(&node.name),
-                    outcome => (!node.is_ok()).then_some(Problem { is_hold: outcome == Outcome::Held, text }),
-                };
-                problems.extend(problem.map(|problem| (node.name.clone(), problem)));
-            }
-            if let Some(error) = report.errors.first().filter(|_| report.nodes.is_empty()) {
-                problems.extend(earlier);
-                problems.insert("the project".to_owned(), Problem { is_hold: false, text: error.to_string() });
-            }
+            // A problem can end with nothing built, as when a file that errored is deleted.
+            let troubled: Vec<TableId> =
+                report.nodes.iter().filter(|node| !node.is_ok()).map(|node| node.id.clone()).sorted().collect();
+            is_news |= self.troubled.iter().any(|id| !troubled.contains(id));
+            self.troubled = troubled;
         }
         if is_news {
-            *(if report.ok { &mut self.runs_ok } else { &mut self.runs_failed }) += 1;
+            let runs = if report.ok { &mut self.runs_ok } else { &mut self.runs_failed };
+            *runs += 1;
+            self.changes += 1;
             self.run_millis += report.elapsed_ms;
-            report
-                .nodes
-                .iter()
-                .filter(|node| !node.is_standing)
-                .for_each(|node| *self.builds.entry(node.outcome).or_default() += 1);
+            for node in report.nodes.iter().filter(|node| !node.is_repeat && !node.is_told_at_once()) {
+                self.note_node(node);
+            }
             self.last_report = Some(report.clone());
         }
         is_news

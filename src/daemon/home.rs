@@ -1,11 +1,10 @@
 //! Where a warehouse and downriver's own files for it are, and the lock that allows one writer.
 
+use crate::error::{Context, Result};
 use std::fs::{self, File, TryLockError};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result};
 
 pub const DEFAULT_FOLDER: &str = ".downriver";
 const LONGEST_SOCKET_PATH: usize = 100;
@@ -56,6 +55,16 @@ impl Home {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error.into()),
         }
+    }
+
+    /// Of the git remote.
+    pub fn clone_folder(&self) -> PathBuf {
+        self.state.join("clone")
+    }
+
+    /// While it exists, automatic work is paused. It cannot be made again, so it is not in `state`.
+    pub fn pause_file(&self) -> PathBuf {
+        self.database.with_added_extension("paused")
     }
 
     pub fn socket(&self) -> PathBuf {

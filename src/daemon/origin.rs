@@ -1,21 +1,21 @@
-//! Gives the project that should be applied now: a folder as it is, or a branch's last good commit.
+//! Where a service's project comes from: a folder as it is, or a branch's last good commit.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
 use git2::Oid;
+use tempfile::TempDir;
 
-use super::Home;
+use super::git::Git;
+use super::service::Setting;
 use crate::compile::{Compiler, Options, Target};
 use crate::diagnostic::Diagnostic;
-use crate::ledger::{self, Ledger, Refused};
+use crate::error::{Context, Result};
+use crate::graph::Graph;
+use crate::ledger::{Ledger, Refused};
 use crate::reconcile::Deployment;
 use crate::snapshot::Snapshot;
-use crate::source::Checkout;
 use crate::source::folder::{self, Folder};
-use crate::source::remote::Remote;
-use crate::source::tree::{Blobs, Tree};
 
 pub struct Origin {
     compiler: Compiler,
@@ -24,42 +24,23 @@ pub struct Origin {
     pub folder: Folder,
     pub git: Option<Git>,
     current: Option<(Snapshot, Arc<Deployment>)>,
+    /// Whether [`Self::compare_with`] has been called for the warehouse that is selected.
     pub knows_production: bool,
 }
 
-pub struct Git {
-    pub remote: Remote,
-    /// Where the branch stood at the last fetch.
-    pub tip: Option<Oid>,
-    /// The tip that was last judged, so that a bad one is reported once.
-    judged: Option<Oid>,
-    checkout: Checkout,
-    blobs: Blobs,
-}
-
-/// What came of looking at the origin.
-#[derive(Default)]
-pub struct Offer {
-    /// `None` until a branch has had a good commit.
-    pub deployment: Option<Arc<Deployment>>,
-    pub is_new: bool,
-    pub refused: Option<Refused>,
+/// A commit that is compiled to be planned, and not to be run.
+pub struct Upcoming {
+    pub deployment: Arc<Deployment>,
+    _files: Option<TempDir>,
 }
 
 impl Origin {
-    pub fn new(project: &Path, options: Options, remote: Option<Remote>, home: &Home) -> Self {
-        let git = remote.map(|remote| Git {
-            remote,
-            tip: None,
-            judged: None,
-            checkout: Checkout::new(&home.state),
-            blobs: Blobs::default(),
-        });
+    pub fn new(setting: &Setting) -> Self {
         let mut origin = Self {
             compiler: Compiler::default(),
-            options,
-            folder: Folder::new(project),
-            git,
+            options: setting.options.clone(),
+            folder: Folder::new(&setting.folder),
+            git: setting.remote.clone().map(|remote| Git::new(remote, &setting.home)),
             current: None,
             knows_production: false,
         };
@@ -75,24 +56,35 @@ impl Origin {
         self.current.as_ref().map(|(_, deployment)| deployment.clone())
     }
 
-    /// The warehouse that the newest settings name. A commit leads away from `known` only if it compiles.
-    pub fn target(&mut self, known: Option<&Target>) -> Option<Target> {
-        let Some(git) = &mut self.git else { return Target::read(&self.folder.settings(), &self.options).ok() };
-        let (_, snapshot) = git.read(git.tip.filter(|tip| git.judged != Some(*tip))?).ok()?;
-        let target = Target::read(&snapshot, &self.options).ok()?;
-        let compiles =
-            || Compiler::default().compile(&snapshot, &self.options, chrono::Utc::now(), None).graph.errors.is_empty();
+    /// A commit that the next run would judge.
+    pub fn new_tip(&self) -> Option<Oid> {
+        self.git.as_ref()?.new_tip()
+    }
+
+    /// The warehouse that the folder or `tip` names. A commit leads away from `known` only if it compiles.
+    pub fn target(&mut self, tip: Option<Oid>, known: Option<&Target>) -> Option<Target> {
+        let Some(git) = &mut self.git else { return self.compiler.target(&self.folder.settings(), &self.options).ok() };
+        let (_, snapshot) = git.read(tip?).ok()?;
+        let target = self.compiler.target(&snapshot, &self.options).ok()?;
+        let compiles = || {
+            Deployment::compile(&mut Compiler::default(), &snapshot, &self.options, None)
+                .project
+                .graph
+                .errors
+                .is_empty()
+        };
         (known.is_none_or(|known| *known == target) || compiles()).then_some(target)
     }
 
-    /// Takes the ledger with which `dev` in BigQuery compares the project.
+    /// Takes the ledger of production, for an environment that defers to it.
     pub fn compare_with(&mut self, production: Option<Arc<Ledger>>) {
         self.knows_production = true;
-        if let Some(production) = production {
-            self.compiler.production = production;
-            if let Some((snapshot, _)) = self.current.take() {
-                self.accept(snapshot, &Ledger::default());
-            }
+        let Some(production) = production else { return };
+        self.compiler.production = production;
+        if let Some((snapshot, earlier)) = self.current.take() {
+            let deployment =
+                Deployment { branch: earlier.branch.clone(), ..self.compile(&snapshot, &Ledger::default()) };
+            self.current = Some((snapshot, Arc::new(deployment)));
         }
     }
 
@@ -101,151 +93,94 @@ impl Origin {
         if self.git.is_some() { Vec::new() } else { self.folder.searched.clone() }
     }
 
+    /// Reads `.env` again, and gives a refused commit another chance with it.
+    pub fn reload(&mut self) {
+        let Some(git) = &mut self.git else { return };
+        let dotenv = folder::read(&self.folder.path.join(".env"), ".env");
+        if dotenv != self.options.dotenv {
+            git.judged = None;
+            self.options.dotenv = dotenv;
+        }
+    }
+
     fn compile(&mut self, snapshot: &Snapshot, ledger: &Ledger) -> Deployment {
-        let branch = self.git.as_ref().map(|git| git.remote.branch.clone());
+        let branch = self.git.as_mut().map(|git| git.branch(&ledger.project));
         Deployment { branch, ..Deployment::compile(&mut self.compiler, snapshot, &self.options, Some(ledger)) }
     }
 
-    fn accept(&mut self, snapshot: Snapshot, ledger: &Ledger) {
-        let deployment = Arc::new(self.compile(&snapshot, ledger));
-        self.current = Some((snapshot, deployment));
-    }
-
-    /// The newest project, without taking it: for telling which running nodes an edit has outdated.
-    pub fn peek(&mut self, ledger: &Ledger) -> Option<Deployment> {
-        let snapshot = match &mut self.git {
-            Some(git) => git.read(git.tip?).ok().filter(|(tree, _)| tree.errors.is_empty())?.1,
-            None => self.folder.snapshot().ok()?,
-        };
-        Some(self.compile(&snapshot, ledger))
-            .filter(|deployment| self.git.is_none() || deployment.project.graph.errors.is_empty())
-    }
-
-    /// `judge` gives the errors for which a commit is refused.
-    pub fn look(&mut self, ledger: &Ledger, judge: &dyn Fn(&Deployment) -> Result<Vec<Diagnostic>>) -> Result<Offer> {
-        let before = self.current();
-        let mut refused = None;
-        if self.git.is_some() {
-            refused = self.follow(ledger, judge)?;
-        } else {
-            let snapshot = self.folder.snapshot()?;
-            if self.current.as_ref().is_none_or(|(current, _)| *current != snapshot) {
-                self.accept(snapshot, ledger);
-            }
-        }
-        let is_new = before.as_ref().map(Arc::as_ptr) != self.current().as_ref().map(Arc::as_ptr);
-        Ok(Offer { is_new, deployment: if is_new { self.current() } else { self.as_of_now(ledger) }, refused })
-    }
-
-    /// The current project, compiled again if its options or the clock call for it.
-    pub fn as_of_now(&mut self, ledger: &Ledger) -> Option<Arc<Deployment>> {
-        let is_outdated =
-            |deployment: &Deployment| deployment.project.reads_clock || deployment.options != self.options;
-        if let Some((snapshot, _)) = self.current.take_if(|(_, deployment)| is_outdated(deployment)) {
-            self.accept(snapshot, ledger);
-        }
-        self.current()
-    }
-
-    /// Reads `.env` again, and gives a refused commit another chance with it.
-    pub fn reload(&mut self) {
-        let dotenv = self.git.as_ref().and_then(|_| folder::read(&self.folder.path.join(".env"), ".env"));
-        if let Some(git) = self.git.as_mut().filter(|_| dotenv != self.options.dotenv) {
-            (git.judged, self.options.dotenv) = (None, dotenv);
-        }
-    }
-
-    fn git(&mut self) -> &mut Git {
-        self.git.as_mut().expect("the origin is a branch")
-    }
-
-    fn follow(
-        &mut self,
-        ledger: &Ledger,
-        judge: &dyn Fn(&Deployment) -> Result<Vec<Diagnostic>>,
-    ) -> Result<Option<Refused>> {
+    /// The folder as it is now, or the commit that is deployed. `None` until a branch has had a good commit.
+    pub fn deployed(&mut self, ledger: &Ledger) -> Result<Option<Arc<Deployment>>> {
         let known = &ledger.project;
-        if !self.git().checkout.is_there() {
-            (self.current, self.git().judged) = (None, None);
-        }
-        let mut refused = None;
-        if let Some(tip) = self.git().tip.filter(|tip| self.git().judged != Some(*tip)) {
-            let (tree, snapshot) = self.git().read(tip)?;
-            let deployment = self.compile(&snapshot, ledger);
-            let errors = if tree.errors.is_empty() { judge(&deployment)? } else { tree.errors.clone() };
-            if errors.is_empty() {
+        let snapshot = match &mut self.git {
+            None => Some(self.folder.snapshot()?),
+            Some(git) if self.current.is_some() && git.is_unpacked() => None,
+            Some(git) => {
                 self.current = None;
-                self.git().unpack(&tree)?;
-                self.current = Some((snapshot, Arc::new(deployment)));
-            } else {
-                refused = Some(Refused { commit: tree.commit, errors });
+                let is_owner = known.branch == Some(git.branch(known));
+                if is_owner { Some(git.deployed(known)?) } else { None }
             }
-            self.git().judged = Some(tip);
-        }
-        if self.current.is_none() && known.branch.as_ref() == Some(&self.git().remote.branch) {
-            match self.git().last_good(known) {
-                Ok(snapshot) => self.accept(snapshot, ledger),
-                Err(error) if refused.is_some() => tracing::error!("{error:#}"),
-                Err(error) => return Err(error),
+        };
+        match snapshot {
+            Some(snapshot) if self.current.as_ref().is_none_or(|(current, _)| *current != snapshot) => {
+                let deployment = Arc::new(self.compile(&snapshot, ledger));
+                self.current = Some((snapshot, deployment));
             }
+            _ => self.compile_again_if_outdated(ledger),
         }
-        Ok(refused)
+        Ok(self.current())
     }
-}
 
-impl Git {
-    fn read(&mut self, id: Oid) -> Result<(Tree, Snapshot)> {
-        let mut read = || {
-            let repository = self.remote.repository()?;
-            let mut tree = Tree::read(&repository, id, &self.remote.branch.subdir)?;
-            let snapshot = tree.snapshot(&repository, &self.checkout.folder, &mut self.blobs)?;
-            anyhow::Ok((tree, snapshot))
+    /// Its options or the clock can call for that.
+    fn compile_again_if_outdated(&mut self, ledger: &Ledger) {
+        let is_outdated =
+            |deployment: &Deployment| deployment.project.reads_clock() || deployment.options != self.options;
+        let Some((snapshot, earlier)) = self.current.take_if(|(_, deployment)| is_outdated(deployment)) else { return };
+        let mut deployment = self.compile(&snapshot, ledger);
+        if earlier.options == self.options {
+            deployment.edition = earlier.edition;
+        }
+        self.current = Some((snapshot, Arc::new(deployment)));
+    }
+
+    /// Moves on to a commit, unless `judge` finds errors in it. Gives the project to run, or the refusal.
+    pub fn advance(
+        &mut self,
+        tip: Oid,
+        ledger: &Ledger,
+        judge: impl Fn(&Deployment) -> Result<Vec<Diagnostic>>,
+    ) -> Result<Result<Arc<Deployment>, Refused>> {
+        let (tree, snapshot) = self.git()?.read(tip)?;
+        let deployment = Arc::new(self.compile(&snapshot, ledger));
+        let errors = if tree.errors.is_empty() { judge(&deployment)? } else { tree.errors.clone() };
+        if errors.is_empty() {
+            // The files of the one before are about to go.
+            self.current = None;
+            self.git()?.unpack(&tree)?;
+            self.current = Some((snapshot, deployment.clone()));
+        }
+        self.git()?.judged = Some(tip);
+        Ok(if errors.is_empty() { Ok(deployment) } else { Err(Refused { commit: tree.commit, errors }) })
+    }
+
+    /// What a run would apply, given the `tip` that it would judge. This changes nothing that runs go by.
+    pub fn upcoming(&mut self, tip: Option<Oid>, ledger: &Ledger) -> Result<Upcoming> {
+        let Some(tip) = tip else {
+            return Ok(Upcoming {
+                deployment: self.deployed(ledger)?.context("no commit has been deployed yet")?,
+                _files: None,
+            });
         };
-        read().map_err(|error| self.damaged(error))
-    }
-
-    fn unpack(&mut self, tree: &Tree) -> Result<()> {
-        let result = self.remote.repository().and_then(|repository| self.checkout.update(&repository, tree));
-        result.map_err(|error| if error.is::<git2::Error>() { self.damaged(error) } else { error })
-    }
-
-    /// Makes the next fetch start from nothing.
-    fn damaged(&mut self, error: anyhow::Error) -> anyhow::Error {
-        self.remote.discard_clone();
-        self.tip = None;
-        error.context(NeedsFetch)
-    }
-
-    fn last_good(&mut self, known: &ledger::Project) -> Result<Snapshot> {
-        if let Some(snapshot) = self.checkout.snapshot(&self.remote.branch.subdir) {
-            return Ok(snapshot);
+        let (tree, snapshot) = self.git()?.read(tip)?;
+        let (root, files) = self.git()?.unpack_aside(&tree)?;
+        let mut deployment =
+            Deployment { root, final_root: Some(snapshot.root.clone()), ..self.compile(&snapshot, ledger) };
+        if !tree.errors.is_empty() {
+            deployment.project.graph = Graph::unusable(tree.errors);
         }
-        let commit =
-            known.deployed.as_ref().ok_or_else(|| anyhow!("no commit of {} has been deployed", self.remote.branch))?;
-        let id: Oid = commit.id.parse()?;
-        let is_there = || self.remote.repository().is_ok_and(|repository| repository.find_commit(id).is_ok());
-        let lost = || {
-            format!(
-                "the deployed commit {} is neither on this machine nor to be had from the remote",
-                commit.short_id()
-            )
-        };
-        if !is_there() && self.remote.fetch().is_ok() && !is_there() {
-            self.remote.fetch_commit(id).with_context(lost)?;
-        }
-        is_there().then_some(()).with_context(lost)?;
-        let (tree, snapshot) = self.read(id)?;
-        self.unpack(&tree)?;
-        Ok(snapshot)
+        Ok(Upcoming { deployment: Arc::new(deployment), _files: Some(files) })
     }
-}
 
-/// Marks an error after which the clone was discarded.
-#[derive(Debug)]
-pub struct NeedsFetch;
-
-impl std::fmt::Display for NeedsFetch {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("the commit could not be read, and will be fetched again")
+    fn git(&mut self) -> Result<&mut Git> {
+        self.git.as_mut().context("the project is not on a branch")
     }
 }

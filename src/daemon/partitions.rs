@@ -29,7 +29,7 @@ impl Filter {
 /// By key, in the order of their data.
 pub fn listed(record: &NodeRecord) -> Vec<(&String, &Partition)> {
     // While a rebuild is unfinished, its partitions are the ones that need attention.
-    let unfinished = record.aside.iter().flat_map(|aside| record.partitions_of(aside.generation));
+    let unfinished = record.staging.iter().flat_map(|staging| record.partitions_of(staging.generation));
     let unfinished = unfinished.filter(|(_, partition)| !partition.is_loaded);
     let mut all = Vec::from_iter(record.partitions().iter().chain(unfinished).collect::<BTreeMap<_, _>>());
     all.sort_by_cached_key(|(_, partition)| serde_json::to_string(&partition.data).ok());

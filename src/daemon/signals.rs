@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Role, Service};
-use crate::cancel::Stop;
+use super::service::{Role, Service};
+use super::status;
+use crate::error::Result;
 use crate::reconcile::Trigger;
 
 /// After this long, a query that ignores its interrupt is left to the warehouse's crash recovery.
@@ -28,7 +28,9 @@ pub fn handle(service: &Arc<Service>, tasks: impl FnOnce() -> Result<()>) -> Res
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     if service.role == Role::Daemon {
         runtime.spawn(reload_on(signal(SignalKind::hangup())?, service.clone()));
-        std::env::var_os("NOTIFY_SOCKET").map(|_| runtime.spawn(keep_systemd_informed(service.clone())));
+        if std::env::var_os("NOTIFY_SOCKET").is_some() {
+            runtime.spawn(keep_systemd_informed(service.clone()));
+        }
     }
     tasks()?;
     drop(entered);
@@ -40,8 +42,7 @@ pub fn handle(service: &Arc<Service>, tasks: impl FnOnce() -> Result<()>) -> Res
             tell_systemd(&[NotifyState::Stopping]);
             let keep_stopping = async {
                 loop {
-                    service.control.shutdown.stop(Stop::Shutdown);
-                    service.queue.push(Trigger::Rescan);
+                    service.shut_down();
                     tokio::time::sleep(Duration::from_millis(50)).await;
                 }
             };
@@ -67,12 +68,14 @@ async fn keep_systemd_informed(service: Arc<Service>) {
     let watchdog = sd_notify::watchdog_enabled();
     let mut last_status = String::new();
     loop {
-        let status = service.activity();
+        let status = status::summary(&service);
         if status != last_status {
             tell_systemd(&[NotifyState::Status(&status)]);
             last_status = status;
         }
-        watchdog.inspect(|_| tell_systemd(&[NotifyState::Watchdog]));
+        if watchdog.is_some() {
+            tell_systemd(&[NotifyState::Watchdog]);
+        }
         tokio::time::sleep(watchdog.map_or(STATUS_INTERVAL, |limit| (limit / 3).min(STATUS_INTERVAL))).await;
     }
 }

@@ -4,31 +4,42 @@
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Call, Home, Role, Service};
+use super::calls::{self, Call};
+use super::home::Home;
+use super::service::{Role, Service};
+use super::status;
 use crate::cancel::{Cancel, Stop};
-use crate::diagnostic::{Refusal, is_users_mistake};
+use crate::error::{Context, Error, Result, catch_panic};
+use crate::reconcile::NodeReport;
+use crate::runtime::big_thread;
 
 /// How often a waiting caller is written to, which is how its going away is noticed.
-const PULSE: Duration = Duration::from_millis(250);
-const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
+const PULSE: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Reply {
+    /// With a line on what is going on.
     Working(Option<String>),
+    Node(Box<NodeReport>),
     Done(Value),
     Failed {
         message: String,
         is_refusal: bool,
     },
-    /// A single command holds the warehouse, and takes no work from others.
+    /// This process cannot take the call, so the caller must do the work itself.
     Busy,
+}
+
+/// What a caller hears before the answer.
+pub enum Update {
+    Working(Option<String>),
+    Node(Box<NodeReport>),
 }
 
 /// The caller holds the lock, so a socket that is already there is a dead process's.
@@ -41,7 +52,7 @@ pub fn serve(service: &Arc<Service>) -> Result<()> {
         for stream in listener.incoming().flatten() {
             let service = service.clone();
             std::thread::spawn(move || {
-                converse(&service, &stream).map_err(|error| tracing::debug!("control socket: {error:#}"))
+                converse(&service, &stream).map_err(|error| tracing::debug!("control socket: {error}"))
             });
         }
     });
@@ -56,54 +67,58 @@ fn converse(service: &Service, stream: &UnixStream) -> Result<()> {
     let mut line = String::new();
     BufReader::new(stream).read_line(&mut line)?;
     let call: Call = serde_json::from_str(&line)?;
-    let writes = call.writes();
-    if service.role != Role::Daemon && (writes || matches!(call, Call::Verify(_))) {
+    if service.role != Role::Daemon && call.needs_daemon() {
         return send(stream, &Reply::Busy);
     }
-    let (cancel, (sender, answer)) = (Cancel::default(), mpsc::channel());
-    let mut last_progress = Instant::now();
+    let (cancel, (sender, replies)) = (Cancel::default(), mpsc::channel());
     std::thread::scope(|scope| {
-        super::big_thread().spawn_scoped(scope, || { sender }.send(service.answer(call, &cancel)).ok())?;
+        big_thread().spawn_scoped(scope, || {
+            let on_node = |node: &NodeReport| drop(sender.send(Reply::Node(Box::new(node.clone()))));
+            let answer = catch_panic(|| calls::answer(service, &call, &cancel, &on_node));
+            let _ = sender.send(final_reply(&call, answer));
+        })?;
         loop {
-            let reply = match answer.recv_timeout(PULSE) {
-                Ok(Ok(value)) => Reply::Done(value),
-                Ok(Err(error)) => Reply::Failed {
-                    is_refusal: is_users_mistake(&error),
-                    message: crate::secrets::redact(&format!("{error:#}")),
-                },
-                Err(mpsc::RecvTimeoutError::Disconnected) => {
-                    Reply::Failed { is_refusal: false, message: "the daemon hit an internal error".to_owned() }
-                }
-                Err(mpsc::RecvTimeoutError::Timeout) => {
-                    let is_time = last_progress.elapsed() > PROGRESS_INTERVAL;
-                    last_progress = if is_time { Instant::now() } else { last_progress };
-                    if send(stream, &Reply::Working(is_time.then(|| service.activity()))).is_err()
-                        || service.control.shutdown.check().is_err()
-                    {
-                        cancel.stop(Stop::Shutdown);
-                    }
-                    continue;
-                }
-            };
-            return send(stream, &reply);
+            let reply = replies.recv_timeout(PULSE).unwrap_or_else(|_| Reply::Working(status::work_line(service)));
+            let sent = send(stream, &reply);
+            if !matches!(reply, Reply::Working(_) | Reply::Node(_)) {
+                return sent;
+            }
+            if let Err(stop) = service.workspace.shutdown.check() {
+                cancel.stop(stop);
+            } else if sent.is_err() {
+                cancel.stop(Stop::Requested);
+            }
         }
     })
 }
 
+fn final_reply(call: &Call, answer: Result<Value>) -> Reply {
+    match answer {
+        Ok(value) => Reply::Done(value),
+        // The other program may only be reading, and a process that does not write can read beside it.
+        Err(Error::Locked(_)) if !call.writes() => Reply::Busy,
+        Err(error) => {
+            Reply::Failed { is_refusal: error.is_users_mistake(), message: crate::secrets::redact(&error.to_string()) }
+        }
+    }
+}
+
 /// `None` if no process is there to take the call.
-pub fn ask(home: &Home, call: &Call) -> Option<Result<Value>> {
+pub fn ask(home: &Home, call: &Call, mut on_update: impl FnMut(Update)) -> Option<Result<Value>> {
     let stream = home.with_socket(|path| UnixStream::connect(path)).ok()?;
     send(&stream, call).ok()?;
     for line in BufReader::new(&stream).lines().map_while(Result::ok) {
         match serde_json::from_str(&line) {
-            Ok(Reply::Working(progress)) => progress.into_iter().for_each(|progress| tracing::info!("{progress}")),
+            Ok(Reply::Working(line)) => on_update(Update::Working(line)),
+            Ok(Reply::Node(node)) => on_update(Update::Node(node)),
             Ok(Reply::Done(value)) => return Some(Ok(value)),
-            Ok(Reply::Failed { message, is_refusal: true }) => return Some(Err(Refusal(message).into())),
-            Ok(Reply::Failed { message, .. }) => return Some(Err(anyhow!(message))),
+            Ok(Reply::Failed { message, is_refusal: true }) => return Some(Err(Error::Refused(message))),
+            Ok(Reply::Failed { message, .. }) => return Some(Err(Error::Other(message))),
             Ok(Reply::Busy) => return None,
             Err(_) => break,
         }
     }
-    // A look can safely be made again, without the process that went away.
-    call.writes().then(|| Err(anyhow!("the daemon stopped before it answered; `downriver history` shows what it did")))
+    // A call that only reads can safely be made again, without the process that went away.
+    call.writes()
+        .then(|| Err(Error::other("the daemon stopped before it answered; `downriver history` shows what it did")))
 }

@@ -2,18 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use chrono::{DateTime, Utc};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Role, Service};
+use super::pause;
+use super::service::{Role, Service};
 use crate::diagnostic::Diagnostic;
+use crate::error::Result;
 use crate::graph::{Graph, Kind, Node};
-use crate::ledger::{self, Branch, NodeRecord, Refused};
-use crate::plan::history;
-use crate::reconcile::Progress;
+use crate::ledger::{self, Branch, Ledger, Refused};
+use crate::plan::remedies::{self, Remedy};
+use crate::plan::state::{self, Problem, State};
+use crate::reconcile::{Deployment, Progress, Queued, Rejections};
 use crate::snapshot::Commit;
 use crate::sql::TableId;
+use crate::wording::some_of;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Status {
@@ -28,33 +32,19 @@ pub struct Status {
     pub branch: Option<Branch>,
     pub revision: Option<String>,
     pub commit: Option<Commit>,
+    /// A newer commit that has been neither deployed nor refused, as behind a pause.
+    pub waiting_commit: Option<Commit>,
     pub refused: Option<Refused>,
     /// The program that holds the warehouse while downriver waits for it.
     pub waiting_for: Option<String>,
     pub remote_error: Option<String>,
     pub error: Option<String>,
     pub errors: Vec<Diagnostic>,
-    /// In BigQuery, what automatic work was billed in the last 24 hours, and what it may be.
+    /// Where work is billed: what automatic work was billed in the last 24 hours, and what it may be.
     pub budget: Option<(u64, u64)>,
     pub progress: Option<Progress>,
+    pub queued: Vec<Queued>,
     pub nodes: Vec<NodeStatus>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Built,
-    /// Edited, or behind a change upstream.
-    Stale,
-    /// Never built.
-    Pending,
-    Building,
-    Failed,
-    Held,
-    Pinned,
-    Disabled,
-    /// Its model is gone. The table stays until `prune`.
-    Orphan,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,8 +57,15 @@ pub struct NodeStatus {
     pub built_at: Option<DateTime<Utc>>,
     /// Why it was last built.
     pub reason: Option<String>,
+    /// All that is wrong with it.
     pub problem: Option<String>,
-    pub ways_on: Vec<String>,
+    /// The cause of its state, on one line.
+    #[serde(skip)]
+    pub headline: Option<String>,
+    pub remedies: Vec<Remedy>,
+    /// The same, as commands and settings.
+    #[serde(rename = "ways_on")]
+    pub remedy_texts: Vec<String>,
     pub next_run: Option<DateTime<Utc>>,
     pub partitions: usize,
     pub errored_partitions: usize,
@@ -76,107 +73,163 @@ pub struct NodeStatus {
     pub kept: Vec<String>,
 }
 
-/// The next time that the node's schedule fires after `since`.
-pub fn next_run(node: &Node, status: &ledger::Status, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
-    let schedule = node.policy.schedule.as_ref().filter(|_| node.policy.disabled.is_none())?;
-    status
-        .ticked
-        .and_then(|last| schedule.next_after(last))
-        .filter(|next| *next > since)
-        .or_else(|| schedule.next_after(since))
-}
-
-impl Service {
-    pub fn status(&self) -> Result<Status> {
-        let store = self.store()?;
-        let deployment = self.deployment(&store).ok();
-        let no_graph = Graph::unusable(Vec::new());
-        let graph = deployment.as_ref().map_or(&no_graph, |deployment| &deployment.project.graph);
-        let progress = self.is_reconciling().then(|| self.control.progress.lock().clone());
-        let environment = self.origin.lock().options().environment.clone();
-        let ledger = store.ledger();
-        let built = ledger.nodes().filter(|(_, record)| record.built.is_some()).map(|(id, _)| id);
-        let others: BTreeSet<&TableId> =
-            built.chain(graph.broken.keys()).filter(|id| !graph.nodes.contains_key(*id)).collect();
-        let mut nodes: Vec<NodeStatus> =
-            graph.order.iter().chain(others).map(|id| node_status(id, graph, &ledger.node(id))).collect();
-        let health = self.health.lock();
-        for node in &mut nodes {
-            // Syntax errors are found by the engine, so only a reconcile knows of them.
-            let seen = health.problems.as_ref().and_then(|problems| problems.get(&node.name));
-            if progress.as_ref().is_some_and(|progress| progress.running.contains_key(&node.id)) {
-                node.state = State::Building;
-            } else if let Some(problem) =
-                seen.filter(|problem| !problem.is_hold && matches!(node.state, State::Stale | State::Pending))
-            {
-                (node.state, node.problem) = (State::Failed, Some(problem.text.clone()));
-            }
-        }
-        let project = &ledger.project;
-        Ok(Status {
-            ok: graph.errors.is_empty()
-                && project.refused.is_none()
-                && health.error.is_none()
-                && !nodes.iter().any(|node| matches!(node.state, State::Failed | State::Held)),
-            database: self.place(),
-            engine: store.engine.clone(),
-            environment: if project.environment.is_empty() { environment } else { project.environment.clone() },
-            daemon: (self.role == Role::Daemon).then(std::process::id),
-            paused: self.is_paused(),
-            branch: project.branch.clone(),
-            revision: project.deployed.as_ref().map(|commit| commit.id.clone()),
-            commit: project.deployed.clone(),
-            refused: project.refused.clone(),
-            waiting_for: self.workspace.warehouse().blocked_by(),
-            remote_error: health.remote_error.clone(),
-            error: health.error.clone(),
-            errors: graph.errors.clone(),
-            budget: deployment
-                .as_ref()
-                .filter(|_| self.is_in_bigquery())
-                .map(|deployment| (ledger.spent(Utc::now()), deployment.project.settings.bigquery.daily_budget.0)),
-            progress,
-            nodes,
-        })
+impl Status {
+    pub fn exit_status(&self) -> u8 {
+        if !self.errors.is_empty() || self.refused.is_some() { 2 } else { u8::from(!self.ok) }
     }
 }
 
-fn node_status(id: &TableId, graph: &Graph, record: &NodeRecord) -> NodeStatus {
-    let (node, built, status) = (graph.nodes.get(id), record.built.as_ref(), &record.status);
-    let failed_test = status.tests.iter().flat_map(|results| results.failed.values()).next();
-    let failure = graph.broken.get(id).or(status.failure.as_ref().map(|failure| &failure.error)).or(failed_test);
-    let failure = failure
-        .map(ToString::to_string)
-        .or_else(|| record.errored_partitions().find_map(|(_, partition)| partition.error.clone()));
-    let (state, problem) = match (node, built) {
-        (None, _) if !graph.defines(id) && !graph.is_unusable => (State::Orphan, None),
-        _ if status.is_over_budget() => (State::Held, failure),
-        _ if failure.is_some() => (State::Failed, failure),
-        _ if status.hold.is_some() => (State::Held, status.hold.as_ref().map(|hold| hold.reason.clone())),
-        _ if status.waits_for.is_some() => (State::Held, status.waits_for.as_deref().map(crate::wording::waiting_for)),
-        _ if status.pinned_against.is_some() => (State::Pinned, None),
-        (Some(node), _) if node.policy.disabled.is_some() => (State::Disabled, None),
-        (_, None) => (State::Pending, None),
-        (Some(node), Some(built)) if built.definition.logic != node.definition.logic || !record.owed.is_empty() => {
-            (State::Stale, None)
-        }
-        _ => (State::Built, None),
+/// The next time that the node's schedule fires after `since`.
+pub(super) fn next_run(node: &Node, status: &ledger::Status, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    let (Some(schedule), None) = (&node.policy.schedule, &node.policy.disabled) else { return None };
+    match status.ticked.and_then(|last| schedule.next_after(last)) {
+        Some(next) if next > since => Some(next),
+        _ => schedule.next_after(since),
+    }
+}
+
+pub fn of(service: &Service) -> Result<Status> {
+    let (workspace, store) = (&service.workspace, service.store()?);
+    let no_project = || Deployment::unusable().into();
+    let deployment = service.deployment(&store).unwrap_or_else(|_| no_project());
+    let (warehouse, activity) = (workspace.warehouse(), workspace.scheduler.activity());
+    let project = store.ledger().project.clone();
+
+    let origin = service.origin.lock();
+    let waiting_commit = origin.git.as_ref().and_then(|git| git.waiting_commit(&project));
+    let environment =
+        if project.environment.is_empty() { &origin.options().environment } else { &project.environment }.clone();
+    drop(origin);
+
+    // A writer's runs have found them already, and its engine may be busy.
+    let rejections = match service.role {
+        Role::Reader => Rejections::find(&deployment, &store.ledger(), &*warehouse)?.into(),
+        Role::Writer | Role::Daemon => workspace.rejections(&deployment),
     };
+    let mut nodes = of_nodes(&deployment.project.graph, &store.ledger(), &rejections, &workspace.flags);
+    for node in &mut nodes {
+        if activity.progress.as_ref().is_some_and(|progress| progress.running.contains_key(&node.id)) {
+            node.state = State::Building;
+        }
+    }
+    let errors = deployment
+        .project
+        .graph
+        .errors
+        .iter()
+        .chain(rejections.errors.values())
+        .sorted()
+        .dedup()
+        .cloned()
+        .collect_vec();
+    let (error, remote_error) = {
+        let health = service.health();
+        (health.error.clone(), health.remote_error.clone())
+    };
+    let budget = (store.ledger().spent(Utc::now()), deployment.project.settings.bigquery.daily_budget.0);
+    Ok(Status {
+        ok: errors.is_empty()
+            && project.refused.is_none()
+            && error.is_none()
+            && !nodes.iter().any(|node| node.state.is_problem()),
+        database: service.place(),
+        engine: store.engine.clone(),
+        environment,
+        daemon: (service.role == Role::Daemon).then(std::process::id),
+        paused: pause::is_paused(service),
+        branch: project.branch,
+        revision: project.deployed.as_ref().map(|commit| commit.id.clone()),
+        commit: project.deployed,
+        waiting_commit,
+        refused: project.refused,
+        waiting_for: warehouse.blocked_by(),
+        remote_error,
+        error,
+        errors,
+        budget: warehouse.capabilities().costs.are_billed().then_some(budget),
+        progress: activity.progress,
+        queued: activity.queued,
+        nodes,
+    })
+}
+
+/// The nodes of the project that was last run, whatever has been edited since. This reads no file.
+pub fn of_applied_nodes(service: &Service) -> Vec<NodeStatus> {
+    let (workspace, applied) = (&service.workspace, service.health().applied.clone());
+    let (Some(deployment), Some(store)) = (applied, workspace.last_store()) else { return Vec::new() };
+    of_nodes(&deployment.project.graph, &store.ledger(), &workspace.rejections(&deployment), &workspace.flags)
+}
+
+fn of_nodes(graph: &Graph, ledger: &Ledger, rejections: &Rejections, flags: &str) -> Vec<NodeStatus> {
+    let known = ledger.built_nodes().map(|(id, _)| id).chain(graph.broken.keys());
+    let others: BTreeSet<&TableId> = known.filter(|id| !graph.nodes.contains_key(*id)).collect();
+    graph.order.iter().chain(others).map(|id| of_node(id, graph, ledger, rejections, flags)).collect()
+}
+
+fn of_node(id: &TableId, graph: &Graph, ledger: &Ledger, rejections: &Rejections, flags: &str) -> NodeStatus {
+    let (node, record) = (graph.nodes.get(id), ledger.node(id));
+    let (state, problems) = match (rejections.errors.get(id), rejections.unadopted.get(id)) {
+        (Some(error), _) => (State::Failed, vec![Problem::Error(error.clone())]),
+        (_, Some(fate)) => {
+            (State::Held, vec![Problem::Other(format!("it waits for `downriver adopt{flags}`: {fate}"))])
+        }
+        (None, None) => state::of(id, graph, &record),
+    };
+    let built = record.built.as_ref();
     let definition = node.map(|node| &node.definition).or(built.map(|built| &built.definition));
+    let name = definition.map_or_else(|| id.to_string(), |definition| definition.name.clone());
+    let remedies = node.map(|node| remedies::of(node, &record)).unwrap_or_default();
     NodeStatus {
         id: id.clone(),
-        name: definition.map_or_else(|| id.to_string(), |definition| definition.name.clone()),
         kind: definition.map(|definition| definition.kind),
         state,
         rows: built.filter(|built| built.definition.kind != Kind::View).map(|built| built.rows),
         built_at: built.map(|built| built.at),
         reason: built.map(|built| built.reason.clone()),
-        problem,
-        ways_on: node.filter(|_| state == State::Held).map(|node| history::ways_on(node, record)).unwrap_or_default(),
-        next_run: node.and_then(|node| next_run(node, status, Utc::now())),
+        problem: (!problems.is_empty()).then(|| problems.iter().join("\n")),
+        headline: problems.first().map(Problem::headline),
+        remedy_texts: remedies.iter().map(|remedy| remedy.text(&name, flags)).collect(),
+        remedies,
+        next_run: node.and_then(|node| next_run(node, &record.status, Utc::now())),
         partitions: record.partitions().len(),
         errored_partitions: record.errored_partitions().count(),
-        missing_partitions: record.partitions().values().filter(|partition| partition.is_missing).count(),
+        missing_partitions: record.missing_partitions().count(),
         kept: record.kept.values().map(|kept| kept.table.name.clone()).collect(),
+        name,
     }
+}
+
+/// One line on the work that is under way, if there is any.
+pub fn work_line(service: &Service) -> Option<String> {
+    if let Some(holder) = service.workspace.warehouse().blocked_by() {
+        return Some(format!("waiting for {holder} to let go of the warehouse"));
+    }
+    let activity = service.workspace.scheduler.activity();
+    let progress = activity.progress.filter(|progress| !progress.running.is_empty());
+    // A request that has only just come is about to get under way.
+    let queued = activity.queued.iter().filter(|queued| (Utc::now() - queued.since).num_seconds() > 0);
+    let parts = progress.iter().map(Progress::line).chain(queued.map(Queued::line)).collect_vec();
+    (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// One line on how the daemon stands.
+pub(super) fn summary(service: &Service) -> String {
+    if let Some(line) = work_line(service) {
+        return line;
+    }
+    let project = service.workspace.last_store().map(|store| store.ledger().project.clone()).unwrap_or_default();
+    let mut parts = vec![if pause::is_paused(service) { "paused" } else { "idle" }.to_owned()];
+    parts.extend(project.deployed.map(|commit| format!("at {}", commit.short_id())));
+    parts.extend(project.refused.map(|refused| format!("refused {}", refused.commit.short_id())));
+    let troubled = of_applied_nodes(service)
+        .into_iter()
+        .filter(|node| node.state.is_problem())
+        .map(|node| node.name)
+        .collect_vec();
+    if !troubled.is_empty() {
+        parts.push(format!("failed or held: {}", some_of(troubled)));
+    }
+    let health = service.health();
+    parts.extend(health.error.clone().or(health.remote_error.clone()));
+    crate::secrets::redact(&parts.join("; ")).replace('\n', " ")
 }

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
 use parking_lot::Mutex;
 
-use super::Service;
+use super::pause;
+use super::service::Service;
+use crate::error::{Result, catch_panic};
 use crate::inputs::Pattern;
-use crate::snapshot;
+use crate::snapshot::{self, ProjectKind};
 use crate::sql::references::is_url;
 
 /// An editor's save is a few events within a few milliseconds.
@@ -30,7 +31,7 @@ struct Interest {
     root: PathBuf,
     /// The project's path as given, which may be a link.
     link: PathBuf,
-    is_dataform: bool,
+    kind: ProjectKind,
     patterns: Vec<Pattern>,
     watched: BTreeMap<PathBuf, RecursiveMode>,
 }
@@ -48,11 +49,13 @@ impl Watcher {
         let inner = notify::recommended_watcher(move |event: notify::Result<Event>| {
             // An error may have cost events, which an event with no path stands for.
             let event = event.unwrap_or_default();
-            let _ = is_write(&event).then(|| sender.send(event));
+            if is_write(&event) {
+                let _ = sender.send(event);
+            }
         })?;
         let interest = Arc::<Mutex<Interest>>::default();
         let (service, shared) = (service.clone(), interest.clone());
-        super::big_thread().spawn(move || debounce(&service, &shared, &events))?;
+        crate::runtime::big_thread().spawn(move || debounce(&service, &shared, &events))?;
         Ok(Self { inner, interest, has_warned: false })
     }
 
@@ -92,31 +95,22 @@ impl Watcher {
             }
         }
         let watched = std::mem::take(&mut self.interest.lock().watched);
-        watched
-            .keys()
-            .filter(|folder| !wanted.contains_key(*folder))
-            .for_each(|folder| drop(self.inner.unwatch(folder)));
+        for folder in watched.keys().filter(|folder| !wanted.contains_key(*folder)) {
+            let _ = self.inner.unwatch(folder);
+        }
         let new: Vec<_> = wanted
             .iter()
             .filter(|(folder, _)| !watched.contains_key(*folder))
             .map(|(folder, mode)| (folder.clone(), *mode))
             .collect();
-        *self.interest.lock() = Interest {
-            root: deployment.root.clone(),
-            link,
-            is_dataform: deployment.project.dataform.is_some(),
-            patterns,
-            watched: wanted,
-        };
+        *self.interest.lock() =
+            Interest { root: deployment.root.clone(), link, kind: deployment.project.kind, patterns, watched: wanted };
         for (folder, mode) in &new {
-            if let Err(error) = self
-                .inner
-                .watch(folder, *mode)
-                .map_err(|error| (!std::mem::replace(&mut self.has_warned, true)).then_some(error))
+            if let Err(error) = self.inner.watch(folder, *mode)
+                && !self.has_warned
             {
-                error
-                    .into_iter()
-                    .for_each(|error| tracing::warn!("{error}; changes there are found by the periodic rescan"));
+                self.has_warned = true;
+                tracing::warn!("{error}; changes there are found by the periodic rescan");
             }
         }
         !new.is_empty()
@@ -135,9 +129,7 @@ impl Interest {
         if service.workspace.caches.digests.is_own_file(path) || name == super::home::DEFAULT_FOLDER {
             None
         } else if path == self.link
-            || path
-                .strip_prefix(&self.root)
-                .is_ok_and(|path| snapshot::is_definition_file(&path.to_string_lossy(), self.is_dataform))
+            || path.strip_prefix(&self.root).is_ok_and(|path| self.kind.is_definition_file(&path.to_string_lossy()))
         {
             Some(Subject::Definition)
         } else if self.patterns.iter().any(|pattern| pattern.is_affected_by(path)) {
@@ -204,8 +196,12 @@ impl Burst {
     fn deadline(&self) -> Instant {
         let quiet = if self.has_data || self.is_prolonged { QUIET_AFTER_A_BURST } else { QUIET_AFTER_A_SAVE };
         let settled = (self.last_event + quiet).min(self.started + LONGEST_BURST);
-        let last_write = self.being_written.values().max().filter(|_| !self.has_edit);
-        last_write.map_or(settled, |last| (*last + STALLED_WRITER).min(self.started + LONGEST_WRITE).max(settled))
+        match self.being_written.values().max() {
+            Some(last_write) if !self.has_edit => {
+                (*last_write + STALLED_WRITER).min(self.started + LONGEST_WRITE).max(settled)
+            }
+            _ => settled,
+        }
     }
 }
 
@@ -248,10 +244,19 @@ fn debounce(service: &Service, interest: &Mutex<Interest>, events: &mpsc::Receiv
         }
         if let Some(ended) = burst.take_if(|burst| burst.deadline() <= Instant::now()) {
             if ended.has_edit {
-                service.supersede();
-                service.compile_early();
+                // An error comes again with the run.
+                let _ = catch_panic(|| take_edit(service));
             }
             service.queue.end_settling();
         }
     }
+}
+
+/// Compiles an edit while the warehouse is being opened for it, and stops the work that it outdates.
+fn take_edit(service: &Service) -> Result<()> {
+    let Some(store) = service.workspace.last_store() else { return Ok(()) };
+    if !pause::is_paused(service) && service.origin.lock().knows_production {
+        service.workspace.scheduler.supersede(&*service.deployment(&store)?);
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What a node computes, in the form that the ledger stores.
+//! What a node computes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,11 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::sql::{Dialect, TableId, TableName};
 
-/// [`Definition::reshaped_by`] of a table that is nothing but its query's result for each partition.
-pub const BY_PARTITIONS: &str = "its partitions";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     View,
     #[default]
@@ -25,19 +23,46 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// It is part of each node's fingerprint.
     pub fn label(self) -> &'static str {
-        match self {
-            Self::View => "view",
-            Self::Table => "table",
-            Self::Incremental => "incremental",
-            Self::Assertion => "assertion",
-            Self::Operation => "operation",
-        }
+        self.into()
+    }
+
+    /// Whether it stores rows.
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Table | Self::Incremental)
+    }
+}
+
+/// How a table follows from its first query. It displays as what keeps that from being analysed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+pub enum Shape {
+    /// It is the query's result.
+    #[default]
+    Plain,
+    /// It is the query's result for each partition.
+    #[strum(to_string = "its partitions")]
+    Partitioned,
+    /// A hook feeds the query, or changes the table.
+    #[strum(to_string = "a hook")]
+    Hooked,
+    #[strum(to_string = "its being an assertion")]
+    Assertion,
+    /// A slice would spell a name as that of another table.
+    #[strum(to_string = "a name that the search path resolves")]
+    SearchPath,
+}
+
+impl Shape {
+    /// The first departure from a plain query is the one that counts.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        if self == Self::Plain { other } else { self }
     }
 }
 
 /// What a node computes. The ledger keeps the one that each table was built from.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Definition {
     pub name: String,
     pub table: TableName,
@@ -50,61 +75,40 @@ pub struct Definition {
     /// Changes with anything else here, but for comments and spacing.
     pub details: Digest,
     /// The fingerprint of the hooks that only export, grant or describe. They are no logic.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exports: Option<Digest>,
     /// The tables and views that its statements make anew or drop, and that are therefore its own.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub overwrites: BTreeSet<TableId>,
     /// The fingerprint of how its partitions are listed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub listing: Option<Digest>,
     /// Each form that the query can take, with placeholders. The first is the full build's.
     pub queries: Vec<String>,
     /// Whether an incremental run has other SQL than a full build.
-    #[serde(default, skip_serializing_if = "is_false")]
     pub branches: bool,
     /// For a project whose JavaScript reads the clock, the instant at which this was compiled.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compiled_at: Option<chrono::DateTime<chrono::Utc>>,
     /// Whether secrets were masked in `queries`, so that they cannot be analysed.
-    #[serde(default, skip_serializing_if = "is_false")]
     pub is_redacted: bool,
     /// Tables that the queries read.
     pub query_reads: BTreeSet<TableId>,
     /// Tables that hooks, macros and the state query read.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub other_reads: BTreeSet<TableId>,
     /// Tables that the partition list reads.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub listing_reads: BTreeSet<TableId>,
-    /// Why the table is not simply its first query's result, such as a hook that writes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reshaped_by: Option<String>,
+    pub shape: Shape,
     /// The construct that makes the result depend on something with no version.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unobservable: Option<String>,
     /// Whether it reads files, or a source that cannot be watched.
-    #[serde(default, skip_serializing_if = "is_false")]
     pub reads_outside: bool,
     /// Whether it sets a collation, under which unlike values compare as equal.
-    #[serde(default, skip_serializing_if = "is_false")]
     pub collates: bool,
     /// For each wildcard table, the `WHERE` condition of each read of it.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub shard_filters: BTreeMap<TableId, BTreeSet<String>>,
     /// The column by whose time BigQuery partitions the table, in lower case.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time_column: Option<String>,
     /// The author's claim: a row depends only on input rows within this many days of it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reach_days: Option<u32>,
     /// For an accumulating node, what its format needs to compile it again without its file.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub recipe: Option<serde_json::Value>,
-}
-
-pub fn is_false(flag: &bool) -> bool {
-    !flag
 }
 
 impl Definition {

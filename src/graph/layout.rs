@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Layout {
     pub partition_by: Option<String>,
     pub cluster_by: Vec<String>,
@@ -22,8 +20,7 @@ pub struct Layout {
     pub is_materialized_view: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ColumnNote {
     pub description: Option<String>,
     pub policy_tags: Vec<String>,

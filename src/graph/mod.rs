@@ -6,24 +6,28 @@ mod layout;
 mod loading;
 mod node;
 mod policy;
+mod profile;
 mod schedule;
 mod script;
 mod selection;
 mod setup;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use petgraph::algo::{kosaraju_scc, toposort};
+use petgraph::graphmap::DiGraphMap;
 use serde::{Deserialize, Serialize};
 
-pub use definition::{BY_PARTITIONS, Definition, Kind, is_false};
+pub use definition::{Definition, Kind, Shape};
 pub use hidden::{HiddenInputs, RowOrder};
 pub use layout::{ColumnNote, Layout, Partitioned};
 pub use loading::{
     GLOB_TABLE, Glob, Grouping, Loading, NEW_ROW, OLD_ROW, PARTITION_COLUMN, Partitioning, SchemaChange, Strategy,
 };
-pub use node::{LINE_MARK, Node, SideEffects, Test};
+pub use node::{LINE_MARK, Node, SharedWrite, SideEffects, Test};
 pub use policy::{ChangeMode, Policy, Retry, Start};
+pub use profile::{DEV, PROD, Profile};
 pub use schedule::{Schedule, parse_duration, parse_zone};
 pub use script::{Bindings, Row, Script, Template};
 pub use selection::Selection;
@@ -93,15 +97,12 @@ impl Graph {
 
     /// Works out the edges and the order, and rejects the nodes of each cycle.
     pub fn link(&mut self) {
-        loop {
+        self.connect();
+        self.order = self.sorted().unwrap_or_else(|| {
+            self.reject_cycles();
             self.connect();
-            let (order, cycles) = self.sorted();
-            if cycles.is_empty() {
-                self.order = order;
-                break;
-            }
-            cycles.into_iter().for_each(|cycle| self.reject_cycle(cycle));
-        }
+            self.sorted().expect("no cycle is left")
+        });
         self.errors.sort();
         self.errors.dedup();
     }
@@ -124,55 +125,60 @@ impl Graph {
         }
     }
 
-    /// The nodes, each after its parents, and the cycles that had to be broken for that.
-    fn sorted(&self) -> (Vec<TableId>, Vec<Vec<TableId>>) {
-        let unsorted_parents =
-            |id: &TableId| self.parents(id).iter().filter(|parent| self.nodes.contains_key(*parent)).count();
-        let mut waiting: BTreeMap<&TableId, usize> = self.nodes.keys().map(|id| (id, unsorted_parents(id))).collect();
-        let mut ready: VecDeque<&TableId> =
-            waiting.iter().filter(|(_, count)| **count == 0).map(|(id, _)| *id).collect();
-        let (mut order, mut cycles) = (Vec::new(), Vec::new());
-        loop {
-            while let Some(id) = ready.pop_front() {
-                waiting.remove(id);
-                order.push(id.clone());
-                for child in self.children(id) {
-                    let Some(count) = waiting.get_mut(child) else { continue };
-                    *count -= 1;
-                    ready.extend((*count == 0).then_some(child));
-                }
+    /// The nodes that compile, with an edge from each parent to its child.
+    fn edges(&self) -> DiGraphMap<&TableId, ()> {
+        let mut edges = DiGraphMap::with_capacity(self.nodes.len(), self.nodes.len());
+        for id in self.nodes.keys() {
+            edges.add_node(id);
+            for parent in self.parents(id).iter().filter(|parent| self.nodes.contains_key(*parent)) {
+                edges.add_edge(parent, id, ());
             }
-            let Some(cycle) = self.cycle_among(&waiting) else { return (order, cycles) };
-            for id in &cycle {
-                waiting.remove(id);
+        }
+        edges
+    }
+
+    /// The nodes by their distance from the roots, and then by name. `None` if there is a cycle.
+    fn sorted(&self) -> Option<Vec<TableId>> {
+        let mut depths: BTreeMap<&TableId, usize> = BTreeMap::new();
+        for id in toposort(&self.edges(), None).ok()? {
+            let deepest_parent = self.parents(id).iter().filter_map(|parent| depths.get(parent)).max();
+            depths.insert(id, deepest_parent.map_or(0, |depth| depth + 1));
+        }
+        let mut order = Vec::from_iter(depths);
+        order.sort_by_key(|(_, depth)| *depth);
+        Some(order.into_iter().map(|(id, _)| id.clone()).collect())
+    }
+
+    fn reject_cycles(&mut self) {
+        let components = kosaraju_scc(&self.edges()).into_iter().filter(|component| component.len() > 1);
+        let tangles: Vec<BTreeSet<TableId>> = components.map(|ids| ids.into_iter().cloned().collect()).collect();
+        for tangle in tangles {
+            let cycle = self.cycle_among(&tangle);
+            let mut names: Vec<&str> = cycle.iter().take(MOST_NAMED_IN_CYCLE).map(|id| self.name_of(id)).collect();
+            if cycle.len() > names.len() {
+                names.push("…");
             }
-            ready.extend(&cycle);
-            cycles.push(cycle.into_iter().cloned().collect());
+            names.push(names[0]);
+            let error = self.nodes[cycle[0]]
+                .error(format!("these models form a cycle: {}", names.join(" -> ")))
+                .hint("each reads the next; remove one of the references");
+            for id in tangle {
+                self.reject(id, vec![error.clone()]);
+            }
         }
     }
 
-    /// Each of `waiting` has a parent among them.
-    fn cycle_among<'a>(&'a self, waiting: &BTreeMap<&'a TableId, usize>) -> Option<Vec<&'a TableId>> {
-        let (mut path, mut places, mut id) = (Vec::new(), BTreeMap::new(), *waiting.keys().next()?);
+    /// One cycle to show, among nodes that all lead to each other.
+    fn cycle_among<'a>(&'a self, tangle: &'a BTreeSet<TableId>) -> Vec<&'a TableId> {
+        let mut path = Vec::new();
+        let mut places = BTreeMap::new();
+        let mut id = tangle.first().expect("a tangle has nodes");
         while !places.contains_key(id) {
             places.insert(id, path.len());
             path.push(id);
-            id = self.parents(id).iter().find(|parent| waiting.contains_key(parent)).expect("it waits for a parent");
+            id = self.parents(id).iter().find(|parent| tangle.contains(parent)).expect("each has a parent among them");
         }
-        Some(path.split_off(places[id]))
-    }
-
-    fn reject_cycle(&mut self, cycle: Vec<TableId>) {
-        let mut names: Vec<&str> = cycle.iter().take(MOST_NAMED_IN_CYCLE).map(|id| self.nodes[id].name()).collect();
-        names.extend((cycle.len() > names.len()).then_some("…").into_iter().chain([names[0]]));
-        let error = self.nodes[&cycle[0]]
-            .error(format!("these models form a cycle: {}", names.join(" -> ")))
-            .hint("each reads the next; remove one of the references");
-        self.errors.push(error.clone());
-        for id in cycle {
-            self.nodes.remove(&id);
-            self.broken.insert(id, error.clone());
-        }
+        path.split_off(places[id])
     }
 
     /// Whether the project has such a node, compiled or not.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Definition, HiddenInputs, Kind, Layout, Loading, Partitioning, Policy, RowOrder, Template};
+use super::{Definition, HiddenInputs, Kind, Layout, Loading, Partitioning, Policy, RowOrder, Start, Template};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::sql::references::References;
+use crate::sql::statement::{self, Effect};
 use crate::sql::{Dialect, TableId, TableName, google};
 
 #[derive(Clone)]
@@ -97,6 +98,48 @@ impl Node {
         tables
     }
 
+    /// Whether it is an operation that a second run would not leave as the first did.
+    pub fn changes_data(&self) -> bool {
+        self.kind() == Kind::Operation && self.side_effects != SideEffects::None
+    }
+
+    /// What its hooks write beside its own table. Two nodes that share any of it take turns.
+    pub fn shared_writes(&self) -> BTreeSet<SharedWrite> {
+        let mut writes = BTreeSet::new();
+        for effect in self.hooks.iter().flat_map(|sql| statement::effects(sql, self.dialect())) {
+            let target = effect.target().unwrap_or_default();
+            let may_be_attached = target.len() > 1 && self.dialect() == Dialect::DuckDb;
+            if effect == Effect::Attaches || may_be_attached && self.side_effects == SideEffects::Outside {
+                writes.insert(SharedWrite::Attachments);
+            }
+            if effect.writes_other_than(&self.id) && !target.is_empty() {
+                writes.insert(SharedWrite::Object(TableId::from_parts(target)));
+            }
+        }
+        writes
+    }
+
+    /// Whether work on `earlier` that is under way has become pointless.
+    pub fn supersedes(&self, earlier: &Self) -> bool {
+        // What never ends may be a test, a partition list or the SQL of an incremental run.
+        let work = |node: &Self| {
+            let tests = Vec::from_iter(node.tests.iter().map(|test| test.logic));
+            let increment = node.accumulates().then_some(node.definition.details);
+            let may_run = (node.policy.disabled.is_none(), node.policy.start == Start::Manual);
+            (node.definition.logic, tests, node.definition.listing, increment, node.policy.timeout, may_run)
+        };
+        work(self) != work(earlier)
+    }
+
+    /// Whether it would be decided or recorded otherwise than `earlier`.
+    pub fn differs_from(&self, earlier: &Self) -> bool {
+        let consent = |node: &Self| (node.policy.start, node.policy.change_mode, node.policy.is_protected);
+        self.supersedes(earlier)
+            || self.definition.details != earlier.definition.details
+            || self.layout != earlier.layout
+            || consent(self) != consent(earlier)
+    }
+
     /// Every path and glob whose files its rows depend on.
     pub fn watched_files(&self) -> impl Iterator<Item = &String> {
         self.files.iter().chain(self.partitioning.iter().flat_map(Partitioning::files))
@@ -122,6 +165,15 @@ impl Node {
         let line = matching.map(|(_, number)| number).min_by_key(|number| number.abs_diff(guess));
         Diagnostic::new(&self.definition.file, line.unwrap_or(guess), message)
     }
+}
+
+/// Something that the hooks of several nodes can write.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SharedWrite {
+    /// A table, view, macro or schema.
+    Object(TableId),
+    /// Attached databases, which all connections see.
+    Attachments,
 }
 
 /// Starts a statement that is not spelled as in its file, and is followed by its line there.

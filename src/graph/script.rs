@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Node;
 use crate::diagnostic::Diagnostic;
+use crate::sql::references::redirect;
+use crate::sql::tokens::SyntaxError;
+use crate::sql::{Dialect, TableName, statement};
 
 /// One row of a partition list or of a state query.
 pub type Row = serde_json::Map<String, serde_json::Value>;
@@ -39,6 +43,22 @@ pub struct Script {
 impl Script {
     pub fn has_hooks(&self) -> bool {
         !self.before.is_empty() || !self.after.is_empty()
+    }
+
+    /// The statements that run only once the table has its own name.
+    pub fn deferred(&self, dialect: Dialect) -> Vec<String> {
+        statement::deferred_hooks(&self.before, &self.after, dialect).into_iter().cloned().collect()
+    }
+
+    /// The rest of the node's script, with every reference to its table pointed at `target`.
+    pub fn redirected(&self, node: &Node, target: &TableName) -> Result<Self, SyntaxError> {
+        let deferred = self.deferred(target.dialect());
+        let others = |hooks: &[String]| hooks.iter().filter(|sql| !deferred.contains(sql)).cloned().collect();
+        let script = Self { before: others(&self.before), query: self.query.clone(), after: others(&self.after) };
+        if !node.reads_itself && !script.has_hooks() {
+            return Ok(script);
+        }
+        script.try_map(|sql| redirect(sql, node.dialect(), |id| (*id == node.id).then(|| target.clone())))
     }
 
     pub fn try_map<Error>(&self, map: impl Fn(&str) -> Result<String, Error>) -> Result<Self, Error> {

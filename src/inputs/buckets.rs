@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, resolve_bucket_region};
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -17,6 +16,7 @@ use parking_lot::Mutex;
 use super::File;
 use crate::cancel::Cancel;
 use crate::digest::Digest;
+use crate::error::{Context, Result, bail};
 use crate::runtime::wait;
 
 pub type Properties = BTreeMap<String, BTreeMap<String, String>>;
@@ -46,13 +46,14 @@ fn file(bucket: &str, object: ObjectMeta) -> File {
 }
 
 impl Buckets {
+    /// `None` if the object is not there, or not as the request demands.
     fn with_store<T, Work>(
         &self,
         url: &str,
         properties: &Properties,
         cancel: &Cancel,
         work: impl Fn(Store, Path) -> Work,
-    ) -> Result<T>
+    ) -> Result<Option<T>>
     where
         Work: Future<Output = object_store::Result<T>>,
     {
@@ -72,7 +73,7 @@ impl Buckets {
                 }
                 result => {
                     self.0.lock().insert(id, stores);
-                    return Ok(result?);
+                    return Ok(result.ok());
                 }
             }
         }
@@ -88,14 +89,13 @@ impl Buckets {
         })?;
         // Consoles and Hadoop mark a folder with an empty object.
         let is_data = |object: &ObjectMeta| object.size > 0 || object.location.extension().is_some();
+        let objects: Vec<ObjectMeta> = objects.context("there is no such bucket")?;
         Ok(objects.into_iter().filter(is_data).map(|object| file(split(folder).0, object)).collect())
     }
 
     pub fn head(&self, url: &str, properties: &Properties, cancel: &Cancel) -> Result<Option<File>> {
-        match self.with_store(url, properties, cancel, |store, path| async move { store.head(&path).await }) {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::NotFound { .. })) => Ok(None),
-            found => Ok(Some(file(split(url).0, found?))),
-        }
+        let found = self.with_store(url, properties, cancel, |store, path| async move { store.head(&path).await })?;
+        Ok(found.map(|object| file(split(url).0, object)))
     }
 
     /// Returns false if the object is no longer as it was listed.
@@ -103,12 +103,8 @@ impl Buckets {
         let get = |store: Store, path: Path| async move {
             store.get_opts(&path, GetOptions { if_match: file.tag.clone(), ..GetOptions::default() }).await
         };
-        let mut body = match self.with_store(&file.path, properties, cancel, get) {
-            Err(error) if matches!(error.downcast_ref(), Some(Error::NotFound { .. } | Error::Precondition { .. })) => {
-                return Ok(false);
-            }
-            response => response?.into_stream(),
-        };
+        let Some(response) = self.with_store(&file.path, properties, cancel, get)? else { return Ok(false) };
+        let mut body = response.into_stream();
         while let Some(bytes) = wait(cancel, body.try_next())?? {
             into.write_all(&bytes)?;
         }
@@ -144,11 +140,12 @@ async fn stores(bucket: &str, properties: &Properties) -> Result<Vec<Store>> {
     // Both become part of a host's name, where `/`, `#` or `@` would lead to another host.
     let is_plain =
         |text: &str, marks: &str| text.chars().all(|letter| letter.is_ascii_alphanumeric() || marks.contains(letter));
-    ensure!(is_plain(name, "-._"), "`{name}` is not the name of a bucket");
-    ensure!(
-        given.get("region").is_none_or(|region| is_plain(region, "-_")),
-        "the connector's region is not the name of one"
-    );
+    if !is_plain(name, "-._") {
+        bail!("`{name}` is not the name of a bucket");
+    }
+    if given.get("region").is_some_and(|region| !is_plain(region, "-_")) {
+        bail!("the connector's region is not the name of one");
+    }
     if is_s3 {
         s3(name, &given).await
     } else if given.contains_key("access_key_id") {

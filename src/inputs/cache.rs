@@ -10,15 +10,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
 use super::File;
 use super::remote::{is_on_the_web, shown};
 use crate::digest::Digest;
+use crate::error::{Context, Result};
+use crate::fault::Fault;
 use crate::runtime::in_parallel;
-use crate::warehouse::Fault;
 
 struct Copy {
     size: u64,

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
-use super::Stamp;
 use super::glob::Entry;
 use crate::cancel::{Cancel, Stop};
 use crate::digest::Digest;
+use crate::error::Result;
+use crate::stamp::Stamp;
 
 #[derive(Default)]
 struct Known {
@@ -43,7 +44,7 @@ impl DigestCache {
         let path = location.as_os_str().as_encoded_bytes();
         let Some(rest) = path.strip_prefix(warehouse.as_os_str().as_encoded_bytes()) else { return false };
         let ending = rest.split(|byte| *byte == b'/').next().unwrap_or_default();
-        matches!(ending, b"" | b".wal" | b".wal.checkpoint" | b".wal.recovery" | b".tmp" | b".state")
+        matches!(ending, b"" | b".wal" | b".wal.checkpoint" | b".wal.recovery" | b".tmp" | b".state" | b".paused")
     }
 
     pub(super) fn of_all(&self, entries: &[Entry], cancel: &Cancel) -> Result<Vec<Digest>, Stop> {
@@ -53,12 +54,7 @@ impl DigestCache {
         if unread < 1 << 24 {
             return entries.iter().map(digest).collect();
         }
-        let share = entries.len().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
-        std::thread::scope(|scope| {
-            let readers: Vec<_> =
-                entries.chunks(share).map(|chunk| scope.spawn(|| Vec::from_iter(chunk.iter().map(digest)))).collect();
-            readers.into_iter().flat_map(|reader| reader.join().expect("hashing does not panic")).collect()
-        })
+        entries.par_iter().map(digest).collect()
     }
 
     fn cached(&self, entry: &Entry) -> Option<Digest> {

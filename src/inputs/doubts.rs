@@ -10,8 +10,9 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::Stamp;
 use crate::digest::Digest;
+use crate::error::Result;
+use crate::stamp::Stamp;
 
 /// A file that has gone may be about to come back.
 const KEPT_WHEN_GONE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -68,7 +69,7 @@ impl Doubts {
         let _ = fs::File::create_new(&self.mark);
     }
 
-    pub fn end_build(&self) -> anyhow::Result<()> {
+    pub fn save(&self) -> Result<()> {
         let mut state = self.state.lock();
         if state.is_unsaved {
             let is_recent = |since: &SystemTime| since.elapsed().is_ok_and(|age| age < KEPT_WHEN_GONE);
@@ -79,8 +80,13 @@ impl Doubts {
             fs::write(&draft, serde_json::to_vec(&state.files)?)?;
             fs::rename(draft, &self.list)?;
         }
-        (state.is_unsaved, state.cut_off) = (false, None);
-        let _ = fs::remove_file(&self.mark);
+        state.is_unsaved = false;
         Ok(())
+    }
+
+    /// Call once the doubts are saved, and no build is left running.
+    pub fn end_builds(&self) {
+        self.state.lock().cut_off = None;
+        let _ = fs::remove_file(&self.mark);
     }
 }

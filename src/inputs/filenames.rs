@@ -1,7 +1,6 @@
 //! Gives a reader's `filename` column a remote file's URL, where the engine gives the path of its copy.
 
-use anyhow::Result;
-
+use crate::error::Result;
 use crate::sql::reads::Read;
 use crate::sql::references::escape_glob;
 use crate::sql::{identifier, literal, tokens};

@@ -4,10 +4,10 @@ use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::WalkDir;
 
+use crate::error::{Context, Result};
 use crate::sql::references::escape_glob;
 
 pub struct Entry {

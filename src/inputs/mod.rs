@@ -6,13 +6,13 @@ mod csv;
 mod digests;
 mod doubts;
 mod filenames;
+mod freshness;
 mod glob;
 mod growth;
-mod look;
 pub mod partitions;
 mod prepare;
 mod remote;
-mod stamp;
+
 mod web;
 mod writers;
 
@@ -21,25 +21,25 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::Result;
 use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 
 pub use cache::Pins;
 pub use digests::DigestCache;
+pub use freshness::{Freshness, Recheck};
 pub use glob::Pattern;
 pub use growth::Growth;
-pub use look::{Depth, Look};
 pub use remote::shown;
-pub use stamp::Stamp;
 
 use crate::cancel::Cancel;
 use crate::compile::Project;
 use crate::compile::settings::Settings;
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::graph::{Node, Strategy};
 use crate::snapshot::file_name;
 use crate::sql::references::{is_remote, is_url};
+use crate::stamp::Stamp;
 
 #[derive(Clone, Debug)]
 pub struct File {
@@ -72,19 +72,30 @@ impl Caches {
     }
 }
 
-/// The files that one reconcile sees. Each pattern is listed once, so all nodes agree on it.
+/// One pattern's files, once they have been listed.
+type Listing = Arc<Mutex<Option<Arc<Vec<File>>>>>;
+
+/// The files that one run sees. Each pattern is listed once, so all nodes agree on it.
 pub struct Files<'a> {
     root: PathBuf,
+    /// Where the project is once it is deployed.
+    final_root: PathBuf,
     project: &'a Project,
     caches: &'a Caches,
-    look: Look,
+    freshness: Freshness,
     cancel: Cancel,
-    listed: Mutex<HashMap<String, Arc<Vec<File>>>>,
+    listings: Mutex<HashMap<String, Listing>>,
 }
 
 impl<'a> Files<'a> {
-    pub fn new(root: &Path, project: &'a Project, caches: &'a Caches, look: Look, cancel: &Cancel) -> Self {
-        Self { root: root.to_owned(), project, caches, look, cancel: cancel.clone(), listed: Mutex::default() }
+    pub fn new(root: &Path, project: &'a Project, caches: &'a Caches, freshness: Freshness, cancel: &Cancel) -> Self {
+        let (root, cancel) = (root.to_owned(), cancel.clone());
+        Self { final_root: root.clone(), root, project, caches, freshness, cancel, listings: Mutex::default() }
+    }
+
+    #[must_use]
+    pub fn deployed_at(self, final_root: &Path) -> Self {
+        Self { final_root: final_root.to_owned(), ..self }
     }
 
     pub fn settings(&self) -> &Settings {
@@ -104,17 +115,20 @@ impl<'a> Files<'a> {
         files.iter().filter(|file| location(file).is_some_and(|location| open.contains(location))).collect()
     }
 
-    pub fn look(&self) -> Look {
-        self.look
+    pub fn freshness(&self) -> Freshness {
+        self.freshness
     }
 
-    pub fn root(&self) -> &Path {
-        &self.root
+    pub fn final_root(&self) -> &Path {
+        &self.final_root
     }
 
     /// The files that a path or glob names, in path order.
     pub fn list(&self, pattern: &str) -> Result<Arc<Vec<File>>> {
-        if let Some(known) = self.listed.lock().get(pattern) {
+        // Only those who want this pattern wait while it is listed.
+        let listing = self.listings.lock().entry(pattern.to_owned()).or_default().clone();
+        let mut listing = listing.lock();
+        if let Some(known) = &*listing {
             return Ok(known.clone());
         }
         let files = Arc::new(match pattern {
@@ -123,8 +137,12 @@ impl<'a> Files<'a> {
             _ if is_url(pattern) => Vec::new(),
             _ => self.list_local(pattern)?,
         });
-        self.listed.lock().insert(pattern.to_owned(), files.clone());
-        Ok(files)
+        Ok(listing.insert(files).clone())
+    }
+
+    /// What [`Self::list`] has given, without listing or waiting.
+    fn listed(&self, pattern: &str) -> Option<Arc<Vec<File>>> {
+        self.listings.lock().get(pattern)?.try_lock()?.clone()
     }
 
     fn list_local(&self, pattern: &str) -> Result<Vec<File>> {
@@ -145,26 +163,23 @@ impl<'a> Files<'a> {
 
     fn list_remote(&self, pattern: &str) -> Result<Vec<File>> {
         let (policy, properties) = (self.settings().source(pattern), &self.project.graph.setup.buckets);
-        let asking =
-            remote::Asking { properties, look: self.look, interval: policy.check_interval(), cancel: &self.cancel };
+        let asking = remote::Asking {
+            properties,
+            freshness: self.freshness,
+            interval: policy.check_interval(),
+            cancel: &self.cancel,
+        };
         let mut files = self.caches.remote.list(pattern, &asking)?;
         files.retain(|file| !policy.ignores(&file.path) && !policy.ignores(file_name(&file.path)));
         Ok(files)
     }
 
-    /// Each remote pattern that a node names, with the time of its newest file.
-    pub fn remote_ages(&self) -> Vec<(String, DateTime<Utc>)> {
-        let listed = self.listed.lock();
-        let patterns = self
-            .project
-            .graph
-            .nodes
-            .values()
-            .flat_map(|node| node.watched_files())
-            .filter(|pattern| is_remote(pattern));
-        let age =
-            |pattern: &String| Some((shown(pattern), listed.get(pattern)?.iter().map(|file| file.modified).max()?));
-        patterns.filter_map(age).collect()
+    /// Each pattern that a node names and that has been listed, with the time of its newest file.
+    pub fn ages(&self) -> Vec<(String, DateTime<Utc>)> {
+        let patterns = self.project.graph.nodes.values().flat_map(|node| node.watched_files());
+        let newest = |pattern: &String| self.listed(pattern)?.iter().map(|file| file.modified).max();
+        let age = |pattern: &String| Some((shown(pattern), newest(pattern)?));
+        HashSet::<&String>::from_iter(patterns).into_iter().filter_map(age).collect()
     }
 
     /// Changes when a file that `pattern` names comes, goes or gets other content.
@@ -180,9 +195,11 @@ impl<'a> Files<'a> {
     /// Gives another version to each file of `patterns` that was written since it was listed.
     /// With `may_be_ours`, only once: a hook that wrote it would do so again in each build that follows.
     pub fn doubt_written<'p>(&self, patterns: impl IntoIterator<Item = &'p String>, may_be_ours: bool) {
-        let listed = self.listed.lock();
-        let files = HashSet::<&String>::from_iter(patterns).into_iter().filter_map(|pattern| listed.get(pattern));
-        for (location, stamp, content) in files.flat_map(|files| files.iter()).filter_map(|file| file.local.as_ref()) {
+        let patterns = HashSet::<&String>::from_iter(patterns);
+        let listings: Vec<_> = patterns.into_iter().filter_map(|pattern| self.listed(pattern)).collect();
+        for (location, stamp, content) in
+            listings.iter().flat_map(|files| files.iter()).filter_map(|file| file.local.as_ref())
+        {
             let is_written = location.metadata().map_or(true, |now| Stamp::of(&now).is_written_since(stamp));
             if is_written && !(may_be_ours && self.caches.doubts.has(location)) {
                 self.caches.doubts.raise(location, *content, SystemTime::now());
@@ -193,7 +210,7 @@ impl<'a> Files<'a> {
     /// A view of the same files that has not looked at any yet.
     #[must_use]
     pub fn afresh(&self) -> Self {
-        Self::new(&self.root, self.project, self.caches, self.look, &self.cancel)
+        Self::new(&self.root, self.project, self.caches, self.freshness, &self.cancel)
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use chrono::SecondsFormat;
 use md5::{Digest as _, Md5};
 use serde_json::json;
 
 use super::{File, Files, version_of};
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::graph::{Glob, Grouping, Node, Row};
 use crate::snapshot::file_name;
 

@@ -1,14 +1,13 @@
 //! Points SQL at local files, in a form that the engine reads as it was meant.
 
-use anyhow::Result;
-
 use super::filenames::{self, Copies};
 use super::{Files, Pattern, Pins, cache, csv, shown};
 use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::snapshot::file_name;
 use crate::sql::references::{FileReference, References, escape_glob, is_remote, is_url};
 use crate::sql::{Dialect, comma_list, literal, tokens};
-use crate::warehouse::Fault;
 
 const DEFAULT_CACHE_SIZE: u64 = 10 << 30;
 

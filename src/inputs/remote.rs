@@ -5,15 +5,15 @@ use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use globset::GlobBuilder;
 use parking_lot::Mutex;
 
 use super::buckets::{Buckets, Properties};
-use super::{File, Look, web};
-use crate::cancel::{Cancel, Stop};
+use super::{File, Freshness, web};
+use crate::cancel::Cancel;
+use crate::error::{Context, Result, bail};
+use crate::fault::Fault;
 use crate::secrets::{redact, redact_credentials};
-use crate::warehouse::Fault;
 
 /// How much of a bucket one listing covers.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,7 +37,7 @@ pub struct Remote {
 
 pub struct Asking<'a> {
     pub properties: &'a Properties,
-    pub look: Look,
+    pub freshness: Freshness,
     pub interval: Duration,
     pub cancel: &'a Cancel,
 }
@@ -84,7 +84,9 @@ impl Remote {
                 None => Ok(below(self.listing(&folder, Extent::Tree, asking)?, &folder)),
             };
         }
-        anyhow::ensure!(literal.matches('/').count() > 2, "`{}` must name its bucket in full", shown(pattern));
+        if literal.matches('/').count() <= 2 {
+            bail!("`{}` must name its bucket in full", shown(pattern));
+        }
         let glob = GlobBuilder::new(pattern).literal_separator(true).allow_unclosed_class(true).build();
         let glob = glob.with_context(|| format!("`{}` is not a valid glob", shown(pattern)))?.compile_matcher();
         let extent = if rest.contains('/') || rest.contains("**") { Extent::Tree } else { Extent::Folder };
@@ -104,7 +106,7 @@ impl Remote {
             .filter(|listing| listing.files.is_ok())
             .chain(listings.get(&(place.to_owned(), extent)))
             .max_by_key(|listing| listing.at);
-        newest.filter(|listing| !asking.look.is_due(listing.at, listing.files.is_ok(), asking.interval)).cloned()
+        newest.filter(|listing| !asking.freshness.is_due(listing.at, listing.files.is_ok(), asking.interval)).cloned()
     }
 
     fn listing(&self, place: &str, extent: Extent, asking: &Asking<'_>) -> Result<Arc<BTreeMap<String, File>>> {
@@ -118,7 +120,7 @@ impl Remote {
             _ => self.buckets.list(place, extent == Extent::Tree, properties, cancel),
         };
         let files = match found {
-            Err(error) if error.is::<Stop>() => return Err(error),
+            Err(error) if error.is_stop() => return Err(error),
             Err(error) => Err(Fault::passing(redact(&format!("cannot list {}: {error}", shown(place))))),
             Ok(files) => Ok(Arc::new(files.into_iter().map(|file| (file.path.clone(), file)).collect())),
         };
@@ -137,7 +139,7 @@ impl Remote {
                 self.listings.lock().retain(|(place, _), _| !file.path.starts_with(place));
                 Err(Fault::passing(format!("{} changed while it was read", shown(&file.path))).into())
             }
-            Err(error) if error.is::<Stop>() => Err(error),
+            Err(error) if error.is_stop() => Err(error),
             Err(error) => Err(Fault::passing(redact(&format!("cannot fetch {}: {error}", shown(&file.path)))).into()),
         }
     }

@@ -3,7 +3,6 @@
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use chrono::{DateTime, Utc};
 use ureq::Body;
 use ureq::http::Response;
@@ -11,6 +10,7 @@ use ureq::http::Response;
 use super::File;
 use crate::cancel::Cancel;
 use crate::digest::Digest;
+use crate::error::{Result, bail};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -25,7 +25,9 @@ fn tag(response: &Response<Body>) -> Option<String> {
 
 fn get(url: &str) -> Result<Response<Body>> {
     let response = crate::http::agent(PATIENCE).get(url).call()?;
-    ensure!(response.status().is_success(), "the server answers {}", response.status());
+    if !response.status().is_success() {
+        bail!("the server answers {}", response.status());
+    }
     Ok(response)
 }
 

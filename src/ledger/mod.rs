@@ -3,36 +3,45 @@
 //! The stored form is a log of [`Entry`] rows, so that parallel builds only append. Replaying it
 //! gives a [`Ledger`].
 
+mod debt;
+mod entry;
 mod records;
+mod status;
+mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chrono::{DateTime, DurationRound, TimeDelta, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
+
+pub use debt::*;
+pub use entry::Entry;
 pub use records::*;
+pub use status::*;
+pub use stored::FORMAT;
 
-use crate::graph::{Definition, Kind, Node, closure};
-use crate::secrets;
+use crate::graph::{Definition, Kind, Layout, Node, closure};
 use crate::sql::TableId;
-use crate::sql::lineage::{Catalog, Known, Unproved};
-
-/// The version of the stored form. A ledger with a higher one is refused.
-pub const FORMAT: u32 = 1;
+use crate::sql::lineage::{Catalog, Known};
 
 /// An hour counts until all of it is a day old.
 const SPENDING_WINDOW: TimeDelta = TimeDelta::hours(25);
 
+/// By key.
 pub type Partitions = BTreeMap<String, Partition>;
 
+/// All that the ledger has on one node.
 #[derive(Clone, Debug, Default)]
 pub struct NodeRecord {
     pub built: Option<Built>,
     /// The logic that it was built from before, for as long as the log has it.
     pub earlier: Option<Arc<Definition>>,
     /// A rebuild in progress, in a table beside the one that readers see.
-    pub aside: Option<Built>,
+    pub staging: Option<Built>,
     pub status: Status,
+    /// By the table upstream.
     pub owed: BTreeMap<TableId, Owed>,
+    pub backlog: Option<Backlog>,
     pub kept: BTreeMap<Generation, Kept>,
     partitions: BTreeMap<Generation, Partitions>,
 }
@@ -45,15 +54,19 @@ impl NodeRecord {
 
     /// The partitions of the table that readers see or, before there is one, of its first build.
     pub fn partitions(&self) -> &Partitions {
-        self.partitions_of(self.built.as_ref().or(self.aside.as_ref()).map_or(0, |built| built.generation))
+        self.partitions_of(self.built.as_ref().or(self.staging.as_ref()).map_or(0, |built| built.generation))
     }
 
     pub fn errored_partitions(&self) -> impl Iterator<Item = (&String, &Partition)> {
         self.partitions().iter().filter(|(_, partition)| partition.error.is_some() && !partition.is_missing)
     }
 
+    pub fn missing_partitions(&self) -> impl Iterator<Item = (&String, &Partition)> {
+        self.partitions().iter().filter(|(_, partition)| partition.is_missing)
+    }
+
     /// The layout that its table was last given.
-    pub fn layout(&self) -> Arc<crate::graph::Layout> {
+    pub fn layout(&self) -> Arc<Layout> {
         self.built.as_ref().map(|built| built.layout.clone()).unwrap_or_default()
     }
 
@@ -61,17 +74,57 @@ impl NodeRecord {
         self.built.as_ref().is_some_and(|built| built.definition.kind == Kind::Incremental)
     }
 
-    fn is_empty(&self) -> bool {
-        self.entry_count() == 0
+    pub fn has_debts(&self) -> bool {
+        !self.owed.is_empty() || self.backlog.is_some()
+    }
+
+    /// The entries which say that the node has done all that this record has it owe.
+    pub fn payments(&self, id: &TableId) -> Vec<Entry> {
+        let pay =
+            |(upstream, owed): (&TableId, &Owed)| Entry::Paid(id.clone(), upstream.clone(), owed.version, Payment::All);
+        let mut entries: Vec<Entry> = self.owed.iter().map(pay).collect();
+        if self.backlog.is_some() {
+            entries.push(Entry::Backlog(id.clone(), None));
+        }
+        entries
+    }
+
+    fn pay(&mut self, upstream: &TableId, version: u64, payment: Payment) {
+        let Some(owed) = self.owed.get_mut(upstream).filter(|owed| owed.version <= version) else { return };
+        match payment {
+            Payment::All => drop(self.owed.remove(upstream)),
+            Payment::NewData => owed.has_new_data = false,
+        }
     }
 
     fn entry_count(&self) -> usize {
         let partitions: usize = self.partitions.values().map(BTreeMap::len).sum();
-        let singles = [self.built.is_some(), self.aside.is_some(), self.status != Status::default()];
+        let singles =
+            [self.built.is_some(), self.staging.is_some(), self.backlog.is_some(), self.status != Status::default()];
         partitions + self.owed.len() + self.kept.len() + singles.into_iter().filter(|present| *present).count()
+    }
+
+    /// The shortest log that gives this record.
+    fn entries(&self, id: &TableId) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        entries.extend(self.built.clone().map(|built| Entry::built(id, built)));
+        entries.extend(self.staging.clone().map(|built| Entry::staging(id, built)));
+        if self.status != Status::default() {
+            entries.push(Entry::status(id, self.status.clone()));
+        }
+        if self.backlog.is_some() {
+            entries.push(Entry::Backlog(id.clone(), self.backlog));
+        }
+        entries.extend(self.owed.iter().map(|(upstream, owed)| Entry::owed(id, upstream, owed.clone())));
+        entries.extend(self.kept.iter().map(|(generation, kept)| Entry::kept(id, *generation, kept.clone())));
+        for (generation, partitions) in &self.partitions {
+            entries.extend(partitions.iter().map(|(key, known)| Entry::partition(id, *generation, key, known.clone())));
+        }
+        entries
     }
 }
 
+/// The log, replayed.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub project: Project,
@@ -85,8 +138,16 @@ pub struct Ledger {
 impl FromIterator<Entry> for Ledger {
     fn from_iter<Entries: IntoIterator<Item = Entry>>(entries: Entries) -> Self {
         let mut ledger = Self::default();
-        entries.into_iter().for_each(|entry| ledger.apply(entry));
+        ledger.extend(entries);
         ledger
+    }
+}
+
+impl Extend<Entry> for Ledger {
+    fn extend<Entries: IntoIterator<Item = Entry>>(&mut self, entries: Entries) {
+        for entry in entries {
+            self.apply(entry);
+        }
     }
 }
 
@@ -100,6 +161,11 @@ impl Ledger {
         self.nodes.iter().map(|(id, record)| (id, &**record))
     }
 
+    /// The nodes that have been built.
+    pub fn built_nodes(&self) -> impl Iterator<Item = (&TableId, &Built)> {
+        self.nodes().filter_map(|(id, record)| Some((id, record.built.as_ref()?)))
+    }
+
     pub fn built(&self, id: &TableId) -> Option<&Built> {
         self.nodes.get(id)?.built.as_ref()
     }
@@ -111,6 +177,11 @@ impl Ledger {
     /// A node's table, or a source.
     pub fn table(&self, id: &TableId) -> Option<&Built> {
         self.built(id).or_else(|| Some(&self.source(id)?.built))
+    }
+
+    /// What people call a node or a source.
+    pub fn name_of<'a>(&'a self, id: &'a TableId) -> &'a str {
+        self.table(id).map_or(id.as_str(), |table| &table.definition.name)
     }
 
     /// The bytes billed for automatic work in the last 24 hours, to the hour.
@@ -138,7 +209,20 @@ impl Ledger {
 
     /// `ids`, and whatever the views among them read.
     pub fn behind_views(&self, ids: BTreeSet<TableId>) -> BTreeSet<TableId> {
-        closure(ids, |id| self.definition(id).filter(|_| self.is_view(id)).into_iter().flat_map(Definition::reads))
+        closure(ids, |id| {
+            let view = self.definition(id).filter(|definition| definition.kind == Kind::View);
+            view.into_iter().flat_map(Definition::reads)
+        })
+    }
+
+    /// All that a definition reads, itself or through views.
+    pub fn tables_read(&self, definition: &Definition) -> BTreeSet<TableId> {
+        self.behind_views(definition.reads().cloned().collect())
+    }
+
+    /// The same, without what only its partition list reads.
+    pub fn tables_in_sql(&self, definition: &Definition) -> BTreeSet<TableId> {
+        self.behind_views(&definition.query_reads | &definition.other_reads)
     }
 
     pub fn with_ancestors(&self, ids: BTreeSet<TableId>) -> BTreeSet<TableId> {
@@ -148,16 +232,8 @@ impl Ledger {
     pub fn apply(&mut self, entry: Entry) {
         match entry {
             Entry::Project(project) => self.project = *project,
-            Entry::Built(id, built) => {
-                self.index_reads(&id, built.as_ref().map(|built| &*built.definition));
-                self.edit(id, |record| {
-                    let logic = built.as_ref().map(|built| built.definition.logic);
-                    let replaced =
-                        std::mem::replace(&mut record.built, built.map(|built| *built)).map(|old| old.definition);
-                    record.earlier = replaced.filter(|old| Some(old.logic) != logic).or(record.earlier.take());
-                });
-            }
-            Entry::Aside(id, built) => self.edit(id, |record| record.aside = built.map(|built| *built)),
+            Entry::Built(id, built) => self.replace_built(id, built.map(|built| *built)),
+            Entry::Staging(id, built) => self.edit(id, |record| record.staging = built.map(|built| *built)),
             Entry::Status(id, status) => self.edit(id, |record| record.status = *status),
             Entry::Partition(id, generation, key, partition) => {
                 self.edit(id, |record| put(record.partitions.entry(generation).or_default(), key, partition));
@@ -166,7 +242,14 @@ impl Ledger {
                 self.edit(id, |record| drop(record.partitions.remove(&generation)))
             }
             Entry::Owed(id, upstream, owed) => self.edit(id, |record| put(&mut record.owed, upstream, Some(owed))),
-            Entry::Settled(id) => self.edit(id, |record| record.owed.clear()),
+            Entry::Paid(id, upstream, version, payment) => {
+                self.edit(id, |record| record.pay(&upstream, version, payment))
+            }
+            Entry::Backlog(id, backlog) => self.edit(id, |record| record.backlog = backlog),
+            Entry::ForgetDebts(id) => self.edit(id, |record| {
+                record.owed.clear();
+                record.backlog = None;
+            }),
             Entry::Kept(id, generation, kept) => self.edit(id, |record| put(&mut record.kept, generation, kept)),
             Entry::Source(id, source) => put(&mut self.sources, id, source.map(|source| Box::new(source.into()))),
             Entry::Spent(hour, bytes) => {
@@ -179,54 +262,46 @@ impl Ledger {
     fn edit(&mut self, id: TableId, change: impl FnOnce(&mut NodeRecord)) {
         let record = Arc::make_mut(self.nodes.entry(id.clone()).or_default());
         change(record);
-        if record.is_empty() {
+        if record.entry_count() == 0 {
             self.nodes.remove(&id);
         }
     }
 
-    fn index_reads(&mut self, id: &TableId, definition: Option<&Definition>) {
-        if let Some(old) = self.built(id).map(|built| built.definition.clone()) {
-            for table in old.reads() {
-                self.readers.get_mut(table).map(|readers| readers.remove(id));
+    fn replace_built(&mut self, id: TableId, built: Option<Built>) {
+        let old = self.built(&id).map(|old| old.definition.clone());
+        for table in old.iter().flat_map(|old| old.reads()) {
+            if let Some(readers) = self.readers.get_mut(table) {
+                readers.remove(&id);
             }
         }
-        for table in definition.into_iter().flat_map(Definition::reads).filter(|table| *table != id) {
+        for table in built.iter().flat_map(|built| built.definition.reads()).filter(|table| **table != id) {
             self.readers.entry(table.clone()).or_default().insert(id.clone());
         }
+        self.edit(id, |record| {
+            let logic = built.as_ref().map(|built| built.definition.logic);
+            if let Some(old) = old.filter(|old| Some(old.logic) != logic) {
+                record.earlier = Some(old);
+            }
+            record.built = built;
+        });
     }
 
     /// The length of [`Self::entries`].
     pub fn entry_count(&self) -> usize {
-        1 + self.sources.len()
-            + self.spending.len()
-            + self.nodes.values().map(|record| record.entry_count()).sum::<usize>()
+        let of_nodes: usize = self.nodes.values().map(|record| record.entry_count()).sum();
+        1 + self.sources.len() + self.spending.len() + of_nodes
+    }
+
+    pub fn source_entries(&self) -> impl Iterator<Item = Entry> {
+        self.sources.iter().map(|(id, source)| Entry::Source(id.clone(), Some(Box::new(Source::clone(source)))))
     }
 
     /// The shortest log that gives this ledger.
     pub fn entries(&self) -> Vec<Entry> {
         let mut entries = vec![Entry::Project(Box::new(self.project.clone()))];
-        entries.extend(
-            self.sources.iter().map(|(id, source)| Entry::Source(id.clone(), Some(Box::new(Source::clone(source))))),
-        );
+        entries.extend(self.source_entries());
         entries.extend(self.spending.iter().map(|(hour, bytes)| Entry::Spent(*hour, *bytes)));
-        for (id, record) in &self.nodes {
-            let id = || id.clone();
-            entries.extend(record.built.clone().map(|built| Entry::built(id(), built)));
-            entries.extend(record.aside.clone().map(|built| Entry::Aside(id(), Some(Box::new(built)))));
-            if record.status != Status::default() {
-                entries.push(Entry::Status(id(), Box::new(record.status.clone())));
-            }
-            for (upstream, owed) in &record.owed {
-                entries.push(Entry::Owed(id(), upstream.clone(), Box::new(owed.clone())));
-            }
-            for (generation, kept) in &record.kept {
-                entries.push(Entry::Kept(id(), *generation, Some(Box::new(kept.clone()))));
-            }
-            for (generation, partitions) in &record.partitions {
-                let all = partitions.iter();
-                entries.extend(all.map(|(key, partition)| Entry::partition(id(), *generation, key, partition.clone())));
-            }
-        }
+        entries.extend(self.nodes.iter().flat_map(|(id, record)| record.entries(id)));
         entries
     }
 }
@@ -236,89 +311,6 @@ fn put<Key: Ord, Value>(map: &mut BTreeMap<Key, Value>, key: Key, value: Option<
         Some(value) => map.insert(key, *value),
         None => map.remove(&key),
     };
-}
-
-impl Entry {
-    pub fn spent(now: DateTime<Utc>, bytes: u64) -> Self {
-        Self::Spent(now.duration_trunc(TimeDelta::hours(1)).unwrap_or(now), bytes)
-    }
-
-    pub fn built(id: TableId, built: Built) -> Self {
-        Self::Built(id, Some(Box::new(built)))
-    }
-
-    pub fn partition(id: TableId, generation: Generation, key: &str, partition: Partition) -> Self {
-        Self::Partition(id, generation, key.to_owned(), Some(Box::new(partition)))
-    }
-
-    /// The stored form, with no secret in it.
-    pub fn to_json(&self) -> String {
-        let mut entry = self.clone();
-        let built = match &mut entry {
-            Self::Built(_, built) | Self::Aside(_, built) => built.as_deref_mut(),
-            Self::Kept(_, _, Some(kept)) => kept.built.as_mut(),
-            _ => None,
-        };
-        if let Some(built) = built {
-            let queries: Vec<String> = built.definition.queries.iter().map(|query| secrets::redact(query)).collect();
-            if queries != built.definition.queries {
-                let definition = Arc::make_mut(&mut built.definition);
-                (definition.queries, definition.is_redacted) = (queries, true);
-            }
-            // The state query runs again in place of a state that is not stored.
-            let states = built.undoable.iter_mut().map(|load| &mut load.state).chain([&mut built.state]);
-            for state in states {
-                state.take_if(|state| secrets::credentials_occur_in(&serde_json::json!(state.row).to_string()));
-            }
-            // A column with no alias is named after its SQL. A table that is built whole needs no record of them.
-            let is_built_whole = built.definition.kind != Kind::Incremental && built.definition.reshaped_by.is_none();
-            if is_built_whole && built.columns.iter().any(|column| secrets::occur_in(&column.name)) {
-                built.columns.clear();
-            }
-        }
-        serde_json::to_string(&entry).expect("entries have string keys")
-    }
-}
-
-impl Built {
-    pub fn new(definition: Arc<Definition>, generation: Generation, at: chrono::DateTime<chrono::Utc>) -> Self {
-        Self {
-            definition,
-            generation,
-            version: generation,
-            columns: Vec::new(),
-            rows: 0,
-            inputs: Inputs::default(),
-            ancestry: None,
-            state: None,
-            has_mixed_partitions: false,
-            is_patched: false,
-            is_absent: false,
-            is_in_order: false,
-            order_version: 0,
-            undoable: Vec::new(),
-            epoch: 0,
-            at,
-            reason: String::new(),
-            whole_millis: 0,
-            whole_bytes: 0,
-            layout: Arc::default(),
-        }
-    }
-
-    pub fn known(&self) -> Known<'_> {
-        let definition = &self.definition;
-        let query = match &definition.reshaped_by {
-            _ if definition.is_redacted => Err(Unproved(format!("a secret in the view {}", definition.name))),
-            Some(construct) => Err(Unproved(format!("{construct} of the view {}", definition.name))),
-            None => Ok(definition.queries.first().map_or("", String::as_str)),
-        };
-        Known {
-            name: &definition.table,
-            columns: &self.columns,
-            view: (definition.kind == Kind::View).then_some(query),
-        }
-    }
 }
 
 impl Catalog for Ledger {

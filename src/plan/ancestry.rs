@@ -4,9 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::decide::tables_in_sql;
 use crate::digest::Digest;
-use crate::graph::{BY_PARTITIONS, Definition, Node};
+use crate::graph::{Definition, Node, Shape};
 use crate::ledger::{Ancestry, Built, Ledger};
 use crate::sql::TableId;
 use crate::sql::lineage::{ANY_COLUMN, Catalog, Known, Lineage, Trace};
@@ -23,7 +22,7 @@ pub fn of(definition: &Definition, ledger: &Ledger, earlier: Option<&Ancestry>) 
 }
 
 pub fn of_nodes(definition: &Definition, ledger: &Ledger) -> Digest {
-    let ancestors = ledger.with_ancestors(tables_in_sql(definition, ledger));
+    let ancestors = ledger.with_ancestors(ledger.tables_in_sql(definition));
     Digest::of(ancestors.iter().filter_map(|id| ledger.definition(id)).map(|ancestor| ancestor.logic))
 }
 
@@ -74,8 +73,10 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn lineage(&mut self, definition: &Definition) -> Option<Rc<Lineage>> {
         let analyse = || {
-            let lineage = Lineage::of(&definition.queries[0], definition.dialect(), &Nodes(self.ledger));
-            lineage.ok().filter(|_| !definition.is_redacted).map(Rc::new)
+            if definition.is_redacted {
+                return None;
+            }
+            Lineage::of(&definition.queries[0], definition.dialect(), &Nodes(self.ledger)).ok().map(Rc::new)
         };
         self.lineages.entry(definition.table.id()).or_insert_with(analyse).clone()
     }
@@ -122,10 +123,10 @@ impl Walk<'_> {
         let ledger = self.ledger;
         let Some(lineage) = self.lineage(definition) else {
             let logic = Logic { digest: definition.logic, is_volatile: definition.unobservable.is_some() };
-            return (logic, tables_in_sql(definition, ledger).into_iter().map(|table| (table, None)).collect());
+            return (logic, ledger.tables_in_sql(definition).into_iter().map(|table| (table, None)).collect());
         };
-        let is_plain = definition.reshaped_by.as_deref().is_none_or(|cause| cause == BY_PARTITIONS)
-            && definition.other_reads.is_empty();
+        let is_plain =
+            matches!(definition.shape, Shape::Plain | Shape::Partitioned) && definition.other_reads.is_empty();
         let is_wanted = |name: &Option<String>| {
             name.as_ref().zip(columns.as_ref()).is_none_or(|(name, columns)| columns.contains(name))
         };
@@ -134,14 +135,16 @@ impl Walk<'_> {
         let kept = lineage.columns.iter().filter(|column| !is_plain || is_wanted(&column.name));
         let traces: Vec<(&str, &Trace)> = (kept
             .map(|column| (column.name.as_deref().unwrap_or_default(), &column.trace)))
-        .chain(lineage.rest.iter().chain([&lineage.rows]).map(|trace| ("", trace)))
+        .chain(lineage.unknown_columns.iter().chain([&lineage.rows]).map(|trace| ("", trace)))
         .collect();
         let start = if is_plain { definition.context } else { definition.logic };
         let digest = traces.iter().fold(start, |digest, (name, trace)| digest.and(name).and(trace.digest));
         let mut reads: BTreeMap<TableId, Wanted> =
             lineage.tables().into_iter().map(|table| (table.clone(), Some(BTreeSet::new()))).collect();
         for (table, column) in traces.iter().flat_map(|(_, trace)| &trace.sources) {
-            reads.get_mut(table).and_then(Option::as_mut).map(|columns| columns.insert(column.clone()));
+            if let Some(Some(columns)) = reads.get_mut(table) {
+                columns.insert(column.clone());
+            }
         }
         reads.extend(ledger.behind_views(definition.other_reads.clone()).into_iter().map(|table| (table, None)));
         (Logic { digest, is_volatile }, reads.into_iter().collect())

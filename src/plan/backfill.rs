@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use anyhow::Result;
 use chrono::NaiveDate;
 use regex::Regex;
 
+use super::step::Period;
+use crate::error::{Result, refuse};
 use crate::graph::{Node, Row};
-use crate::ledger::Values;
-use crate::refuse;
-use crate::sql::{Column, Family};
+use crate::ledger::{Built, Owed, Values};
+use crate::sql::{Column, Family, days};
 
 const LONGEST_RANGE_IN_DAYS: i64 = 100 * 366;
 
+/// One text of `--partition`.
 pub struct Wanted {
     text: String,
     column: Option<String>,
@@ -59,8 +60,13 @@ impl Wanted {
         self.dates.is_some()
     }
 
+    /// Whether it is written as `FROM..TO`.
+    pub fn is_range(&self) -> bool {
+        self.is_dates() && self.value.contains("..")
+    }
+
     /// The range without its column, for another table to apply to its own dates.
-    pub fn dates_alone(&self) -> Option<String> {
+    fn dates_alone(&self) -> Option<String> {
         self.dates.map(|(first, last)| format!("{first}..{last}"))
     }
 
@@ -79,7 +85,7 @@ impl Wanted {
 }
 
 /// The expression that a table with no partition list is partitioned by, if any can be told.
-pub fn partition_expression(node: &Node, columns: &[Column]) -> Option<String> {
+fn partition_expression(node: &Node, columns: &[Column]) -> Option<String> {
     let first =
         |test: fn(&&Column) -> bool| columns.iter().find(test).map(|column| node.dialect().identifier(&column.name));
     let declared = node.loading.partition_expression().map(str::to_owned);
@@ -129,8 +135,36 @@ pub fn selection(subject: &str, column: &Column, texts: &BTreeSet<String>) -> Re
             None => drop(values.insert(Some(wanted.value).filter(|value| !value.eq_ignore_ascii_case("null")))),
         }
     }
-    Ok(match by_date && column.data_type != "DATE" {
-        true => (format!("CAST({subject} AS DATE)"), Values { data_type: "DATE".to_owned(), values }),
-        false => (subject.to_owned(), Values { data_type: column.data_type.clone(), values }),
-    })
+    if by_date {
+        Ok((days::date_of(subject, column.family()), Values { data_type: "DATE".to_owned(), values }))
+    } else {
+        Ok((subject.to_owned(), Values { data_type: column.data_type.clone(), values }))
+    }
+}
+
+/// The dates that a backfill upstream changed or, if those are not known, the ones that it named.
+/// No other key will do: a user's older rows may be ones that upstream no longer has.
+pub(super) fn period_to_repeat<'o>(
+    node: &Node,
+    built: &Built,
+    debts: impl Iterator<Item = &'o Owed>,
+    restated: &BTreeSet<String>,
+) -> Option<Period> {
+    let named =
+        |texts: &BTreeSet<String>| subject(node, &built.columns, texts).is_ok().then(|| Period::Named(texts.clone()));
+    let Some(expression) = partition_expression(node, &built.columns) else { return named(restated) };
+    let own_values = |owed: &'o Owed| {
+        let mut keys = owed.keys()?.values.iter();
+        Some(keys.find(|(column, _)| expression.trim_matches(['"', '`']).eq_ignore_ascii_case(column))?.1)
+    };
+    if let Some(changed) = debts.map(own_values).collect::<Option<Vec<&Values>>>() {
+        let values = changed.iter().flat_map(|changed| changed.values.iter().cloned()).collect();
+        let values = Values { data_type: changed.first()?.data_type.clone(), values };
+        return Some(Period::Changed { expression, values });
+    }
+    match restated.iter().map(|text| Wanted::parse(text).ok()?.dates_alone()).collect() {
+        Some(dates) => named(&dates),
+        None if restated.iter().all(|text| text.contains('=')) => named(restated),
+        None => None,
+    }
 }

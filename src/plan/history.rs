@@ -1,88 +1,195 @@
-//! Protects rows that cannot be computed again: when a rebuild is held, and how the user goes on.
+//! Protects rows that cannot be computed again: what a rebuild would lose, and whether it is held for that.
 
-use super::{Action, Facts, Step, ancestry};
-use crate::graph::{ChangeMode, Kind, Node, Strategy, closure};
-use crate::ledger::{Ancestry, Built, Ledger, NodeRecord};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+
+use super::ancestry;
+use super::partitions::{self, Listed};
+use super::reason::Reason;
+use super::step::Guard;
+use crate::capabilities::Costs;
+use crate::graph::{Kind, Node, PARTITION_COLUMN, Profile, Strategy, closure};
+use crate::ledger::{Ancestry, Built, Hold, Ledger, NodeRecord, Obstacle, Owed, Worth};
 use crate::sql::lineage::Changed;
-use crate::sql::{Column, Family, TableId};
-use crate::wording::{count, shell_word, some_of};
+use crate::sql::{Column, Family, TableId, days, tokens};
+use crate::wording::{count, some_of};
 
-/// What to do with a table of the node's name that the ledger does not know.
-pub fn adoption(node: &Node) -> Step {
-    let knows_where_to_resume =
-        node.partitioning.is_none() && (node.definition.branches || node.policy.reruns_on_its_rows);
-    if node.loading.strategy != Strategy::Append || knows_where_to_resume {
-        Action::Adopt.because("its table was already there")
-    } else {
-        Action::Hold.because(UNKNOWN_CONTENT)
+/// Why a change is held.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Risk {
+    Manual,
+    Protected,
+    ProtectedFromRefresh,
+    UnnamedOperation,
+    UnknownContent,
+    OtherStrategy,
+    KeepsNoRows,
+    ReadsOutside,
+    /// Loaded partitions that are no longer listed.
+    Unlisted(Vec<String>),
+    /// Values of the partition column that the rebuilt table lacks.
+    LostPartitions(Vec<String>),
+    LostHalf {
+        old: u64,
+        new: u64,
+    },
+    LostRows(u64),
+    FailedTest(String),
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Manual => "its change_mode is manual",
+            Self::Protected => "it is protected",
+            Self::ProtectedFromRefresh => "it is protected, so it cannot be refreshed in full",
+            Self::UnnamedOperation => "it changes data, and downriver.yaml does not say when it may run",
+            Self::UnknownContent => "a table of this name exists, and what is already loaded in it cannot be told",
+            Self::OtherStrategy => "its strategy changed, so its earlier rows cannot be told apart by partition",
+            Self::KeepsNoRows => "what replaces it would keep none of its rows",
+            Self::ReadsOutside => "it reads from outside the project, where its older rows may no longer be",
+            Self::Unlisted(lost) | Self::LostPartitions(lost) => {
+                &format!("a rebuild would lose {}: {}", count(lost.len(), "partition"), some_of(lost))
+            }
+            Self::LostHalf { old, new } => {
+                &format!("a rebuild would lose over half its rows: {new} of {old} would be left")
+            }
+            Self::LostRows(rows) => {
+                &format!("a rebuild would lose {} that its earlier SQL can no longer produce", count(*rows, "row"))
+            }
+            Self::FailedTest(name) => &format!("its test `{name}` fails on the rebuilt table"),
+        };
+        formatter.write_str(text)
     }
 }
 
-pub const OVER_BUDGET: &str = "to let it through: downriver run; to allow more, raise `bigquery.daily_budget`";
-pub const UNKNOWN_CONTENT: &str = "a table of this name exists, and what is already loaded in it cannot be told";
+pub fn hold(node: &Node, ledger: &Ledger, reason: Option<&Reason>, risk: &Risk) -> Hold {
+    Hold {
+        logic: ancestry::whole_logic(node, ledger),
+        reason: reason.map_or_else(|| risk.to_string(), |reason| format!("{reason}, and {risk}")),
+        was_built: matches!(
+            risk,
+            Risk::LostPartitions(_) | Risk::LostHalf { .. } | Risk::LostRows(_) | Risk::FailedTest(_)
+        ),
+    }
+}
 
-pub fn after_logic_change(node: &Node, record: &NodeRecord, facts: Facts<'_>, reason: String) -> Step {
-    let (ledger, ask) = (facts.ledger, facts.ask);
-    let logic = ancestry::whole_logic(node, ledger);
-    let hold = |cause: &str| Action::Hold.because(format!("{reason}, and {cause}"));
-    let keeps_rows = ask.keep_history || !ask.partitions.is_empty() || node.policy.change_mode == ChangeMode::Patch;
-    let has_same_logic = |(generation, kept): (&u64, &crate::ledger::Kept)| {
-        let built = kept.built.as_ref().filter(|built| !built.is_patched)?;
-        (built.definition.logic == node.definition.logic && !ancestry::has_changed(node, built, ledger))
-            .then_some(*generation)
-    };
-    if record.status.pinned_against == Some(logic) && !ask.forced {
-        return Action::Pinned.because("it was restored, and stays so until the next edit or refresh");
-    }
-    if !record.accumulates() {
-        return Action::Rebuild(Changed::Rows).because(reason);
-    }
-    if keeps_rows && node.accumulates() {
-        return Action::Patch.because(format!("{reason}; earlier rows are kept"));
-    }
-    if !facts.is_dev && node.policy.change_mode == ChangeMode::Manual && !ask.forced {
-        return hold("its change_mode is manual");
-    }
-    if !facts.is_dev && node.policy.is_protected {
-        return hold("it is protected");
-    }
-    let earlier_hold = record.status.hold.as_ref().filter(|hold| hold.was_built && hold.logic == logic && !ask.forced);
-    if let Some(earlier) = earlier_hold {
-        return Action::Hold.because(&earlier.reason);
-    }
-    if let Some(generation) = record.kept.iter().rev().find_map(has_same_logic) {
-        return Action::Revert(generation).because("its logic is that of a kept table");
-    }
-    match risk_before_building(node, ledger).filter(|_| !facts.is_dev && !node.policy.reruns_on_its_rows) {
-        Some(risk) => hold(&risk),
-        None => Action::Rebuild(Changed::Rows).because(reason),
-    }
+/// Whether the node could go on loading a table that something else has begun.
+pub fn can_adopt(node: &Node) -> bool {
+    let knows_where_to_resume =
+        node.partitioning.is_none() && (node.definition.branches || node.policy.reruns_on_its_rows);
+    node.loading.strategy != Strategy::Append || knows_where_to_resume
 }
 
 /// Why a rebuild could lose history, as far as the definitions alone tell.
-pub fn risk_before_building(node: &Node, ledger: &Ledger) -> Option<String> {
-    let definition = &node.definition;
-    let sources = super::decide::tables_in_sql(definition, ledger);
+pub(super) fn risk_before_building(node: &Node, ledger: &Ledger) -> Option<Risk> {
     let is_outside = |id| ledger.definition(id).is_none_or(|source| source.kind == Kind::View && source.reads_outside);
-    if !matches!(node.kind(), Kind::Table | Kind::Incremental) {
-        Some("what replaces it would keep none of its rows".to_owned())
-    } else if node.partitioning.is_none() && (definition.reads_outside || sources.iter().any(is_outside)) {
-        Some("it reads from outside the project, where its older rows may no longer be".to_owned())
+    let sources = ledger.tables_in_sql(&node.definition);
+    if !node.kind().is_table() {
+        Some(Risk::KeepsNoRows)
+    } else if node.partitioning.is_none() && (node.definition.reads_outside || sources.iter().any(is_outside)) {
+        Some(Risk::ReadsOutside)
     } else {
         None
     }
 }
 
-pub fn lost_partitions(lost: &[String]) -> Option<String> {
-    (!lost.is_empty()).then(|| format!("a rebuild would lose {}: {}", count(lost.len(), "partition"), some_of(lost)))
+/// The same, as far as the partition list tells.
+pub fn risk_in_list(record: &NodeRecord, listed: &[Listed]) -> Option<Risk> {
+    let keys: HashSet<&String> = listed.iter().map(|partition| &partition.key).collect();
+    let unlisted = record.partitions().iter().filter(|(key, known)| known.is_loaded && !keys.contains(key));
+    let labels: Vec<String> = unlisted.map(|(key, known)| partitions::label(key, &known.data)).collect();
+    (!labels.is_empty()).then_some(Risk::Unlisted(labels))
 }
 
-pub fn lost_rows(old: u64, new: u64) -> Option<String> {
-    (new * 2 < old).then(|| format!("a rebuild would lose over half its rows: {new} of {old} would be left"))
+/// What has been measured of a rebuilt table against the one that it would replace.
+#[derive(Default)]
+pub struct Measured {
+    pub old_rows: u64,
+    pub new_rows: u64,
+    pub lost_partitions: Vec<String>,
+    /// The old rows that the earlier SQL can no longer produce. `None` if that is not known.
+    pub purged_rows: Option<u64>,
+    /// The old rows that the new table lacks.
+    pub lost_rows: Option<LostRows>,
+    /// A test that fails on the new table, and passed on the old one.
+    pub failed_test: Option<String>,
 }
 
-pub fn lost_history(rows: u64) -> String {
-    format!("a rebuild would lose {} that its earlier SQL can no longer produce", count(rows, "row"))
+#[derive(Clone, Copy)]
+pub struct LostRows {
+    pub count: u64,
+    /// Whether rows were compared in every column that can tell one from another.
+    pub is_sure: bool,
+}
+
+/// What would be lost by publishing, going by what has been measured so far.
+pub fn judge(measured: &Measured) -> Option<Risk> {
+    let Measured { old_rows: old, new_rows: new, purged_rows, .. } = *measured;
+    if new * 2 < old {
+        return Some(Risk::LostHalf { old, new });
+    }
+    if !measured.lost_partitions.is_empty() {
+        return Some(Risk::LostPartitions(measured.lost_partitions.clone()));
+    }
+    // Where the edit changes the columns that tell a purged row, another row could be taken for it.
+    if let Some(lost) = measured.lost_rows
+        && (lost.count > 0 || !lost.is_sure && purged_rows.is_some())
+    {
+        return Some(Risk::LostRows(purged_rows.unwrap_or(lost.count)));
+    }
+    measured.failed_test.clone().map(Risk::FailedTest)
+}
+
+/// Whether to run the earlier SQL, to count purged rows. Only a hold is worth being billed for.
+pub fn counts_purged_rows(guard: Guard, profile: Profile, costs: Costs) -> bool {
+    match guard {
+        Guard::NoHistory => false,
+        Guard::Consented => profile.protects_history && !costs.are_billed(),
+        Guard::Protected => true,
+    }
+}
+
+/// What the replaced table is worth keeping for.
+pub fn worth(node: &Node, ledger: &Ledger, measured: &Measured) -> Worth {
+    if judge(measured).is_some() || measured.new_rows < measured.old_rows {
+        Worth::Precious
+    } else if !may_outlive_its_sources(node, ledger) && risk_before_building(node, ledger).is_none() {
+        Worth::Replaceable
+    } else if measured.purged_rows == Some(0) {
+        Worth::Superseded
+    } else {
+        Worth::Precious
+    }
+}
+
+/// Whether the node's rows come from outside the project with no accumulating table in between,
+/// so that it may be the only place that still has some.
+fn may_outlive_its_sources(node: &Node, ledger: &Ledger) -> bool {
+    let passes_on = |id: &TableId| ledger.definition(id).filter(|source| source.kind != Kind::Incremental);
+    let sources = closure(ledger.tables_in_sql(&node.definition), |id| {
+        passes_on(id).into_iter().flat_map(|source| source.reads())
+    });
+    sources.iter().any(|id| ledger.definition(id).is_none() || passes_on(id).is_some_and(|source| source.reads_outside))
+}
+
+/// The expression whose values are the partitions of both tables, if there is one.
+pub fn partitioned_by(node: &Node, old: &Built, new: &Built) -> Option<String> {
+    let both_have = |name: &str| old.has_column(name) && new.has_column(name);
+    if both_have(PARTITION_COLUMN) {
+        return Some(PARTITION_COLUMN.to_owned());
+    }
+    if let Some(declared) = node.loading.partition_expression().or(node.layout.partition_by.as_deref()) {
+        // An expression on a column that the old table lacks says nothing of its partitions.
+        let words = tokens::tokenize(declared, node.dialect()).ok()?;
+        return words.iter().any(|word| word.is_name() && both_have(&word.value)).then(|| declared.to_owned());
+    }
+    // As in a backfill, the first date stands in for a partitioning. One that the clock gave says nothing.
+    if node.definition.unobservable.is_some() {
+        return None;
+    }
+    let first_date = old.columns.iter().find(|column| column.is_temporal() && new.columns.contains(column))?;
+    Some(days::date_of(&node.dialect().identifier(&first_date.name), first_date.family()))
 }
 
 /// The columns by which a row of `old` is known among the rows that `other` logic gives: its key, or
@@ -99,47 +206,22 @@ pub fn identifying_columns<'b>(node: &Node, old: &'b Built, other: Option<&Ances
         return key;
     }
     let Some((then, other)) = old.ancestry.as_ref().zip(other) else { return Vec::new() };
-    // Sums of floats differ from run to run, and not every engine can group by the other types.
-    let is_comparable = |column: &&Column| !matches!(column.family(), Family::Float | Family::Nested | Family::Other);
-    let is_own = |column: &&Column| !column.is_named(crate::graph::PARTITION_COLUMN);
-    old.columns
-        .iter()
-        .filter(is_comparable)
-        .filter(is_own)
-        .filter(|column| then.agrees_on(other, &column.name))
-        .collect()
+    let identifies = |column: &&Column| {
+        // Sums of floats differ from run to run, and not every engine can group by the other types.
+        let is_comparable = !matches!(column.family(), Family::Float | Family::Nested | Family::Other);
+        is_comparable && !column.is_named(PARTITION_COLUMN) && then.agrees_on(other, &column.name)
+    };
+    old.columns.iter().filter(identifies).collect()
 }
 
-/// The commands that end a hold.
-pub fn ways_on(node: &Node, record: &NodeRecord) -> Vec<String> {
-    if record.status.is_over_budget() {
-        return vec![OVER_BUDGET.to_owned()];
+/// What a kept table owes once it is back: each table upstream that has been written since.
+pub fn debts_of_kept(kept: &Built, ledger: &Ledger) -> BTreeMap<TableId, Owed> {
+    let mut debts = BTreeMap::new();
+    for upstream in ledger.tables_read(&kept.definition) {
+        if let Some(newer) = ledger.table(&upstream).filter(|newer| newer.version > kept.as_of) {
+            let obstacle = Obstacle::Uncompared { table: newer.definition.name.clone() };
+            debts.insert(upstream, Owed::whole(newer.version, Changed::Rows, obstacle));
+        }
     }
-    if record.status.waits_for.is_some() && record.status.hold.is_none() {
-        return Vec::new();
-    }
-    if node.kind() == Kind::Operation && !record.accumulates() || record.status.is_cut_off {
-        return super::operations::ways_on(node, record);
-    }
-    let refresh = format!("downriver refresh --model {}", shell_word(node.name()));
-    if !record.accumulates() && !node.accumulates() {
-        return vec![format!("to apply the change: {refresh}")];
-    }
-    let unprotect = if node.policy.is_protected { "remove `protected`, then " } else { "" };
-    let mut ways = vec![format!("to rebuild it all: {unprotect}{refresh} --full-refresh")];
-    if node.accumulates() && record.accumulates() {
-        ways.push(format!("to rebuild some partitions and keep the rest: {refresh} --partition FROM..TO"));
-        ways.push(format!("to apply the change to new rows only: {refresh} --keep-history"));
-    }
-    ways
-}
-
-/// Whether the node's rows come from outside the project with no accumulating table in between,
-/// so that it may be the only place that still has some.
-pub fn may_outlive_its_sources(node: &Node, ledger: &Ledger) -> bool {
-    let passes_on = |id: &TableId| ledger.definition(id).filter(|source| source.kind != Kind::Incremental);
-    let sources = closure(super::decide::tables_in_sql(&node.definition, ledger), |id| {
-        passes_on(id).into_iter().flat_map(|source| source.reads())
-    });
-    sources.iter().any(|id| ledger.definition(id).is_none() || passes_on(id).is_some_and(|source| source.reads_outside))
+    debts
 }

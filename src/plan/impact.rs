@@ -4,27 +4,22 @@
 //! readers count as readers of the tables behind it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use super::decide::shared_keys;
 use super::reach;
-use crate::graph::{Definition, Kind, closure};
-use crate::ledger::{Built, Ledger, Owed, Source, Values};
-use crate::sql::google::LEAST_BILLED;
+use crate::capabilities::Costs;
+use crate::graph::{Definition, Kind, Node, Shape, closure};
+use crate::ledger::{Built, Entry, Extent, Keys, Ledger, Obstacle, Owed, Source};
 use crate::sql::lineage::{Catalog, Changed, Known, Lineage, Unproved};
-use crate::sql::{Column, Dialect, Family, TableId};
+use crate::sql::{Column, Family, TableId};
 
 /// Each candidate costs a query over the changed rows.
 const MOST_KEY_CANDIDATES: usize = 4;
 /// Past this many values, a slice costs about as much as a whole build.
 pub const MOST_KEY_VALUES: usize = 200_000;
-/// Measured: grouping old and new rows takes about this long for each value compared.
-const NANOS_PER_COMPARED_VALUE: u64 = 40;
 /// A comparison this quick is always made, so that small projects behave predictably.
 const NEGLIGIBLE_MILLIS: u64 = 25;
-
-/// About what BigQuery bills to keep, and then to compare, one value.
-const BYTES_PER_COMPARED_VALUE: u64 = 24;
 
 /// A change to one table that is about to be written.
 pub struct Impact {
@@ -55,9 +50,10 @@ pub struct Debt {
     /// Best first.
     pub keys: Vec<KeyCandidate>,
     /// For a reader with a reach, the date of a row of the changed table.
-    pub day: Option<String>,
+    pub date: Option<String>,
 }
 
+/// An output column by which a reader could be sliced.
 pub struct KeyCandidate {
     /// The reader's output column.
     pub column: Column,
@@ -77,8 +73,7 @@ impl Catalog for Overlay<'_> {
 /// The tables that read `table`, directly or through views, and those views.
 fn readers_of(ledger: &Ledger, table: &TableId) -> (Vec<TableId>, Vec<TableId>) {
     let mut reached = closure(ledger.readers(table).cloned().collect(), |id| {
-        let is_view = ledger.is_view(id);
-        ledger.readers(id).filter(move |_| is_view)
+        ledger.is_view(id).then(|| ledger.readers(id)).into_iter().flatten()
     });
     reached.remove(table);
     reached.into_iter().partition(|id| !ledger.is_view(id))
@@ -128,22 +123,21 @@ impl Impact {
 
     /// The columns in which to compare about `rows` old and new rows. `None` when no reader would
     /// gain, or when the comparison would cost more than building them all.
-    pub fn columns_to_watch(&self, ledger: &Ledger, rows: u64) -> Option<Vec<String>> {
+    pub fn columns_to_watch(&self, ledger: &Ledger, rows: u64, costs: Costs) -> Option<Vec<String>> {
         let old = ledger.built(&self.table).filter(|old| old.definition.kind != Kind::View)?;
         let reached: Vec<&Reader> =
-            self.readers.iter().filter(|reader| !reader.is_collated && !self.reach(reader).is_nothing()).collect();
+            self.readers.iter().filter(|reader| !reader.is_collated && !self.affected(reader).is_nothing()).collect();
         let columns: BTreeSet<String> = reached.iter().flat_map(|reader| self.used(reader, old)).collect();
         let values = rows.saturating_mul(columns.len().max(1) as u64);
         let reached_ids = || reached.iter().map(|reader| reader.id.clone());
-        let is_worth_it = match old.definition.dialect() {
-            Dialect::DuckDb => {
-                let cost = values.saturating_mul(NANOS_PER_COMPARED_VALUE) / 1_000_000;
+        let is_worth_it = match costs {
+            Costs::Time { nanos_per_compared_value } => {
+                let cost = values.saturating_mul(nanos_per_compared_value) / 1_000_000;
                 let downstream = || closure(reached_ids().collect(), |id| ledger.readers(id));
                 cost <= NEGLIGIBLE_MILLIS
-                    || cost
-                        <= downstream().iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_millis).sum()
+                    || cost <= downstream().iter().filter_map(|id| ledger.built(id)).map(Built::expected_millis).sum()
             }
-            Dialect::GoogleSql => {
+            Costs::Bytes { per_compared_value, least } => {
                 // An incremental reader is billed for its increment, whatever the comparison shows.
                 let is_derived = |id: &TableId| !ledger.node(id).accumulates();
                 let downstream = closure(reached_ids().filter(is_derived).collect(), |id| {
@@ -151,20 +145,21 @@ impl Impact {
                 });
                 let saved: u64 =
                     downstream.iter().filter_map(|id| ledger.built(id)).map(|built| built.whole_bytes).sum();
-                values.saturating_mul(BYTES_PER_COMPARED_VALUE) <= saved.max(LEAST_BILLED)
+                values.saturating_mul(per_compared_value) <= saved.max(least)
             }
         };
         (!reached.is_empty() && is_worth_it).then(|| Vec::from_iter(columns))
     }
 
-    fn reach(&self, reader: &Reader) -> Changed {
+    /// What the change can change in a reader.
+    fn affected(&self, reader: &Reader) -> Changed {
         match &reader.forms {
             _ if self.changed.is_nothing() => Changed::NOTHING,
             // A view's SQL is part of its readers' lineage, so an edit to it shows as a rebinding.
             Ok(_) if self.is_view && self.changed != Changed::Rows => Changed::NOTHING,
             Ok(forms) if forms.iter().any(|form| form.scans(&self.table)) => forms
                 .iter()
-                .fold(Changed::NOTHING, |reach, form| reach.and(&form.reached_by(&self.table, &self.changed))),
+                .fold(Changed::NOTHING, |affected, form| affected.and(&form.reached_by(&self.table, &self.changed))),
             _ => Changed::Rows,
         }
     }
@@ -191,48 +186,53 @@ impl Impact {
             }
             false => old.columns != new.columns,
         });
-        let whole = |reader: &TableId, reach: Changed, obstacle: String| Debt {
+        let table = new.definition.name.clone();
+        let whole = |reader: &TableId, affected: Changed, obstacle: Obstacle| Debt {
             reader: reader.clone(),
-            owed: Owed { version: new.version, reach, obstacle: Some(obstacle), has_new_data: true, ..Owed::default() },
+            owed: Owed::whole(new.version, affected, obstacle),
             columns: None,
             keys: Vec::new(),
-            day: None,
+            date: None,
         };
-        let name = &new.definition.name;
+        let rebound = if is_view(new) {
+            Obstacle::EditedView { view: table.clone() }
+        } else {
+            Obstacle::NewColumns { table: table.clone() }
+        };
         // A view must be bound again to learn whether it still can be, and its columns' types. Its hooks
         // can read its rows, as an export does.
-        let has_hooks = |view: &TableId| ledger.definition(view).is_some_and(|view| view.reshaped_by.is_some());
+        let has_hooks = |view: &TableId| ledger.definition(view).is_some_and(|view| view.shape != Shape::Plain);
         let views = self.views.iter().filter(|view| is_reshaped || !self.changed.is_nothing() && has_hooks(view));
-        let mut debts: Vec<Debt> = views.map(|view| whole(view, Changed::NOTHING, String::new())).collect();
+        let mut debts: Vec<Debt> = views.map(|view| whole(view, Changed::NOTHING, rebound.clone())).collect();
         for reader in &self.readers {
             let Some(built) = ledger.built(&reader.id) else { continue };
-            let mut reach = self.reach(reader);
-            let rebinding = if is_reshaped { self.rebinding(reader, built, ledger, new) } else { None };
-            if !reach.is_nothing() && built.definition.reshaped_by.is_some() {
-                reach = Changed::Rows;
+            let mut affected = self.affected(reader);
+            if !affected.is_nothing() && built.definition.shape != Shape::Plain {
+                affected = Changed::Rows;
             }
-            if let Some(rebinding) = rebinding {
-                let what = if is_view(new) { "SQL" } else { "columns" };
-                debts.push(whole(&reader.id, reach.and(&rebinding), format!("a change to the {what} of {name}")));
-            } else if !reach.is_nothing() {
-                let mut debt = whole(&reader.id, reach, format!("the size of the change to {name}"));
-                match self.keys(reader, built) {
-                    _ if is_view(new) => {
-                        debt.owed.obstacle = Some(format!("the view {name}, which keeps no old rows to compare"))
-                    }
-                    Ok(keys) => debt.keys = keys,
-                    Err(_) if new.columns.is_empty() => {
-                        debt.owed.obstacle =
-                            Some(format!("the columns of {name}, which are not known until it is built"))
-                    }
-                    Err(Unproved(obstacle)) => debt.owed.obstacle = Some(obstacle),
-                }
-                debt.columns = (!reader.is_collated).then(|| self.used(reader, new));
-                debt.day = reach::day_of(new).filter(|_| reader.has_reach);
-                debts.push(debt);
+            if is_reshaped && let Some(rebinding) = self.rebinding(reader, built, ledger, new) {
+                debts.push(whole(&reader.id, affected.and(&rebinding), rebound.clone()));
+            } else if !affected.is_nothing() {
+                let (keys, obstacle) = match self.keys(reader, built) {
+                    _ if is_view(new) => (Vec::new(), Obstacle::ChangedView { view: table.clone() }),
+                    Ok(keys) => (keys, Obstacle::Size { table: table.clone() }),
+                    Err(_) if new.columns.is_empty() => (Vec::new(), Obstacle::UnknownColumns { table: table.clone() }),
+                    Err(obstacle) => (Vec::new(), obstacle),
+                };
+                debts.push(Debt {
+                    keys,
+                    columns: (!reader.is_collated).then(|| self.used(reader, new)),
+                    date: if reader.has_reach { reach::date_of_row(new) } else { None },
+                    ..whole(&reader.id, affected, obstacle)
+                });
             }
         }
         debts
+    }
+
+    /// The views between the table and its readers.
+    pub(super) fn views(&self) -> &[TableId] {
+        &self.views
     }
 
     /// What changes in a reader because names now bind otherwise. `None` if they bind as before.
@@ -242,15 +242,19 @@ impl Impact {
         if before.iter().zip(after).all(|(before, after)| after.is_same_as(before)) {
             return None;
         }
-        let is_plain = built.definition.reshaped_by.is_none();
+        let is_plain = built.definition.shape == Shape::Plain;
         Some(if is_plain { after[0].changed_since(&before[0]) } else { Changed::Rows })
     }
 
-    fn keys(&self, reader: &Reader, built: &Built) -> Result<Vec<KeyCandidate>, Unproved> {
-        if let Some(construct) = built.definition.reshaped_by.as_deref().or(reader.is_collated.then_some("COLLATE")) {
-            return Err(Unproved(construct.to_owned()));
+    fn keys(&self, reader: &Reader, built: &Built) -> Result<Vec<KeyCandidate>, Obstacle> {
+        let construct = |text: String| Obstacle::Construct { text };
+        if built.definition.shape != Shape::Plain {
+            return Err(Obstacle::Shape { shape: built.definition.shape });
         }
-        let lineage = &reader.forms.as_ref().map_err(Clone::clone)?[0];
+        if reader.is_collated {
+            return Err(construct("COLLATE".to_owned()));
+        }
+        let lineage = &reader.forms.as_ref().map_err(|unproved| construct(unproved.0.clone()))?[0];
         let mut ranked: Vec<_> = (built.columns.iter())
             .filter_map(|column| {
                 let name = column.name.to_ascii_lowercase();
@@ -265,16 +269,16 @@ impl Impact {
             ranked.retain(|(_, key)| key.expressions.iter().all(|expression| source.follows_from_part(expression)));
             let name = &source.built.definition.name;
             match source.part_column() {
-                None => return Err(Unproved(format!("the source {name}, which has no shards or time partitions"))),
+                None => return Err(construct(format!("the source {name}, which has no shards or time partitions"))),
                 Some(column) if ranked.is_empty() => {
-                    return Err(Unproved(format!("no key that follows from {} of {name}", column.name)));
+                    return Err(construct(format!("no key that follows from {} of {name}", column.name)));
                 }
                 Some(_) => {}
             }
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         let keys: Vec<KeyCandidate> = ranked.into_iter().take(MOST_KEY_CANDIDATES).map(|(_, key)| key).collect();
-        if keys.is_empty() { Err(Unproved(lineage.obstacle(&self.table))) } else { Ok(keys) }
+        if keys.is_empty() { Err(construct(lineage.obstacle(&self.table))) } else { Ok(keys) }
     }
 }
 
@@ -294,29 +298,47 @@ fn key_rank(column: &Column) -> Option<u8> {
 }
 
 impl Debt {
-    /// Narrows the debt to the keys that a comparison found. `share` is how much of the table changed.
-    pub fn narrow(&mut self, keys: BTreeMap<String, Values>, share: f64) {
-        if !keys.is_empty() {
-            self.owed.obstacle = None;
+    /// Narrows the debt to the keys that a comparison found, if it found any.
+    pub fn narrow(&mut self, keys: Keys) {
+        if !keys.values.is_empty() {
+            self.owed.extent = Extent::Keys(keys);
         }
-        (self.owed.keys, self.owed.share) = (keys, share);
     }
 
-    /// Adds what the reader already owed for the same table.
-    pub fn including(self, earlier: Option<&Owed>) -> Owed {
-        let (mut owed, Some(earlier)) = (self.owed.clone(), earlier) else { return self.owed };
-        owed.reach = owed.reach.and(&earlier.reach);
-        owed.keys = shared_keys(owed.keys, &earlier.keys);
-        owed.keys.retain(|_, values| values.values.len() <= MOST_KEY_VALUES);
-        owed.obstacle = earlier
-            .obstacle
-            .clone()
-            .or(owed.obstacle)
-            .or_else(|| owed.keys.is_empty().then(|| "the size of the change".to_owned()));
-        owed.days = owed.days.zip(earlier.days.as_ref()).map(|(own, earlier)| &own | earlier);
-        owed.share += earlier.share;
-        owed.backfill.extend(earlier.backfill.iter().cloned());
-        owed.has_new_data |= earlier.has_new_data;
-        owed
+    /// The entry for this debt, together with what the reader already owed for the same table.
+    pub fn into_entry(self, table: &Built, ledger: &Ledger) -> Entry {
+        let (id, mut owed) = (table.definition.table.id(), self.owed);
+        if let Some(earlier) = ledger.node(&self.reader).owed.get(&id) {
+            owed.affected = owed.affected.and(&earlier.affected);
+            owed.extent = match (owed.extent, &earlier.extent) {
+                (_, whole @ Extent::Whole(_)) => whole.clone(),
+                (whole @ Extent::Whole(_), _) => whole,
+                (Extent::Keys(own), Extent::Keys(earlier)) => {
+                    let mut keys = Keys { share: own.share + earlier.share, ..own.and(earlier) };
+                    keys.values.retain(|_, values| values.values.len() <= MOST_KEY_VALUES);
+                    let too_many = Extent::Whole(Obstacle::Size { table: table.definition.name.clone() });
+                    if keys.values.is_empty() { too_many } else { Extent::Keys(keys) }
+                }
+            };
+            owed.backfill.extend(earlier.backfill.iter().cloned());
+            owed.has_new_data |= earlier.has_new_data;
+        }
+        Entry::owed(&self.reader, &id, owed)
     }
+}
+
+/// Readers are judged by the definitions that they were built from. One that another run is building
+/// from a new definition may have read the table before this write, so it owes a whole build.
+/// These debts take the place of any other for the same reader.
+pub fn debts_of_unfinished(table: &Built, unfinished: &[Arc<Node>], ledger: &Ledger) -> Vec<Debt> {
+    let id = table.definition.table.id();
+    let debt = |reader: &Arc<Node>| Debt {
+        reader: reader.id.clone(),
+        owed: Owed::whole(table.version, Changed::Rows, Obstacle::Uncompared { table: table.definition.name.clone() }),
+        columns: None,
+        keys: Vec::new(),
+        date: None,
+    };
+    let readers = unfinished.iter().filter(|node| node.id != id && ledger.tables_read(&node.definition).contains(&id));
+    readers.map(debt).collect()
 }

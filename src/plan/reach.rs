@@ -5,17 +5,16 @@
 
 use std::collections::BTreeSet;
 
-use chrono::{Days, NaiveDate};
+use chrono::NaiveDate;
 
-use crate::ledger::{Built, NodeRecord};
-use crate::sql::Family;
+use crate::ledger::{Built, Keys};
+use crate::sql::days::{self, Days};
 
 /// The date of each row of a table that is partitioned by time.
-pub fn day_of(built: &Built) -> Option<String> {
+pub fn date_of_row(built: &Built) -> Option<String> {
     let name = built.definition.time_column.as_ref()?;
     let column = built.columns.iter().find(|column| column.is_named(name))?;
-    let name = built.definition.dialect().identifier(&column.name);
-    Some(if column.family() == Family::Date { name } else { format!("DATE({name})") })
+    Some(days::date_of(&built.definition.dialect().identifier(&column.name), column.family()))
 }
 
 /// The days on which a node's inputs changed, and its reach.
@@ -26,25 +25,22 @@ pub struct Window {
 }
 
 impl Window {
-    pub fn of(built: &Built, record: &NodeRecord) -> Option<Self> {
-        let reach = built.definition.reach_days.filter(|_| day_of(built).is_some())?;
-        let each: Vec<&BTreeSet<NaiveDate>> =
-            record.owed.values().map(|owed| owed.days.as_ref()).collect::<Option<_>>()?;
-        Some(Self { days: each.into_iter().flatten().copied().collect(), reach })
+    pub fn of(built: &Built, keys: &Keys) -> Option<Self> {
+        date_of_row(built)?;
+        Some(Self { days: keys.days.clone()?, reach: built.definition.reach_days? })
     }
 
-    /// The condition that a row of `table` is within `reaches` times the reach, or has no date.
-    pub fn condition(&self, table: &Built, reaches: u32) -> Option<String> {
-        let (day, margin) = (day_of(table)?, Days::new(u64::from(self.reach * reaches)));
+    /// The rows of `table` within `reaches` times the reach.
+    pub fn around(&self, table: &Built, reaches: u32) -> Option<Days> {
+        let margin = chrono::Days::new(u64::from(self.reach * reaches));
         let (least, most) = (NaiveDate::from_ymd_opt(1, 1, 1)?, NaiveDate::from_ymd_opt(9999, 12, 31)?);
         let mut ranges: Vec<(NaiveDate, NaiveDate)> = Vec::new();
         for (first, last) in self.days.iter().map(|day| ((*day - margin).max(least), (*day + margin).min(most))) {
             match ranges.last_mut() {
-                Some(earlier) if first <= earlier.1 + Days::new(1) => earlier.1 = last,
+                Some(earlier) if first <= earlier.1 + chrono::Days::new(1) => earlier.1 = last,
                 _ => ranges.push((first, last)),
             }
         }
-        let ranges = ranges.iter().map(|(first, last)| format!("{day} BETWEEN DATE '{first}' AND DATE '{last}' OR "));
-        Some(format!("({}{day} IS NULL)", String::from_iter(ranges)))
+        Some(Days { date: date_of_row(table)?, ranges })
     }
 }

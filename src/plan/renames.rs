@@ -37,7 +37,7 @@ pub fn find(graph: &Graph, ledger: &Ledger, exists: Exists<'_>) -> Vec<Rename> {
                 let follows = node.accumulates()
                     && built.definition.reads().any(|id| names.0.contains_key(id))
                     && names.is_unedited(&built.definition, &node.definition);
-                Some(built).filter(|_| (has_other_case || follows) && exists(&node.id))
+                ((has_other_case || follows) && exists(&node.id)).then_some(built)
             }
             None if new_nodes.contains_key(&node.id) => {
                 let fits = |orphan: &Built, node: &Node| names.fits(orphan, &node.definition, ledger);
@@ -52,7 +52,7 @@ pub fn find(graph: &Graph, ledger: &Ledger, exists: Exists<'_>) -> Vec<Rename> {
         };
         if let Some(built) = predecessor {
             let entries = moved_records(built, node, &names, ledger, &after);
-            entries.iter().for_each(|entry| after.to_mut().apply(entry.clone()));
+            after.to_mut().extend(entries.iter().cloned());
             names = names.and(&built.definition, &node.definition);
             renames.push(Rename { from: built.definition.table.clone(), node: node.clone(), entries });
         }
@@ -183,30 +183,31 @@ fn moved_records(built: &Built, node: &Node, names: &NewNames, ledger: &Ledger, 
     let mut moved = as_edited(built);
     if names.is_unedited(old, new) {
         // A table's indexes do not come along, so the hooks that make them run again.
-        let exports = new.exports.filter(|_| old.table == new.table && old.exports == new.exports);
+        let exports = if old.table == new.table && old.exports == new.exports { new.exports } else { None };
         moved.definition = Arc::new(Definition { exports, ..Definition::clone(new) });
         if built.ancestry.as_ref().is_some_and(|then| then.nodes == ancestry::of_nodes(old, ledger)) {
             moved.ancestry = Some(ancestry::of(new, after, None));
         }
     }
     let mut entries = Vec::new();
-    let generations = record.kept.keys().copied().chain([built.generation]);
-    for generation in generations.filter(|_| old_id != new_id) {
-        let partitions = record.partitions_of(generation).iter();
-        entries.extend(partitions.map(|(key, known)| Entry::partition(new_id.clone(), generation, key, known.clone())));
-        entries.push(Entry::ForgetPartitions(old_id.clone(), generation));
+    if old_id != new_id {
+        for generation in record.kept.keys().copied().chain([built.generation]) {
+            let partitions = record.partitions_of(generation).iter();
+            entries.extend(partitions.map(|(key, known)| Entry::partition(&new_id, generation, key, known.clone())));
+            entries.push(Entry::ForgetPartitions(old_id.clone(), generation));
+        }
     }
     for (generation, kept) in &record.kept {
         let kept = Kept { built: kept.built.as_ref().map(as_edited), ..kept.clone() };
         entries.push(Entry::Kept(old_id.clone(), *generation, None));
-        entries.push(Entry::Kept(new_id.clone(), *generation, Some(Box::new(kept))));
+        entries.push(Entry::kept(&new_id, *generation, kept));
     }
-    entries.extend([Entry::Settled(old_id.clone()), Entry::Status(old_id.clone(), Box::default())]);
+    entries.extend([Entry::ForgetDebts(old_id.clone()), Entry::Status(old_id.clone(), Box::default())]);
     for (upstream, owed) in &record.owed {
-        let upstream = if *upstream == old_id { &new_id } else { names.of(upstream) };
-        entries.push(Entry::Owed(new_id.clone(), upstream.clone(), Box::new(owed.clone())));
+        entries.push(Entry::owed(&new_id, names.of(upstream), owed.clone()));
     }
-    entries.push(Entry::Status(new_id.clone(), Box::new(record.status.clone())));
-    entries.extend([Entry::Built(old_id, None), Entry::built(new_id, moved)]);
+    entries.push(Entry::Backlog(new_id.clone(), record.backlog));
+    entries.push(Entry::status(&new_id, record.status.clone()));
+    entries.extend([Entry::Built(old_id, None), Entry::built(&new_id, moved)]);
     entries
 }

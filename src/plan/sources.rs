@@ -1,15 +1,13 @@
 //! Which parts of a source table have changed, and which readers can see them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
 use chrono::{Datelike, NaiveDate};
-use regex::Regex;
 
 use crate::digest::Digest;
 use crate::ledger::{Ledger, Source, Values};
 use crate::sql::google::shards::{Filter, SUFFIX};
-use crate::sql::{Column, Dialect, Family, PLACEHOLDER, TableId};
+use crate::sql::{Column, Family, PLACEHOLDER, TableId, days};
 
 /// The shards or partitions that came, went or were written. One that is not followed counts as absent.
 pub fn changed_parts(old: &Source, new: &Source) -> BTreeSet<String> {
@@ -48,14 +46,7 @@ impl Source {
 
     /// Whether the values that `expression` takes in a part follow from the part's name.
     pub fn follows_from_part(&self, expression: &str) -> bool {
-        static BY_DAY: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r"date\(\(\u{1}\)(, '[^']*')?\)|CAST\(\(\u{1}\) AS DATE\)|\w+_trunc\(\(\u{1}\), (DAY|\w*WEEK|MONTH|QUARTER|\w*YEAR)\)";
-            Regex::new(pattern).expect("valid pattern")
-        });
-        let Some(column) = self.part_column() else { return false };
-        let marked = expression.replace(&Dialect::GoogleSql.identifier(&column.name), "\u{1}");
-        !marked.contains('`')
-            && (column.family() != Family::Timestamp || !BY_DAY.replace_all(&marked, "").contains('\u{1}'))
+        self.part_column().is_some_and(|column| days::follows_from(expression, column))
     }
 
     /// Values of the part column that stand for all in `parts`. `None` if those are not known.
@@ -64,7 +55,7 @@ impl Source {
         let mut values = BTreeSet::new();
         for part in parts {
             if column.family() == Family::Text || part == "__NULL__" {
-                values.insert(Some(part.clone()).filter(|_| column.family() == Family::Text));
+                values.insert((column.family() == Family::Text).then(|| part.clone()));
                 continue;
             }
             // A day's first and last moment fall on all the dates that it has in any time zone.

@@ -2,13 +2,11 @@
 
 use std::borrow::Cow;
 
-use anyhow::Result;
-
-use super::Deployment;
+use super::deployment::Deployment;
 use crate::diagnostic::Diagnostic;
+use crate::error::{Result, refuse};
 use crate::graph::{Graph, Node};
 use crate::ledger::{Ledger, Project};
-use crate::refuse;
 use crate::sql::{ANY_PLACEHOLDER, PLACEHOLDER, TableId};
 use crate::warehouse::Warehouse;
 
@@ -18,38 +16,54 @@ pub fn claim(deployment: &Deployment, ledger: &Ledger, force: bool) -> Result<Pr
     let environment = &deployment.options.environment;
     let folder = deployment.branch.is_none().then(|| deployment.root.to_string_lossy().into_owned());
     if !force {
-        if !known.environment.is_empty() && known.environment != *environment {
-            refuse!(
-                "this warehouse holds the `{}` environment, not `{environment}`\n  hint: give another --db, or --force to take it over",
-                known.environment
-            );
-        }
-        if let Some(owner) = known.branch.as_ref().filter(|owner| deployment.branch.as_ref() != Some(owner)) {
-            refuse!(
-                "this warehouse follows {owner}\n  hint: push to that branch, give another --db, or --force to apply this instead"
-            );
-        }
-        let graph = &deployment.project.graph;
-        let (shared, all) =
-            ledger.nodes().fold((0, 0), |(shared, all), (id, _)| (shared + usize::from(graph.defines(id)), all + 1));
-        let is_elsewhere = known.folder.is_some() && known.folder != folder;
-        if let Some(other) = known.folder.as_ref().filter(|_| is_elsewhere && shared * 2 < all && !graph.is_unusable) {
-            refuse!(
-                "this warehouse was built from another project, in {other}\n  hint: give another --db, or --force to take it over"
-            );
-        }
+        check_owner(deployment, ledger, folder.as_ref())?;
     }
+    let is_same_commit = deployment.commit.is_some() && known.deployed == deployment.commit;
     let public = deployment.options.variables.iter().filter(|(name, _)| !crate::secrets::is_secret_name(name));
     Ok(Project {
         environment: environment.clone(),
         folder,
         branch: deployment.branch.clone(),
-        refused: known.refused.clone().filter(|_| known.deployed == deployment.commit && deployment.commit.is_some()),
+        refused: if is_same_commit { known.refused.clone() } else { None },
         deployed: deployment.commit.clone(),
         naming: deployment.options.naming.clone(),
         variables: public.map(|(name, value)| (name.clone(), value.clone())).collect(),
         ..known.clone()
     })
+}
+
+fn check_owner(deployment: &Deployment, ledger: &Ledger, folder: Option<&String>) -> Result<()> {
+    let (known, environment, graph) = (&ledger.project, &deployment.options.environment, &deployment.project.graph);
+    if !known.environment.is_empty() && known.environment != *environment {
+        refuse!(
+            "this warehouse holds the `{}` environment, not `{environment}`\n  hint: give another --db, or --force to take it over",
+            known.environment
+        );
+    }
+    if let Some(owner) = known.branch.as_ref().filter(|owner| deployment.branch.as_ref() != Some(owner)) {
+        refuse!(
+            "this warehouse follows {owner}\n  hint: push to that branch, give another --db, or --force to apply this instead"
+        );
+    }
+    // A project that has moved still defines most of what it built.
+    if let Some(other) = known.folder.as_ref().filter(|other| Some(*other) != folder)
+        && ledger.nodes().filter(|(id, _)| graph.defines(id)).count() * 2 < ledger.nodes().count()
+        && !graph.is_unusable
+    {
+        refuse!(
+            "this warehouse was built from another project, in {other}\n  hint: give another --db, or --force to take it over"
+        );
+    }
+    Ok(())
+}
+
+/// Every error in a project, with those that only the engine or the ledger can find.
+pub fn errors_in(deployment: &Deployment, ledger: &Ledger, warehouse: &dyn Warehouse) -> Result<Vec<Diagnostic>> {
+    let graph = &deployment.project.graph;
+    if deployment.project.cannot_run().is_some() {
+        return Ok(graph.errors.clone());
+    }
+    Ok(checked(graph, ledger, warehouse)?.errors.clone())
 }
 
 /// The graph, less the nodes that only the engine or the ledger can show to be wrong.
@@ -104,12 +118,11 @@ fn syntax_errors(graph: &Graph, ledger: &Ledger, warehouse: &dyn Warehouse) -> R
         let as_number = query.contains(PLACEHOLDER).then(|| ANY_PLACEHOLDER.replace_all(query, "1").into_owned());
         std::iter::once(query.clone()).chain(as_number).collect::<Vec<_>>()
     };
-    let subjects: Vec<(&Node, Vec<String>)> = (graph
-        .nodes
-        .values()
-        .filter(|node| is_new(node) && node.table().project.is_some() == warehouse.cloud().is_some()))
-    .flat_map(|node| node.definition.queries.iter().map(move |query| (&**node, forms(query))))
-    .collect();
+    let dialect = warehouse.capabilities().dialect;
+    let mut subjects: Vec<(&Node, Vec<String>)> = Vec::new();
+    for node in graph.nodes.values().filter(|node| node.dialect() == dialect && is_new(node)) {
+        subjects.extend(node.definition.queries.iter().map(|query| (&**node, forms(query))));
+    }
     if subjects.is_empty() {
         return Ok(Vec::new());
     }

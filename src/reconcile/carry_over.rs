@@ -1,62 +1,78 @@
-//! Carries tables and records over what is no change to their rows: a new release, or a new name.
+//! Carries tables and records over what is no change to their rows: a new release, a new name, a new owner.
 
-use anyhow::Result;
+use std::collections::HashMap;
 
-use super::observe::Observer;
-use super::store::object_of;
-use super::{NodeReport, Outcome};
-use crate::graph::{Graph, Node};
+use super::observe::{self, Observer};
+use super::scheduler::{Scheduler, TICK};
+use crate::error::Result;
+use crate::graph::Graph;
 use crate::ledger::{Entry, Inputs, Ledger};
 use crate::plan::renames::{self, Rename};
 use crate::plan::upgrade;
+use crate::sql::TableId;
+use crate::warehouse::Object;
 
-impl Observer<'_> {
-    pub fn upgrades(&self, graph: &Graph, ledger: &Ledger) -> Vec<Entry> {
-        let mut entries = Vec::new();
-        for node in graph.nodes.values() {
-            let Some(built) = ledger.built(&node.id).filter(|built| upgrade::is_outdated(built)) else { continue };
-            // An error comes again at the node's turn, and the record waits for the next run.
-            let Ok(inputs) = (if node.accumulates() { self.inputs(node) } else { Ok(Inputs::default()) }) else {
-                continue;
-            };
-            let upgraded = upgrade::upgraded(node, built, graph, ledger, &self.store.engine, &inputs);
-            entries.extend(upgraded.map(|built| Entry::built(node.id.clone(), built)));
-        }
-        entries
+pub fn upgrades(observer: Observer<'_>, graph: &Graph, ledger: &Ledger) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    for node in graph.nodes.values() {
+        let Some(built) = ledger.built(&node.id).filter(|built| upgrade::is_outdated(built)) else { continue };
+        let inputs = if node.accumulates() { observe::inputs(observer, node) } else { Ok(Inputs::default()) };
+        // An error comes again at the node's turn, and the record waits for the next run.
+        let Ok(inputs) = inputs else { continue };
+        let upgraded = upgrade::upgraded(node, built, graph, ledger, &observer.store.engine, &inputs);
+        entries.extend(upgraded.map(|built| Entry::built(&node.id, built)));
     }
-
-    pub fn renames(&self, graph: &Graph, ledger: &Ledger) -> Vec<Rename> {
-        renames::find(graph, ledger, &|id| self.store.has_table(id))
-    }
-
-    /// Gives a report for each renamed node.
-    pub fn carry_over(&self, graph: &Graph) -> Result<Vec<NodeReport>> {
-        let upgrades = self.upgrades(graph, &self.store.ledger());
-        if !upgrades.is_empty() {
-            self.store.commit(&mut *self.warehouse.session(self.cancel)?, upgrades)?;
-        }
-        let renames = self.renames(graph, &self.store.ledger());
-        let mut reports = Vec::new();
-        for Rename { from, node, entries } in renames {
-            let kind = self.store.ledger().definition(&from.id()).map_or(node.kind(), |old| old.kind);
-            let mut session = self.warehouse.session(self.cancel)?;
-            if from != *node.table() {
-                session.rename(&from, node.table(), object_of(kind))?;
-                reports.push(noted(&node, format!("it was {}, and keeps that table", from.name)));
-            }
-            self.store.commit(&mut *session, entries)?;
-        }
-        for (node, orphan) in renames::lookalikes(graph, &self.store.ledger(), &|id| self.store.has_table(id)) {
-            let note = format!(
-                "it starts from nothing, and the orphan {orphan} keeps its own rows; to carry a table over, \
-                 rename its model in one run and edit it in the next"
-            );
-            reports.push(noted(node, note));
-        }
-        Ok(reports)
-    }
+    entries
 }
 
-fn noted(node: &Node, note: String) -> NodeReport {
-    NodeReport { notes: vec![note], ..NodeReport::new(&node.id, node.name(), Outcome::Unchanged, "") }
+/// Gives notes for the reports of the nodes that it concerns.
+pub fn apply(observer: Observer<'_>, graph: &Graph, scheduler: &Scheduler) -> Result<HashMap<TableId, Vec<String>>> {
+    let store = observer.store;
+    let has_table = |id: &TableId| store.has_table(id);
+    // A table that the project now declares is someone else's from here on.
+    let released: Vec<&TableId> =
+        graph.declared.iter().filter(|id| !graph.defines(id) && store.ledger().built(id).is_some()).collect();
+    if !released.is_empty() {
+        released.iter().try_for_each(|id| wait_for(id, observer, scheduler))?;
+        let mut session = observer.session()?;
+        store.commit(&mut *session, released.into_iter().map(|id| Entry::Built(id.clone(), None)).collect())?;
+        store.list_again(&mut *session)?;
+    }
+    let mut upgrades = upgrades(observer, graph, &store.ledger());
+    upgrades.retain(|entry| entry.author().is_none_or(|id| !scheduler.is_busy(id)));
+    if !upgrades.is_empty() {
+        observer.commit(upgrades)?;
+    }
+    let find = || renames::find(graph, &store.ledger(), &has_table);
+    let mut found = find();
+    if found.iter().any(|rename| scheduler.is_busy(&rename.from.id())) {
+        found.iter().try_for_each(|rename| wait_for(&rename.from.id(), observer, scheduler))?;
+        found = find();
+    }
+    let mut notes: HashMap<TableId, Vec<String>> = HashMap::new();
+    for Rename { from, node, entries } in found {
+        let kind = store.ledger().definition(&from.id()).map_or(node.kind(), |old| old.kind);
+        let mut session = observer.session()?;
+        if from != *node.table() {
+            session.rename(&from, node.table(), Object::of(kind))?;
+            notes.entry(node.id.clone()).or_default().push(format!("it was {}, and keeps that table", from.name));
+        }
+        store.commit(&mut *session, entries)?;
+    }
+    for (node, orphan) in renames::lookalikes(graph, &store.ledger(), &has_table) {
+        notes.entry(node.id.clone()).or_default().push(format!(
+            "it starts from nothing, and the orphan {orphan} keeps its own rows; to carry a table over, \
+             rename its model in one run and edit it in the next"
+        ));
+    }
+    Ok(notes)
+}
+
+/// An earlier run may still be letting go of a node that this project no longer has in that form.
+fn wait_for(id: &TableId, observer: Observer<'_>, scheduler: &Scheduler) -> Result<()> {
+    while scheduler.is_busy(id) {
+        scheduler.supersede_node(id);
+        observer.cancel.sleep(TICK)?;
+    }
+    Ok(())
 }

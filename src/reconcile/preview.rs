@@ -1,29 +1,44 @@
 //! Gathers the facts for `plan`, and writes nothing.
 
-use std::collections::{BTreeSet, HashSet};
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 
-use anyhow::Result;
 use chrono::Utc;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::observe::Observer;
-use super::request::Asks;
-use super::{Deployment, Request, Store, Workspace, admission, adoption};
+use super::asks::Asks;
+use super::deployment::Deployment;
+use super::observe::{self, Observer, purged, sources};
+use super::request::Request;
+use super::store::Store;
+use super::workspace::Workspace;
+use super::{admission, adoption, carry_over, prepare};
 use crate::cancel::Cancel;
 use crate::diagnostic::Diagnostic;
-use crate::graph::{Bindings, Kind, Node};
-use crate::inputs::partitions::{glob_rows, key_of};
-use crate::inputs::{Depth, Files, Look};
-use crate::ledger::{Entry, Ledger};
-use crate::plan::earlier::Replaced;
-use crate::plan::preview::{Observation, Planned, Preview, Scope, Verdict};
-use crate::plan::{history, partitions};
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::graph::{Bindings, Graph, Kind, Node, Profile};
+use crate::inputs::{Freshness, Recheck};
+use crate::ledger::{Built, Entry, Inputs, Ledger, Partition};
+use crate::plan::partitions::{self, Listed};
+use crate::plan::preview::{Decided, Planned, Preview, Purged, Verdict};
+use crate::plan::replaced::Replaced;
+use crate::plan::{self, Facts, Guard, Scope, Step, renames};
 use crate::runtime::in_parallel;
+use crate::snapshot::Commit;
 use crate::sql::TableId;
-use crate::warehouse::Access;
+use crate::warehouse::{Access, Meter};
+use crate::wording::some_of;
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// How much of a digest a plan's id shows.
+const ID_LENGTH: usize = 12;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Plan {
+    /// The same for two plans that show the same. A run that is given it refuses to do anything else.
+    pub id: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Commit>,
     pub nodes: Vec<Planned>,
     pub untouched: usize,
     /// Tables whose models are gone. They stay until `prune`.
@@ -31,222 +46,228 @@ pub struct Plan {
     pub errors: Vec<Diagnostic>,
 }
 
-impl Workspace {
-    /// What applying `deployment` would do to the warehouse that `store` describes or, with `from`,
-    /// to one that has that earlier deployment in full.
-    pub fn plan(
-        &self,
-        store: &Store,
-        from: Option<&Deployment>,
-        deployment: &Deployment,
-        request: &Request,
-    ) -> Result<Plan> {
-        if deployment.project.graph.is_unusable {
-            return Ok(Plan { errors: deployment.project.graph.errors.clone(), ..Plan::default() });
-        }
-        store.unmask(&deployment.project.graph);
+/// What is planned, and against what.
+pub struct Question<'a> {
+    pub deployment: &'a Deployment,
+    pub request: &'a Request,
+    /// Compares with a warehouse that has this earlier deployment in full, and not with the real one.
+    pub from: Option<&'a Deployment>,
+}
 
-        let mut ledger = store.ledger().clone();
-        let mut renamed = Vec::new();
-        if from.is_none() {
-            renamed = self.carried_over(store, deployment, &mut ledger);
+pub fn plan(workspace: &Workspace, store: &Store, question: &Question<'_>, cancel: &Cancel) -> Result<Plan> {
+    let Question { deployment, request, from } = *question;
+    let (project, profile) = (&deployment.project, deployment.options.profile());
+    if project.graph.is_unusable {
+        return Ok(Plan { errors: project.graph.errors.clone(), commit: deployment.commit.clone(), ..Plan::default() });
+    }
+    store.unmask(&project.graph);
+    let recheck = if from.is_some() { Recheck::Unseen } else { Recheck::All };
+    let (warehouse, files) = (workspace.warehouse(), workspace.files(deployment, Freshness::for_user(recheck)));
+    let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel, meter: &Meter::default() };
+    let (graph, orphans, mut nodes) = match from {
+        Some(from) => {
+            let earlier_files = workspace.files(from, Freshness::for_user(recheck));
+            let ledger = as_if_built(Observer { files: &earlier_files, ..observer }, from)?;
+            let graph = admission::checked(&project.graph, &ledger, &*warehouse)?;
+            let built: BTreeSet<TableId> = ledger.built_nodes().map(|(id, _)| id.clone()).collect();
+            let player =
+                Player { observer, graph: &graph, profile, has_table: &|id| built.contains(id), replaced: None };
+            let (orphans, nodes) = (orphans(&graph, &ledger), player.play(ledger, request)?.steps);
+            (graph, orphans, nodes)
         }
-        let needs_adoption = from.is_none() && self.warehouse().cloud().is_some() && !deployment.options.is_dev();
-        // An empty ledger names no dataset in which to look for tables.
-        if needs_adoption && ledger.nodes().next().is_none() {
-            self.warehouse().configure(&deployment.project.graph.setup);
-            store.list_again(&mut *self.warehouse().session(&Cancel::default())?)?;
+        None => against_warehouse(observer, deployment, request)?,
+    };
+    let shown = nodes
+        .iter()
+        .map(|step| (&step.id, step.action, step.scope, &step.notes, graph.nodes[&step.id].definition.details));
+    let id = Digest::of_json(&(deployment.revision(), request.words(), Vec::from_iter(shown), &graph.errors));
+    for step in &mut nodes {
+        if !step.would_reach.is_empty() {
+            step.notes.push(format!("to end the hold of {} would reach {}", step.name, some_of(&step.would_reach)));
         }
-        if let Some(from) = from {
-            let mut preview = self.play(store, Ledger::default(), from, &Request::default(), &|_| false)?;
-            // What the real warehouse knows of the same logic gives columns, cost and partitions.
-            for (id, real) in ledger.nodes() {
-                let Some((assumed, built)) = preview.ledger.built(id).zip(real.built.as_ref()) else { continue };
-                if assumed.definition.logic == built.definition.logic {
-                    let merged = crate::ledger::Built {
-                        inputs: assumed.inputs.clone(),
-                        ancestry: assumed.ancestry.clone(),
-                        ..built.clone()
-                    };
-                    real.partitions().iter().for_each(|(key, known)| {
-                        preview.ledger.apply(Entry::partition(id.clone(), built.generation, key, known.clone()))
-                    });
-                    preview.ledger.apply(Entry::built(id.clone(), merged));
-                }
-            }
-            ledger
-                .entries()
-                .into_iter()
-                .filter(|entry| matches!(entry, Entry::Source(..)))
-                .for_each(|entry| preview.ledger.apply(entry));
-            ledger = preview.ledger;
+        step.notes.extend(step.remedies.iter().map(|remedy| remedy.text(&step.name, &workspace.flags)));
+    }
+    price(observer, &graph, &mut nodes);
+    Ok(Plan {
+        id: id.to_string()[..ID_LENGTH].to_owned(),
+        commit: deployment.commit.clone(),
+        untouched: graph.nodes.len() - nodes.len(),
+        nodes,
+        orphans,
+        errors: graph.errors.clone(),
+    })
+}
+
+fn orphans(graph: &Graph, ledger: &Ledger) -> Vec<String> {
+    let built = ledger.built_nodes().map(|(id, _)| id);
+    built.filter(|id| !graph.defines(id) && !graph.declared.contains(*id)).map(ToString::to_string).collect()
+}
+
+/// Takes the same steps as a run, on a copy of the ledger. Gives the graph, the orphans and the steps.
+fn against_warehouse<'d>(
+    observer: Observer<'_>,
+    deployment: &'d Deployment,
+    request: &Request,
+) -> Result<(Cow<'d, Graph>, Vec<String>, Vec<Planned>)> {
+    let (store, warehouse, project) = (observer.store, observer.warehouse, &deployment.project);
+    let (mut ledger, profile) = (store.ledger().clone(), deployment.options.profile());
+    // An empty ledger names no dataset in which to look for tables.
+    if warehouse.capabilities().is_shared && ledger.nodes().next().is_none() {
+        warehouse.configure(&project.graph.setup);
+        store.list_again(&mut *observer.session()?)?;
+    }
+    let graph = admission::checked(&project.graph, &ledger, warehouse)?;
+    let graph = prepare::resolved(project, graph, store, warehouse, observer.cancel)?;
+    ledger.extend(carry_over::upgrades(observer, &graph, &ledger));
+    let mut renamed = BTreeSet::new();
+    for rename in renames::find(&graph, &ledger, &|id| store.has_table(id)) {
+        ledger.extend(rename.entries);
+        renamed.insert(rename.node.id.clone());
+    }
+    ledger.extend(sources::changes(observer, &graph, &Asks::new(request, &graph, &ledger)?, &ledger, &[])?);
+    let (orphans, replaced) = (orphans(&graph, &ledger), Replaced::of(&graph, &ledger));
+    let has_table = |id: &TableId| store.has_table(id) || renamed.contains(id);
+    let player = Player { observer, graph: &graph, profile, has_table: &has_table, replaced: Some(&replaced) };
+    let mut nodes = player.play(ledger, request)?.steps;
+    for question in adoption::questions(&graph, store, warehouse.capabilities(), profile) {
+        if let Some(step) = nodes.iter_mut().find(|step| step.id == question.id && !request.adopt) {
+            *step = Planned {
+                action: Verdict::Hold,
+                scope: None,
+                reason: question.reason,
+                notes: question.notes,
+                ..step.clone()
+            };
         }
-        let built: BTreeSet<TableId> =
-            ledger.nodes().filter(|(_, record)| record.built.is_some()).map(|(id, _)| id.clone()).collect();
-        let mut graph = admission::checked(&deployment.project.graph, &ledger, &*self.warehouse())?;
-        if from.is_none() {
-            graph = self.resolved(&deployment.project, graph, store, &Cancel::default())?;
-        }
-        let graph = graph.into_owned();
-        let orphans = built
-            .iter()
-            .filter(|id| !graph.defines(id) && !graph.declared.contains(*id))
-            .map(ToString::to_string)
+    }
+    Ok((graph, orphans, nodes))
+}
+
+/// The ledger of a warehouse that has `deployment` in full.
+fn as_if_built(observer: Observer<'_>, deployment: &Deployment) -> Result<Ledger> {
+    let (graph, real) = (&deployment.project.graph, observer.store.ledger().clone());
+    let player =
+        Player { observer, graph, profile: deployment.options.profile(), has_table: &|_| false, replaced: None };
+    let mut ledger = player.play(Ledger::default(), &Request::default())?.ledger;
+    for node in graph.nodes.values() {
+        let Some(mut built) = ledger.built(&node.id).cloned() else { continue };
+        let record = real.node(&node.id);
+        let listed = player.listed(node, &built.inputs, &ledger).into_iter().flatten();
+        let loaded = Partition { is_loaded: true, executed_on: Some(built.at), ..Partition::default() };
+        let mut partitions: Vec<(String, Partition)> = listed
+            .map(|listed| (listed.key, Partition { data: listed.data, version: listed.version, ..loaded.clone() }))
             .collect();
-        let mut checked = deployment.clone();
-        checked.project.graph = graph;
-        let exists = |id: &TableId| {
-            if from.is_some() { built.contains(id) } else { store.is_in_place(id) || renamed.contains(id) }
-        };
-        if from.is_none() {
-            let (warehouse, cancel, graph) = (self.warehouse(), Cancel::default(), &checked.project.graph);
-            let files = self.files(&checked, Look::new(Depth::All, false), &cancel);
-            let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
-            let news = observer.check_sources(graph, &Asks::new(request, graph, &ledger)?, &ledger)?;
-            news.into_iter().for_each(|entry| ledger.apply(entry));
+        // What the real warehouse knows of the same logic gives columns, cost, and partitions that are gone.
+        if let Some(known) = record.built.as_ref().filter(|known| known.definition.logic == built.definition.logic) {
+            let Built { inputs, ancestry, version, as_of, order_version, epoch, .. } = built;
+            built = Built { inputs, ancestry, version, as_of, order_version, epoch, ..known.clone() };
+            partitions.splice(0..0, record.partitions().clone());
         }
-        let mut nodes = self.play(store, ledger, &checked, request, &exists)?.steps;
-        for question in if needs_adoption { adoption::questions(&checked.project.graph, store) } else { Vec::new() } {
-            if let Some(step) = nodes.iter_mut().find(|step| step.id == question.id) {
-                (step.action, step.scope, step.reason, step.notes) =
-                    (Verdict::Hold, None, question.reason, question.notes);
-            }
-        }
-        if from.is_none()
-            && !deployment.options.is_dev()
-            && !request.refresh.as_ref().is_some_and(|refresh| refresh.full)
-        {
-            self.find_purged_rows(&checked, store, &mut nodes)?;
-        }
-        self.estimate(&checked, store, &mut nodes);
-        let graph = checked.project.graph;
-        Ok(Plan { untouched: graph.nodes.len() - nodes.len(), nodes, orphans, errors: graph.errors })
+        ledger.extend(
+            partitions.into_iter().map(|(key, known)| Entry::partition(&node.id, built.generation, &key, known)),
+        );
+        ledger.apply(Entry::built(&node.id, built));
     }
+    ledger.extend(real.source_entries());
+    Ok(ledger)
+}
 
-    /// Applies to `ledger` what a reconcile does before it decides anything. Gives the renamed nodes.
-    fn carried_over(&self, store: &Store, deployment: &Deployment, ledger: &mut Ledger) -> Vec<TableId> {
-        let (warehouse, cancel, graph) = (self.warehouse(), Cancel::default(), &deployment.project.graph);
-        let files = self.files(deployment, Look::new(Depth::Unseen, false), &cancel);
-        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
-        observer.upgrades(graph, ledger).into_iter().for_each(|entry| ledger.apply(entry));
-        let mut renamed = Vec::new();
-        for rename in observer.renames(graph, ledger) {
-            rename.entries.into_iter().for_each(|entry| ledger.apply(entry));
-            renamed.push(rename.node.id.clone());
-        }
-        renamed
-    }
+/// Asks the planner about each node in turn, as a run does.
+struct Player<'a> {
+    observer: Observer<'a>,
+    graph: &'a Graph,
+    profile: Profile,
+    has_table: &'a dyn Fn(&TableId) -> bool,
+    /// Set if the tables are really there, so that their rows can be counted.
+    replaced: Option<&'a Replaced>,
+}
 
-    /// Shows as held each rebuild that would lose rows which their sources no longer have.
-    fn find_purged_rows(&self, deployment: &Deployment, store: &Store, steps: &mut [Planned]) -> Result<()> {
-        let (warehouse, cancel) = (self.warehouse(), Cancel::default());
-        let files = self.files(deployment, Look::new(Depth::Unseen, false), &cancel);
-        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
-        let replaced = Replaced::of(&deployment.project.graph, &store.ledger());
-        for step in steps.iter_mut().filter(|step| step.action == Verdict::Build && step.is_full_rebuild) {
-            let (record, node) = (store.node(&step.id), &deployment.project.graph.nodes[&step.id]);
-            let Some(old) = record.built.as_ref().filter(|_| record.accumulates() && store.has_table(&step.id)) else {
+impl<'a> Player<'a> {
+    fn play(&self, ledger: Ledger, request: &Request) -> Result<Preview<'a>> {
+        let (asks, now) = (Asks::new(request, self.graph, &ledger)?, Utc::now());
+        let mut preview = Preview::new(self.graph, ledger, now);
+        for node in self.graph.in_order().filter(|node| asks.includes(&node.id)) {
+            if preview.add_if_blocked(node) {
                 continue;
+            }
+            let (ask, record) = (asks.of(&node.id), preview.ledger.node(&node.id));
+            let mut inputs = observe::inputs(self.observer, node)?;
+            let is_certain = ask.is_forced()
+                || preview.has_real_debts(node)
+                || preview.ledger.is_edited(node)
+                || record
+                    .built
+                    .as_ref()
+                    .is_none_or(|built| built.inputs != inputs || !built.is_absent && !(self.has_table)(&node.id));
+            preview.anticipate(node, &mut inputs);
+            let earlier = observe::earlier(self.observer, node, &record);
+            let facts = Facts {
+                graph: self.graph,
+                ledger: &preview.ledger,
+                has_table: self.has_table,
+                inputs: &inputs,
+                earlier: earlier.as_ref(),
+                ask: &ask,
+                now,
+                profile: self.profile,
             };
-            // A plan is billed for nothing.
-            let purged = if warehouse.cloud().is_some() {
-                None
+            let step = plan::decide(node, facts);
+            let listed = if step.has_work() && record.built.is_some() {
+                self.listed(node, &inputs, &preview.ledger)
             } else {
-                observer.purged_rows(node, old, &replaced, Access::Read)?
+                None
             };
-            match purged {
-                Some(rows @ 1..) => {
-                    step.action = Verdict::Hold;
-                    step.scope = None;
-                    step.reason = format!("{}, and {}", step.reason, history::lost_history(rows));
-                    step.notes = history::ways_on(node, &record);
-                }
-                Some(0) if !step.may_be_held => {}
-                _ => {
-                    step.may_be_held |= warehouse.cloud().is_none();
-                    step.notes.push("held if it would lose rows".to_owned());
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Prices each build by a dry run. One whose query cannot run yet stays without a price.
-    fn estimate(&self, deployment: &Deployment, store: &Store, steps: &mut [Planned]) {
-        let warehouse = self.warehouse();
-        let Some(cloud) = warehouse.cloud() else { return };
-        let estimates = in_parallel(steps, |step| {
-            let node = deployment.project.graph.nodes.get(&step.id).filter(|_| step.action == Verdict::Build)?;
-            let state = store.node(&node.id).built.as_ref().and_then(|built| built.state.clone());
-            let incremental = step.scope == Some(Scope::Incremental);
-            let script = node
-                .template
-                .script(Bindings { incremental, state: state.as_ref().map(|state| &state.row), partition: None })
-                .ok()?;
-            match node.kind() {
-                Kind::View => Some(0),
-                Kind::Operation => script.before.iter().map(|sql| cloud.estimate(&Cancel::default(), sql).ok()?).sum(),
-                _ => cloud.estimate(&Cancel::default(), &script.query).ok()?,
-            }
-        });
-        for (step, bytes) in steps.iter_mut().zip(estimates) {
-            step.estimated_bytes = bytes;
-            step.estimated_cost = bytes.map(|bytes| deployment.project.settings.bigquery.cost_of(bytes));
-        }
-    }
-
-    fn play(
-        &self,
-        store: &Store,
-        ledger: Ledger,
-        deployment: &Deployment,
-        request: &Request,
-        exists: &dyn Fn(&TableId) -> bool,
-    ) -> Result<Preview> {
-        let (graph, cancel) = (&deployment.project.graph, Cancel::default());
-        let (warehouse, files) = (self.warehouse(), self.files(deployment, Look::new(Depth::Unseen, false), &cancel));
-        let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel: &cancel };
-        let asks = Asks::new(request, graph, &ledger)?;
-        let mut preview = Preview::new(ledger, Utc::now(), deployment.options.is_dev());
-        for node in graph.in_order() {
-            let Some(ask) = asks.of(&node.id) else { continue };
-            let mut inputs = observer.inputs(node)?;
-            if deployment.commit.is_some() && node.kind() == Kind::View {
-                // Each commit is unpacked in a folder of its own, which is no change to a view.
-                inputs.versions = node
-                    .files
-                    .iter()
-                    .filter_map(|pattern| Some((pattern.clone(), files.version(pattern, node).ok()?)))
-                    .collect();
-            }
-            let partitions = stale_partitions(node, &files, &inputs, &preview.ledger);
-            preview.add(graph, node, &Observation { exists: exists(&node.id), inputs, ask, partitions });
+            let purged = self.purged(node, &step)?;
+            preview.add(&Decided { node, inputs: &inputs, step, is_certain, listed, purged })?;
         }
         Ok(preview)
     }
+
+    /// `None` where the list takes a query, which may read a table that is yet to be built.
+    fn listed(&self, node: &Node, inputs: &Inputs, ledger: &Ledger) -> Option<Vec<Listed>> {
+        if !observe::partitions::is_plain_glob(node) {
+            return None;
+        }
+        let common = partitions::common_version(node, inputs, partitions::epoch(node, ledger));
+        observe::partitions::list(self.observer, node, Bindings::default(), common, None).ok()
+    }
+
+    fn purged(&self, node: &Node, step: &Step) -> Result<Purged> {
+        let is_guarded =
+            matches!(step, Step::Build { work, .. } if work.iter().any(|work| work.guard() == Guard::Protected));
+        let record = self.observer.store.node(&node.id);
+        // A plan is billed for nothing.
+        let is_free = !self.observer.warehouse.capabilities().costs.are_billed();
+        let (Some(replaced), Some(old), true) = (self.replaced, &record.built, is_guarded && is_free) else {
+            return Ok(Purged::NotCounted);
+        };
+        Ok(purged::count(self.observer, node, old, replaced, Access::Read)?.map_or(Purged::Unknown, Purged::Rows))
+    }
 }
 
-/// For a plain glob: how many partitions need loading, and the loaded ones that are gone.
-fn stale_partitions(
-    node: &Node,
-    files: &Files<'_>,
-    inputs: &crate::ledger::Inputs,
-    ledger: &Ledger,
-) -> Option<(usize, Vec<String>)> {
-    let partitioning = node.partitioning.as_ref().filter(|partitioning| !partitioning.reads_other_files)?;
-    node.template.partitions_query(Default::default()).ok()?.is_none().then_some(())?;
-    let (record, common) =
-        (ledger.node(&node.id), partitions::common_version(node, inputs, partitions::epoch(node, ledger)));
-    let recorded = Some(record.partitions()).filter(|recorded| !recorded.is_empty())?;
-    let (mut keys, mut stale) = (HashSet::new(), 0);
-    for (mut row, version) in glob_rows(partitioning.glob.as_ref()?, files, node).ok()? {
-        row.shift_remove(partitioning.watermark.as_deref().unwrap_or_default());
-        let key = key_of(&row);
-        stale += usize::from(
-            recorded.get(&key).is_none_or(|known| known.version != common.and(version) || known.error.is_some()),
-        );
-        keys.insert(key);
+/// Prices each build, and each held one, by a dry run. One whose query cannot run yet stays without a price.
+fn price(observer: Observer<'_>, graph: &Graph, steps: &mut [Planned]) {
+    if !observer.warehouse.capabilities().costs.are_billed() {
+        return;
     }
-    let gone = recorded.iter().filter(|(key, known)| known.is_loaded && !keys.contains(*key));
-    Some((stale, gone.map(|(key, known)| partitions::label(key, &known.data)).collect()))
+    let estimate = |sql: &String| observer.warehouse.estimate(observer.cancel, sql).ok()?;
+    let estimates = in_parallel(steps, |step| {
+        let (node, record) = (&graph.nodes[&step.id], observer.store.node(&step.id));
+        let incremental = match step.action {
+            Verdict::Build => step.scope == Some(Scope::Incremental),
+            Verdict::Hold => false,
+            Verdict::Skip | Verdict::Fail => return None,
+        };
+        let state = record.built.as_ref().and_then(|built| built.state.as_ref()).map(|state| &state.row);
+        let script = node.template.script(Bindings { incremental, state, partition: None }).ok()?;
+        match node.kind() {
+            Kind::View => Some(0),
+            Kind::Operation => script.before.iter().map(estimate).sum(),
+            _ => estimate(&script.query),
+        }
+    });
+    for (step, bytes) in steps.iter_mut().zip(estimates) {
+        step.estimated_bytes = bytes;
+        step.estimated_cost = bytes.map(|bytes| observer.files.settings().bigquery.cost_of(bytes));
+    }
 }

@@ -1,15 +1,15 @@
-//! What a reconcile did. This is the JSON that commands print and that `history` keeps.
+//! What a run did. This is the JSON that commands print and that `history` keeps.
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::request::Trigger;
 use crate::cancel::Stop;
 use crate::diagnostic::Diagnostic;
-use crate::graph::is_false;
-use crate::inputs::{Depth, Look};
-pub use crate::plan::preview::Scope;
+use crate::error::Error;
+pub use crate::plan::Scope;
 use crate::snapshot::Commit;
 use crate::sql::TableId;
 
@@ -22,72 +22,46 @@ pub struct Report {
     /// Untouched nodes are only counted.
     pub nodes: Vec<NodeReport>,
     pub untouched: usize,
+    /// The nodes that an earlier run was still building. They and their readers are left to a later run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub still_building: Vec<String>,
+    /// Tests that this run tried, and that passed.
+    pub tests_passed: usize,
     /// How much longer it would have taken to build every node whole, going by their last whole builds.
     pub avoided_ms: u64,
-    /// In BigQuery.
+    /// Where the engine bills by the byte.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_billed: Option<u64>,
     /// Those that have passed their `stale_after`, each with the time of its last change.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub stale_sources: BTreeMap<String, DateTime<Utc>>,
     pub trigger: Trigger,
+    /// What a user asked for, as on the command line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
     pub started_at: DateTime<Utc>,
     pub elapsed_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<Commit>,
     /// Whether the commit was refused whole, so that the one before it goes on serving.
-    #[serde(skip_serializing_if = "is_false")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_refused: bool,
     /// Files that do not compile.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub errors: Vec<Diagnostic>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<Diagnostic>,
-    /// Why the reconcile as a whole could not finish.
+    /// Remarks that concern several nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// Why the run as a whole could not finish.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
-pub enum Trigger {
-    /// A look for changes that no event told of. Of triggers that coincide, the last here is named.
-    Rescan,
-    Schedule,
-    Save,
-    Commit,
-    Reload,
-    Start,
-    #[default]
-    Run,
-    Refresh,
-}
-
-impl Trigger {
-    pub fn is_by_user(self) -> bool {
-        matches!(self, Self::Run | Self::Refresh)
-    }
-
-    /// How closely a reconcile looks at inputs that are not on this machine.
-    pub fn look(self, is_dev: bool) -> Look {
-        let depth = match self {
-            Self::Run | Self::Refresh | Self::Start | Self::Reload => Depth::All,
-            // A save or a commit runs only what it reaches.
-            _ if is_dev => Depth::Unseen,
-            Self::Save | Self::Commit => Depth::Unseen,
-            Self::Schedule => Depth::All,
-            Self::Rescan => Depth::Due,
-        };
-        Look::new(depth, !self.is_by_user())
-    }
-
-    pub fn label(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Built,
     Unchanged,
@@ -96,12 +70,7 @@ pub enum Outcome {
     Held,
 }
 
-impl Outcome {
-    pub fn label(self) -> String {
-        format!("{self:?}").to_lowercase()
-    }
-}
-
+/// One node's part in a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NodeReport {
     pub name: String,
@@ -109,11 +78,14 @@ pub struct NodeReport {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
     pub rows_written: u64,
+    /// Of a slice or a load: the rows in whose place those were written.
+    #[serde(default)]
+    pub rows_replaced: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bytes_billed: Option<u64>,
     pub reason: String,
     pub id: TableId,
-    /// From the start of the reconcile.
+    /// From the start of the run.
     pub started_ms: u64,
     pub elapsed_ms: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -125,9 +97,9 @@ pub struct NodeReport {
     /// Why it was cut short, if it was.
     #[serde(skip)]
     pub stop: Option<Stop>,
-    /// Whether this only repeats how the node stood before the reconcile.
-    #[serde(default, skip_serializing_if = "is_false")]
-    pub is_standing: bool,
+    /// Whether this only repeats how the node stood before the run.
+    #[serde(default, rename = "is_standing", skip_serializing_if = "std::ops::Not::not")]
+    pub is_repeat: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +119,7 @@ impl NodeReport {
             outcome,
             scope: None,
             rows_written: 0,
+            rows_replaced: 0,
             bytes_billed: None,
             reason: reason.into(),
             started_ms: 0,
@@ -155,23 +128,37 @@ impl NodeReport {
             partitions: None,
             notes: Vec::new(),
             stop: None,
-            is_standing: false,
+            is_repeat: false,
         }
+    }
+
+    #[must_use]
+    pub fn repeated(self) -> Self {
+        Self { is_repeat: true, ..self }
     }
 
     pub fn is_ok(&self) -> bool {
         self.error.is_none() && !matches!(self.outcome, Outcome::Failed | Outcome::Held)
     }
+
+    /// Whether it is told as soon as the node ends. The rest is told with the run's report.
+    pub fn is_told_at_once(&self) -> bool {
+        !self.is_repeat && self.outcome != Outcome::Skipped
+    }
+
+    pub fn is_news(&self) -> bool {
+        !self.is_repeat && self.outcome != Outcome::Unchanged
+    }
 }
 
 impl Report {
-    pub fn of_failure(trigger: Trigger, error: &anyhow::Error) -> Self {
-        let error = Some(crate::secrets::redact(&format!("{error:#}")));
+    pub fn of_failure(trigger: Trigger, error: &Error) -> Self {
+        let error = Some(crate::secrets::redact(&error.to_string()));
         Self { trigger, started_at: Utc::now(), error, ..Self::default() }
     }
 
     pub fn did_something(&self) -> bool {
-        self.nodes.iter().any(|node| !node.is_standing && node.outcome != Outcome::Unchanged)
+        self.nodes.iter().any(NodeReport::is_news)
     }
 
     pub fn count(&self, outcome: Outcome) -> usize {

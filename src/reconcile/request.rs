@@ -1,128 +1,113 @@
-//! What a reconcile is asked to do, and the checks that the request can be honoured.
+//! What a run is asked to do.
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Trigger;
-use crate::graph::{Graph, Kind, Node, Selection};
-use crate::ledger::Ledger;
-use crate::plan::Ask;
-use crate::plan::backfill::Wanted;
-use crate::plan::operations::restarted_chains;
-use crate::refuse;
-use crate::sql::TableId;
+use crate::graph::{Profile, Selection};
+use crate::inputs::{Freshness, Recheck};
+use crate::plan::Initiator;
+use crate::wording::shell_word;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Request {
     pub trigger: Trigger,
+    pub selection: Selection,
+    /// Without it, the selection is only brought up to date.
     pub refresh: Option<Refresh>,
     /// Applies the project though the warehouse belongs to another source or environment.
     pub force: bool,
     /// Takes over the tables that something else built.
     pub adopt: bool,
+    /// The id of the plan that the user was shown. If the run would do anything else, it is refused.
+    pub confirmed: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// How the selected nodes are forced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Refresh {
-    #[serde(flatten)]
-    pub selection: Selection,
     pub full: bool,
     pub keep_history: bool,
     pub partitions: BTreeSet<String>,
     pub errored_partitions: bool,
 }
 
-/// A request, worked out against a graph.
-pub struct Asks<'a> {
-    request: &'a Request,
-    /// The nodes that the selection names itself, and those with its dependencies and dependents.
-    named: BTreeSet<TableId>,
-    selected: BTreeSet<TableId>,
-    /// Operations that run again because a later one of their chain was edited.
-    restarted: BTreeSet<TableId>,
-    /// `None` is every node.
-    scope: Option<BTreeSet<TableId>>,
+/// What started a run. Of triggers that coincide, the last here is named.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Trigger {
+    /// A search for changes that no event told of.
+    Rescan,
+    Schedule,
+    Save,
+    Commit,
+    Reload,
+    Start,
+    #[default]
+    Run,
+    Refresh,
 }
 
-impl<'a> Asks<'a> {
-    pub fn new(request: &'a Request, graph: &Graph, ledger: &Ledger) -> Result<Self> {
-        let Some(refresh) = &request.refresh else {
-            return Ok(Self {
-                request,
-                named: BTreeSet::new(),
-                selected: BTreeSet::new(),
-                restarted: restarted_chains(graph, ledger, request.trigger == Trigger::Run),
-                scope: None,
-            });
-        };
-        let selected = refresh.selection.resolve(graph)?;
-        let mut named =
-            Selection { include_dependencies: false, include_dependents: false, ..refresh.selection.clone() }
-                .resolve(graph)?;
-        refresh.partitions.iter().try_for_each(|text| Wanted::parse(text).map(drop))?;
-        let picks_partitions = !refresh.partitions.is_empty() || refresh.errored_partitions;
-        if refresh.selection.is_everything() && refresh.errored_partitions {
-            named.retain(|id| ledger.node(id).errored_partitions().next().is_some());
-        } else if refresh.selection.is_everything() && picks_partitions {
-            refuse!("--partition needs a --model");
-        } else {
-            named.iter().try_for_each(|id| check(refresh, &graph.nodes[id]))?;
+impl Trigger {
+    pub fn initiator(self) -> Initiator {
+        match self {
+            Self::Rescan | Self::Schedule | Self::Save | Self::Commit => Initiator::Daemon,
+            Self::Reload | Self::Start => Initiator::Start,
+            Self::Run | Self::Refresh => Initiator::User,
         }
-        // Readers of restated partitions are not forced: the change flows on to them.
-        let selected = if picks_partitions { named.clone() } else { selected };
-        let mut scope = graph.with_descendants(selected.clone());
-        let unbuilt: Vec<TableId> =
-            graph.with_ancestors(scope.clone()).into_iter().filter(|id| ledger.built(id).is_none()).collect();
-        scope.extend(unbuilt);
-        Ok(Self { request, named, selected, restarted: BTreeSet::new(), scope: Some(scope) })
     }
 
-    /// Whether nothing is asked of any node but to be up to date.
-    pub fn are_routine(&self) -> bool {
-        self.request.trigger < Trigger::Reload && self.restarted.is_empty()
+    pub fn is_by_user(self) -> bool {
+        self.initiator() == Initiator::User
     }
 
-    /// `None` for a node that the request leaves alone.
-    pub fn of(&self, id: &TableId) -> Option<Ask> {
-        let trigger = self.request.trigger;
-        let mut ask = Ask {
-            by_user: trigger.is_by_user(),
-            relist: matches!(trigger, Trigger::Start | Trigger::Reload),
-            forced: self.restarted.contains(id),
-            ..Ask::default()
-        };
-        if let Some(refresh) = self.request.refresh.as_ref().filter(|_| self.selected.contains(id)) {
-            (ask.forced, ask.full, ask.keep_history) = (true, refresh.full, refresh.keep_history);
-            ask.is_selected = !refresh.selection.is_everything();
-            if self.named.contains(id) {
-                (ask.partitions, ask.errored_partitions) = (refresh.partitions.clone(), refresh.errored_partitions);
+    /// Which inputs that are not on this machine are checked again.
+    pub fn freshness(self, profile: Profile) -> Freshness {
+        match self {
+            Self::Run | Self::Refresh => Freshness::for_user(Recheck::All),
+            Self::Start | Self::Reload => Freshness::automatic(Recheck::All),
+            Self::Schedule if profile.polls_sources => Freshness::automatic(Recheck::All),
+            Self::Rescan if profile.polls_sources => Freshness::automatic(Recheck::Due),
+            // A save or a commit runs only what it reaches.
+            _ => Freshness::automatic(Recheck::Unseen),
+        }
+    }
+}
+
+impl Request {
+    pub fn refreshing(selection: Selection, refresh: Refresh) -> Self {
+        Self { trigger: Trigger::Refresh, selection, refresh: Some(refresh), ..Self::default() }
+    }
+
+    /// Whether it works on the deployed commit, when a branch owns the warehouse and the caller names none.
+    pub fn follows_owner(&self) -> bool {
+        (self.refresh.is_some() || self.adopt) && !self.force
+    }
+
+    /// What was asked, as on the command line. Just the trigger for a run that no user asked for.
+    pub fn words(&self) -> String {
+        let (selection, refresh) = (&self.selection, self.refresh.clone().unwrap_or_default());
+        let mut words = vec![if self.adopt { "adopt".to_owned() } else { self.trigger.to_string() }];
+        let partitions = Vec::from_iter(refresh.partitions);
+        for (option, values) in
+            [("--model", &selection.names), ("--tags", &selection.tags), ("--partition", &partitions)]
+        {
+            if !values.is_empty() {
+                words.push(format!("{option} {}", shell_word(&values.join(","))));
             }
         }
-        self.scope.as_ref().is_none_or(|scope| scope.contains(id)).then_some(ask)
+        let flags = [
+            ("--include-deps", selection.include_dependencies),
+            ("--include-dependents", selection.include_dependents),
+            ("--full-refresh", refresh.full),
+            ("--errored-partitions", refresh.errored_partitions),
+            ("--keep-history", refresh.keep_history),
+            ("--force", self.force),
+        ];
+        words.extend(flags.into_iter().filter(|(_, is_given)| *is_given).map(|(flag, _)| flag.to_owned()));
+        crate::secrets::redact_credentials(&words.join(" "))
     }
-}
-
-fn check(refresh: &Refresh, node: &Node) -> Result<()> {
-    let name = node.name();
-    if refresh.errored_partitions && !node.accumulates() {
-        refuse!(
-            "--errored-partitions needs an incremental model, and `{name}` is not one: it keeps no history, so \
-             `downriver run` brings all of it up to date"
-        );
-    }
-    if refresh.errored_partitions && node.partitioning.is_none() {
-        refuse!("--errored-partitions needs a model with `partitions:`, and `{name}` has none");
-    }
-    if !refresh.partitions.is_empty() && !matches!(node.kind(), Kind::Table | Kind::Incremental) {
-        refuse!("`{name}` is no table, so it has no partitions to restate");
-    }
-    let is_named = refresh.selection.names.iter().any(|named| named.eq_ignore_ascii_case(name));
-    if let Some(reason) = node.policy.disabled.as_ref().filter(|_| is_named) {
-        refuse!("`{name}` cannot be refreshed: {reason}");
-    }
-    Ok(())
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
 use git2::Repository;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use super::tree::Tree;
+use crate::error::{Context, Error, Result};
 use crate::snapshot::{Commit, Snapshot};
 
 pub struct Checkout {
@@ -23,6 +23,25 @@ struct Manifest {
     commit: Option<Commit>,
     /// Each file's blob, or an empty string where that is not certain.
     files: BTreeMap<String, String>,
+}
+
+pub enum UnpackError {
+    /// The clone lacks a file of the commit.
+    Repository(Error),
+    Disk(Error),
+}
+
+impl From<Error> for UnpackError {
+    fn from(error: Error) -> Self {
+        Self::Disk(error)
+    }
+}
+
+impl From<UnpackError> for Error {
+    fn from(error: UnpackError) -> Self {
+        let (UnpackError::Repository(error) | UnpackError::Disk(error)) = error;
+        error
+    }
 }
 
 impl Checkout {
@@ -53,12 +72,12 @@ impl Checkout {
     }
 
     /// Writes only the files that differ, so the others keep their stamps and are not read again.
-    pub fn update(&self, repository: &Repository, tree: &Tree) -> Result<()> {
+    pub fn update(&self, repository: &Repository, tree: &Tree) -> Result<(), UnpackError> {
         let mut manifest = self.manifest().unwrap_or_default();
         if manifest.files.is_empty() && self.folder.exists() {
-            fs::remove_dir_all(&self.folder)?;
+            fs::remove_dir_all(&self.folder).map_err(Error::from)?;
         }
-        fs::create_dir_all(&self.folder)?;
+        fs::create_dir_all(&self.folder).map_err(Error::from)?;
         let wanted: BTreeMap<String, String> =
             tree.files.iter().map(|(path, id)| (path.clone(), id.to_string())).collect();
         let is_current =
@@ -77,10 +96,11 @@ impl Checkout {
                 let _ = folders.try_for_each(fs::remove_dir);
                 continue;
             };
-            fs::create_dir_all(location.parent().unwrap_or(&self.folder))?;
-            fs::write(&location, repository.find_blob(*id)?.content())
+            let blob = repository.find_blob(*id).map_err(|error| UnpackError::Repository(error.into()))?;
+            fs::create_dir_all(location.parent().unwrap_or(&self.folder))
+                .and_then(|()| fs::write(&location, blob.content()))
                 .with_context(|| format!("cannot unpack {path}"))?;
         }
-        self.save(&Manifest { commit: Some(tree.commit.clone()), files: wanted })
+        Ok(self.save(&Manifest { commit: Some(tree.commit.clone()), files: wanted })?)
     }
 }

@@ -5,13 +5,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::diagnostic::Diagnostic;
-use crate::inputs::Stamp;
-use crate::refuse;
-use crate::snapshot::{self, Content, DATAFORM_SETTINGS, LARGEST_FILE, Snapshot};
+use crate::error::{Result, refuse};
+use crate::snapshot::{self, Content, DATAFORM_SETTINGS, LARGEST_FILE, ProjectKind, Snapshot};
+use crate::stamp::Stamp;
 
 /// Files by which build caches and Python environments make themselves known.
 const FOREIGN_FOLDER_MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
@@ -46,8 +45,8 @@ impl Folder {
         let mut snapshot = Snapshot { root: root.clone(), ..Snapshot::default() };
         let mut earlier = std::mem::take(&mut self.known);
         self.searched.clear();
-        let is_dataform = DATAFORM_SETTINGS.iter().any(|name| root.join(name).exists());
-        self.search(&root, is_dataform, &mut earlier, &mut snapshot)?;
+        let kind = ProjectKind::of(|name| root.join(name).exists());
+        self.search(&root, kind, &mut earlier, &mut snapshot)?;
         // Of `node_modules`, which can be huge, only what the project depends on is read.
         let dependencies = |snapshot: &Snapshot, folder: &str| {
             snapshot.files.get(&format!("{folder}package.json")).map(snapshot::package_dependencies)
@@ -61,7 +60,7 @@ impl Folder {
                 continue;
             };
             if dependencies(&snapshot, &package).is_none() {
-                self.search(&root.join(&package), true, &mut earlier, &mut snapshot)?;
+                self.search(&root.join(&package), ProjectKind::Dataform, &mut earlier, &mut snapshot)?;
                 wanted.extend(
                     dependencies(&snapshot, &package).into_iter().flatten().map(|name| (package.clone(), name)),
                 );
@@ -70,7 +69,7 @@ impl Folder {
         Ok(snapshot)
     }
 
-    fn search(&mut self, folder: &Path, is_dataform: bool, earlier: &mut Known, snapshot: &mut Snapshot) -> Result<()> {
+    fn search(&mut self, folder: &Path, kind: ProjectKind, earlier: &mut Known, snapshot: &mut Snapshot) -> Result<()> {
         let root = snapshot.root.clone();
         let relative = |path: &Path| path.strip_prefix(&root).unwrap_or(path).to_string_lossy().into_owned();
         let is_searched = |entry: &DirEntry| {
@@ -93,7 +92,7 @@ impl Folder {
                 continue;
             }
             let path = relative(entry.path());
-            if !entry.file_type().is_file() || !snapshot::is_definition_file(&path, is_dataform) {
+            if !entry.file_type().is_file() || !kind.is_definition_file(&path) {
                 continue;
             }
             let Ok(stamp) = entry.metadata().map(|metadata| Stamp::of(&metadata)) else { continue };

@@ -5,4 +5,4 @@ pub mod folder;
 pub mod remote;
 pub mod tree;
 
-pub use checkout::Checkout;
+pub use checkout::{Checkout, UnpackError};

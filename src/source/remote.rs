@@ -4,16 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
-use anyhow::{Context, Result, anyhow, bail};
 use git2::{
     AutotagOption, Cred, CredentialType, Direction, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions,
     RemoteCallbacks, RemoteRedirect, Repository,
 };
 use url::{Host, Url};
 
+use crate::error::{Context, Error, Result, bail, refuse};
 use crate::ledger::Branch;
-use crate::{refuse, secrets};
+use crate::secrets;
 
+/// Starts the full name of a tag.
+pub const TAGS: &str = "refs/tags/";
 const TIMEOUT_MILLIS: i32 = 20_000;
 /// Each fetch leaves a pack, and many packs make every read slow. Past this, the clone is made anew.
 const MOST_PACK_FILES: usize = 400;
@@ -57,9 +59,11 @@ impl Remote {
         prepare_library();
         let is_scp_like = address.split('/').next().is_some_and(|start| start.contains(':'));
         let url = match Url::parse(address) {
-            Ok(url) if url.scheme() == "file" => {
-                url.to_file_path().map_err(|()| anyhow!("{url} is not a local path"))?.to_string_lossy().into_owned()
-            }
+            Ok(url) if url.scheme() == "file" => url
+                .to_file_path()
+                .map_err(|()| Error::Other(format!("{url} is not a local path")))?
+                .to_string_lossy()
+                .into_owned(),
             Ok(mut url) if matches!(url.scheme(), "http" | "https") => {
                 let decoded = |text: &str| {
                     url::form_urlencoded::parse(text.replace('+', "%2B").as_bytes())
@@ -93,61 +97,80 @@ impl Remote {
     }
 
     /// A repository on this machine is read where it is.
-    pub fn repository(&self) -> Result<Repository> {
-        Ok(if self.is_local() { Repository::open(&self.branch.url) } else { Repository::open_bare(&self.clone) }?)
+    pub fn repository(&self) -> Result<Repository, git2::Error> {
+        if self.is_local() { Repository::open(&self.branch.url) } else { Repository::open_bare(&self.clone) }
     }
 
     pub fn discard_clone(&self) {
         let _ = fs::remove_dir_all(&self.clone);
     }
 
-    fn reference_names(&self) -> Vec<String> {
-        match &self.branch.name {
-            None => vec!["HEAD".to_owned()],
-            Some(name) if name.starts_with("refs/") => vec![name.clone()],
-            Some(name) => vec![format!("refs/heads/{name}"), format!("refs/tags/{name}")],
-        }
-    }
-
-    fn no_such_branch(&self) -> anyhow::Error {
-        match &self.branch.name {
-            Some(name) => anyhow!("it has no branch or tag `{name}`"),
-            None => anyhow!("its default branch has no commit; name a branch with --branch"),
-        }
+    fn no_such_branch(&self) -> git2::Error {
+        let message = match &self.branch.name {
+            Some(name) if name.starts_with(TAGS) => format!("it has no tag `{}`", &name[TAGS.len()..]),
+            Some(name) => format!("it has no branch or tag `{name}`"),
+            None => "its default branch has no commit; name a branch with --branch".to_owned(),
+        };
+        git2::Error::new(ErrorCode::NotFound, ErrorClass::Callback, message)
     }
 
     /// The commit at the tip. Its objects are in [`Self::repository`] afterwards.
     pub fn fetch(&self) -> Result<Oid> {
         let result = if self.is_local() {
-            self.repository().and_then(|repository| {
-                let reference = self.reference_names().iter().find_map(|name| repository.find_reference(name).ok());
-                Ok(reference.and_then(|found| found.peel_to_commit().ok()).ok_or_else(|| self.no_such_branch())?.id())
-            })
+            self.local_tip()
         } else {
             self.fetch_into_clone().or_else(|error| {
-                let is_remotes_fault = error.downcast_ref::<git2::Error>().is_none_or(is_about_the_remote);
-                if is_remotes_fault {
+                if is_about_the_remote(&error) {
                     return Err(error);
                 }
-                tracing::warn!("the clone is damaged, and is made again: {error:#}");
+                tracing::warn!("the clone is damaged, and is made again: {error}");
                 self.discard_clone();
                 self.fetch_into_clone()
             })
         };
-        result.map_err(explained).with_context(|| format!("cannot read {}", self.branch))
+        result.map_err(|error| explained(&error)).with_context(|| format!("cannot read {}", self.branch))
     }
 
-    fn fetch_into_clone(&self) -> Result<Oid> {
-        let repository = self.open_clone()?;
-        let (name, id) = {
-            let mut remote = repository.remote_anonymous(&self.branch.url)?;
-            let connection = remote.connect_auth(Direction::Fetch, Some(self.callbacks()), Some(proxy()))?;
-            let heads = connection.list()?;
-            let head =
-                self.reference_names().into_iter().find_map(|name| heads.iter().find(|head| head.name() == name));
-            head.map(|head| (head.name().to_owned(), head.oid())).ok_or_else(|| self.no_such_branch())?
+    fn local_tip(&self) -> Result<Oid, git2::Error> {
+        let repository = self.repository()?;
+        let names = reference_names(self.branch.name.as_deref());
+        let reference = names.iter().find_map(|name| repository.find_reference(name).ok());
+        let commit = reference.and_then(|found| found.peel_to_commit().ok());
+        commit.map(|commit| commit.id()).ok_or_else(|| self.no_such_branch())
+    }
+
+    /// The remote's references. A repository on this machine is asked like any other.
+    fn heads(&self, repository: &Repository) -> Result<Vec<Head>, git2::Error> {
+        let mut remote = repository.remote_anonymous(&self.branch.url)?;
+        let connection = remote.connect_auth(Direction::Fetch, Some(self.callbacks()), Some(proxy()))?;
+        let head = |head: &git2::RemoteHead<'_>| Head {
+            name: head.name().to_owned(),
+            target: head.symref_target().unwrap_or(head.name()).to_owned(),
+            id: head.oid(),
         };
-        if let Ok(commit) = repository.find_object(id, None).and_then(|object| object.peel_to_commit()) {
+        Ok(connection.list()?.iter().map(head).collect())
+    }
+
+    /// Whether `other` is this branch, perhaps by another name: `main` may be the default branch.
+    pub fn is_same_branch(&self, other: &Branch) -> bool {
+        if (&self.branch.url, &self.branch.subdir) != (&other.url, &other.subdir) {
+            return false;
+        }
+        if self.branch.name == other.name {
+            return true;
+        }
+        let repository = if self.is_local() { self.repository() } else { self.open_clone() };
+        let heads = repository.and_then(|repository| self.heads(&repository)).unwrap_or_default();
+        let target = |branch: &Branch| head_named(&heads, branch.name.as_deref()).map(|head| &head.target);
+        target(&self.branch).is_some() && target(&self.branch) == target(other)
+    }
+
+    fn fetch_into_clone(&self) -> Result<Oid, git2::Error> {
+        let repository = self.open_clone()?;
+        let heads = self.heads(&repository)?;
+        let Head { name, id, .. } =
+            head_named(&heads, self.branch.name.as_deref()).ok_or_else(|| self.no_such_branch())?;
+        if let Ok(commit) = repository.find_object(*id, None).and_then(|object| object.peel_to_commit()) {
             return Ok(commit.id());
         }
         let repository = if fs::read_dir(self.clone.join("objects/pack")).map_or(0, Iterator::count) > MOST_PACK_FILES {
@@ -162,18 +185,18 @@ impl Remote {
 
     /// Fetches a commit that the branch no longer leads to, if the remote still gives it out.
     pub fn fetch_commit(&self, id: Oid) -> Result<()> {
-        if self.is_local() { Ok(()) } else { self.download(&self.open_clone()?, &id.to_string()) }
+        if self.is_local() { Ok(()) } else { Ok(self.download(&self.open_clone()?, &id.to_string())?) }
     }
 
-    fn open_clone(&self) -> Result<Repository> {
-        Ok(if self.clone.exists() { Repository::open_bare(&self.clone) } else { Repository::init_bare(&self.clone) }?)
+    fn open_clone(&self) -> Result<Repository, git2::Error> {
+        if self.clone.exists() { Repository::open_bare(&self.clone) } else { Repository::init_bare(&self.clone) }
     }
 
-    fn download(&self, repository: &Repository, refspec: &str) -> Result<()> {
+    fn download(&self, repository: &Repository, refspec: &str) -> Result<(), git2::Error> {
         let mut options = FetchOptions::new();
         options.remote_callbacks(self.callbacks()).proxy_options(proxy()).download_tags(AutotagOption::None);
         options.follow_redirects(RemoteRedirect::None).update_fetchhead(false);
-        Ok(repository.remote_anonymous(&self.branch.url)?.fetch(&[refspec], Some(&mut options), None)?)
+        repository.remote_anonymous(&self.branch.url)?.fetch(&[refspec], Some(&mut options), None)
     }
 
     /// Certificates and host keys are left to the library, which checks them against the system's
@@ -227,6 +250,27 @@ impl Remote {
     }
 }
 
+/// A reference of the remote.
+struct Head {
+    name: String,
+    /// For `HEAD`, the default branch. Otherwise the same as the name.
+    target: String,
+    id: Oid,
+}
+
+/// What a branch's name can mean, best first.
+fn reference_names(name: Option<&str>) -> Vec<String> {
+    match name {
+        None => vec!["HEAD".to_owned()],
+        Some(name) if name.starts_with("refs/") => vec![name.to_owned()],
+        Some(name) => vec![format!("refs/heads/{name}"), format!("{TAGS}{name}")],
+    }
+}
+
+fn head_named<'h>(heads: &'h [Head], name: Option<&str>) -> Option<&'h Head> {
+    reference_names(name).into_iter().find_map(|name| heads.iter().find(|head| head.name == name))
+}
+
 fn proxy() -> ProxyOptions<'static> {
     let mut options = ProxyOptions::new();
     options.auto();
@@ -249,14 +293,13 @@ fn is_about_the_remote(error: &git2::Error) -> bool {
     is_network || matches!(error.code(), ErrorCode::Auth | ErrorCode::Certificate | ErrorCode::Timeout)
 }
 
-fn explained(error: anyhow::Error) -> anyhow::Error {
-    let Some(cause) = error.downcast_ref::<git2::Error>() else { return error };
+fn explained(cause: &git2::Error) -> Error {
     let hint = match (cause.code(), cause.class()) {
         (ErrorCode::Certificate, ErrorClass::Ssh) => "; its host key must be in ~/.ssh/known_hosts",
         (ErrorCode::Certificate, _) => "; for a private authority, set SSL_CERT_FILE",
         _ => "",
     };
-    anyhow!("{}{hint}", cause.message())
+    Error::Other(format!("{}{hint}", cause.message()))
 }
 
 /// Finds the repository that holds `folder`, and the folder's path within it.

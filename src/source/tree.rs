@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use anyhow::Result;
 use git2::{FileMode, Oid, Repository, TreeWalkMode, TreeWalkResult};
 
 use crate::diagnostic::Diagnostic;
-use crate::snapshot::{self, Commit, Content, DATAFORM_SETTINGS, LARGEST_FILE, Snapshot};
+use crate::error::Result;
+use crate::snapshot::{self, Commit, Content, LARGEST_FILE, ProjectKind, Snapshot};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 const LARGEST_LFS_POINTER: usize = 1024;
@@ -26,20 +26,24 @@ pub struct Tree {
 #[derive(Default)]
 pub struct Blobs(HashMap<(String, Oid, bool), Option<Content>>);
 
+pub fn describe(commit: &git2::Commit<'_>) -> Commit {
+    let author = String::from_utf8_lossy(commit.author().name_bytes()).into_owned();
+    let subject = String::from_utf8_lossy(commit.summary_bytes().unwrap_or_default());
+    Commit { id: commit.id().to_string(), author, subject: crate::secrets::redact(&subject) }
+}
+
 impl Tree {
     pub fn read(repository: &Repository, id: Oid, subdir: &str) -> Result<Self> {
         let commit = repository.find_object(id, None)?.peel_to_commit()?;
-        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-        let (author, subject) = (text(commit.author().name_bytes()), text(commit.summary_bytes().unwrap_or_default()));
         let mut tree = Self {
-            commit: Commit { id: commit.id().to_string(), author, subject: crate::secrets::redact(&subject) },
+            commit: describe(&commit),
             files: BTreeMap::new(),
             errors: Vec::new(),
             prefix: if subdir.is_empty() { String::new() } else { format!("{subdir}/") },
         };
         let mut links = Vec::new();
         commit.tree()?.walk(TreeWalkMode::PreOrder, |folder, entry| {
-            let name = text(entry.name_bytes());
+            let name = String::from_utf8_lossy(entry.name_bytes()).into_owned();
             let path = format!("{folder}{name}");
             match entry.filemode() {
                 _ if matches!(name.as_str(), "" | "." | "..") || name.contains('/') => {
@@ -60,7 +64,7 @@ impl Tree {
             TreeWalkResult::Ok
         })?;
         for (path, id) in links {
-            tree.follow_link(&path, &text(repository.find_blob(id)?.content()));
+            tree.follow_link(&path, &String::from_utf8_lossy(repository.find_blob(id)?.content()));
         }
         if !tree.prefix.is_empty() && !tree.files.keys().any(|path| path.starts_with(&tree.prefix)) {
             tree.errors.push(Diagnostic::new(subdir, 1, "the commit has no such folder"));
@@ -110,10 +114,9 @@ impl Tree {
         let root = checkout.join(&self.prefix).components().collect();
         let mut snapshot = Snapshot { root, commit: Some(self.commit.clone()), files: BTreeMap::new() };
         let mut earlier = std::mem::take(&mut blobs.0);
-        let is_dataform =
-            DATAFORM_SETTINGS.iter().any(|name| self.files.contains_key(&format!("{}{name}", self.prefix)));
+        let kind = ProjectKind::of(|name| self.files.contains_key(&format!("{}{name}", self.prefix)));
         for (path, id) in self.files.iter().filter_map(|(path, id)| Some((path.strip_prefix(&self.prefix)?, *id))) {
-            let is_definition = is_definition(path, is_dataform);
+            let is_definition = is_definition(path, kind);
             let key = (path.to_owned(), id, is_definition);
             let content = earlier.remove(&key).map_or_else(|| content_of(repository, path, id, is_definition), Ok)?;
             match &content {
@@ -126,12 +129,12 @@ impl Tree {
     }
 }
 
-fn is_definition(path: &str, is_dataform: bool) -> bool {
-    let is_package =
-        |folder: &str| is_dataform && snapshot::file_name(folder) == "node_modules" && !path.contains("/@dataform/");
+fn is_definition(path: &str, kind: ProjectKind) -> bool {
+    let is_package = |folder: &str| {
+        kind == ProjectKind::Dataform && snapshot::file_name(folder) == "node_modules" && !path.contains("/@dataform/")
+    };
     let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
-    snapshot::is_definition_file(path, is_dataform)
-        && folders.all(|folder| snapshot::is_searched_folder(folder) || is_package(folder))
+    kind.is_definition_file(path) && folders.all(|folder| snapshot::is_searched_folder(folder) || is_package(folder))
 }
 
 /// `None` for a data file that is in order.

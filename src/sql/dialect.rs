@@ -33,7 +33,7 @@ pub fn literal(text: &str) -> String {
 }
 
 pub fn comma_list(items: impl IntoIterator<Item = String>) -> String {
-    items.into_iter().collect::<Vec<_>>().join(", ")
+    itertools::join(items, ", ")
 }
 
 /// Text as it stands between any of GoogleSQL's quotes.

@@ -1,6 +1,7 @@
 //! What can be told from SQL text alone. Nothing here does I/O or knows an engine's state.
 
 pub mod clock;
+pub mod days;
 mod dialect;
 pub mod functions;
 pub mod google;
@@ -8,6 +9,7 @@ pub mod limits;
 pub mod lineage;
 mod names;
 pub mod order;
+mod parsed;
 pub mod reads;
 pub mod references;
 pub mod row_wise;

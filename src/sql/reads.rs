@@ -41,7 +41,7 @@ impl Read {
     fn matching(sql: &str, is_meant: impl Fn(Option<&str>, &str) -> bool) -> Result<Vec<Self>, SyntaxError> {
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
         let files = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql).files;
-        let copies_a_table = matches!(all.as_slice(), [verb, subject, ..] if verb.is("copy") && !subject.is("("));
+        let copies_a_table = matches!(&all[..], [verb, subject, ..] if verb.is("copy") && !subject.is("("));
         let (mut reads, mut next) = (Vec::new(), 0);
         while let Some(token) = all.get(next).filter(|_| !copies_a_table) {
             let is_call =

@@ -108,8 +108,8 @@ fn strings_in(queries: &[&str], first: &[Token]) -> Option<Vec<(Range<usize>, Ve
                 && (one.kind == Kind::Text || query[one.range.clone()] == queries[0][other.range.clone()])
         };
         require(own.len() == first.len() && own.iter().zip(first).all(is_alike))?;
-        for ((_, values), token) in strings.iter_mut().zip(own.into_iter().filter(|token| token.kind == Kind::Text)) {
-            values.push(token.value);
+        for ((_, values), token) in strings.iter_mut().zip(own.iter().filter(|token| token.kind == Kind::Text)) {
+            values.push(token.value.clone());
         }
     }
     Some(strings)

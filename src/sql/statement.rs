@@ -289,3 +289,22 @@ pub fn executed(all: &[Token], dialect: Dialect) -> Vec<&[Token]> {
         Dialect::GoogleSql => script::executed(all),
     }
 }
+
+/// Whether all that a hook's statement writes is an export, a grant or the like.
+pub fn publishes(sql: &str, dialect: Dialect) -> bool {
+    let all = tokens::tokenize(sql, dialect).unwrap_or_default();
+    let mut acting = executed(&all, dialect);
+    acting.retain(|inner| Effect::of(inner, dialect) != Effect::Prepares);
+    !acting.is_empty() && acting.iter().all(|inner| only_publishes(inner, dialect))
+}
+
+/// The statements of a script's hooks that run only once its table has its own name. On DuckDB these
+/// are indexes: their names are taken, and an indexed table cannot be renamed.
+pub fn deferred_hooks<'h>(before: &'h [String], after: &'h [String], dialect: Dialect) -> Vec<&'h String> {
+    let mut hooks = Vec::new();
+    if dialect == Dialect::DuckDb {
+        hooks.extend(before.iter().filter(|sql| waits_for_publication(sql, dialect)));
+    }
+    hooks.extend(deferred(after, dialect));
+    hooks
+}

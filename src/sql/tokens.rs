@@ -1,14 +1,15 @@
 //! SQL as tokens that know their place in the text: fingerprints, statements and splicing.
 
 use std::collections::HashSet;
-use std::fmt;
+
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer};
 
 use super::Dialect;
 use super::limits::DEEPEST_BRACKETS;
+use super::parsed::Parsed;
 use crate::digest::Digest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,19 +51,12 @@ impl Token {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct SyntaxError {
     pub line: usize,
     pub message: String,
 }
-
-impl fmt::Display for SyntaxError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for SyntaxError {}
 
 /// Turns the parser's lines and columns into byte offsets. Quickest when asked in text order.
 pub struct Offsets<'a> {
@@ -95,7 +89,11 @@ impl<'a> Offsets<'a> {
 }
 
 /// The tokens of `sql`, without comments and spacing.
-pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Vec<Token>, SyntaxError> {
+pub fn tokenize(sql: &str, dialect: Dialect) -> Result<Arc<[Token]>, SyntaxError> {
+    Parsed::of(sql, dialect).tokens.get_or_init(|| scan(sql, dialect).map(Arc::from)).clone()
+}
+
+fn scan(sql: &str, dialect: Dialect) -> Result<Vec<Token>, SyntaxError> {
     let lexemes = Tokenizer::new(&*dialect.grammar(), sql)
         .tokenize_with_location()
         .map_err(|error| SyntaxError { line: error.location.line as usize, message: error.message })?;

@@ -1,6 +1,7 @@
 //! Pairs the columns of new rows with those of their table, as the node's policy allows.
 
-use super::{Fault, Fit};
+use super::Fit;
+use crate::fault::Fault;
 use crate::graph::SchemaChange;
 use crate::sql::Column;
 use crate::wording::some_of;

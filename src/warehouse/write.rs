@@ -1,12 +1,11 @@
 //! A write to one table, and what came of it.
 
-use crate::graph::{NEW_ROW, SchemaChange};
+use super::session::Object;
+use crate::graph::{NEW_ROW, SchemaChange, Script, Strategy};
 use crate::ledger::{UndoableLoad, Values};
 use crate::sql::{Column, TableName};
 
-/// The most sources of a load, unless the engine reads them in one scan.
-pub const MOST_UNITED_SOURCES: usize = 256;
-
+/// A change to one table, with the statements around it.
 pub struct Write<'a> {
     pub table: &'a TableName,
     pub change: Change<'a>,
@@ -33,6 +32,11 @@ impl<'a> Write<'a> {
     pub fn new(table: &'a TableName, change: Change<'a>) -> Self {
         Self { table, change, before: &[], after: &[], watch: None, order: Order::Any, undoes: &[] }
     }
+
+    #[must_use]
+    pub fn with_hooks(self, script: &'a Script) -> Self {
+        Self { before: &script.before, after: &script.after, ..self }
+    }
 }
 
 pub enum Change<'a> {
@@ -48,6 +52,16 @@ pub enum Change<'a> {
     Sort(&'a [String]),
     /// Only the hooks run.
     Statements,
+}
+
+impl<'a> Change<'a> {
+    /// Makes the object from nothing.
+    pub fn create(object: Object, query: &'a str) -> Self {
+        match object {
+            Object::Table => Self::Table(query),
+            Object::View => Self::View(query),
+        }
+    }
 }
 
 /// Adds the rows of some queries, in place of some of the rows that are there.
@@ -106,6 +120,17 @@ pub enum Replaces<'a> {
     ValuesOf(&'a str, Option<&'a Values>),
 }
 
+impl<'a> Replaces<'a> {
+    /// `earlier` are the values that the same partition wrote before.
+    pub fn of(strategy: &'a Strategy, earlier: Option<&'a Values>) -> Self {
+        match strategy {
+            Strategy::Append | Strategy::OwnRows => Self::Nothing,
+            Strategy::Merge(keys) => Self::Matching(keys),
+            Strategy::Overwrite(expression) => Self::ValuesOf(expression, earlier),
+        }
+    }
+}
+
 /// What to do when new rows have other columns than the table.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fit {
@@ -133,7 +158,14 @@ pub struct Written {
     /// Whether some hooks can run only after the commit.
     pub is_unfinished: bool,
     /// Whether the object was made anew, without its layout's descriptions.
-    pub lacks_description: bool,
+    pub lacks_metadata: bool,
     /// For [`Replaces::ValuesOf`], the values in the new rows, if they are few.
     pub values: Option<Values>,
+}
+
+impl Written {
+    /// How many rows the table has now.
+    pub fn rows_after(&self, before: u64) -> u64 {
+        self.total_rows.unwrap_or((before + self.rows_added).saturating_sub(self.rows_removed))
+    }
 }

@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderName, StatusCode, header};
@@ -14,10 +13,11 @@ use subtle::ConstantTimeEq;
 
 use super::Site;
 use super::api::Failure;
+use crate::error::{Context, Error, Result};
 
 pub fn random_hex() -> Result<String> {
     let mut bytes = [0; 24];
-    getrandom::fill(&mut bytes).map_err(|error| anyhow::anyhow!("the system gives no random bytes: {error}"))?;
+    getrandom::fill(&mut bytes).map_err(|error| Error::Other(format!("the system gives no random bytes: {error}")))?;
     Ok(hex::encode(bytes))
 }
 
@@ -31,7 +31,7 @@ pub fn stored_token(file: &Path) -> Result<String> {
     let write = || {
         let new = tempfile::NamedTempFile::new_in(file.parent().unwrap_or(file))?;
         std::fs::write(&new, &token)?;
-        anyhow::Ok(new.persist(file)?)
+        Ok::<_, Error>(new.persist(file)?)
     };
     write().with_context(|| format!("cannot write {}", file.display()))?;
     Ok(token)

@@ -4,25 +4,24 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::lineage::{Focus, Lineage};
 use super::{Site, node};
 use crate::cancel::{Cancel, Stop};
-use crate::daemon::{self, Service, partitions};
-use crate::diagnostic::{Refusal, is_users_mistake};
+use crate::daemon::{self, Service, partitions, pause, plans, reading, runs};
 use crate::digest::Digest;
+use crate::error::{Error, Result, refuse};
 use crate::graph::Selection;
-use crate::reconcile::{Outcome, Progress, Refresh, Request, Trigger};
-use crate::refuse;
+use crate::reconcile::{Refresh, Request};
 use crate::secrets::redact;
 use crate::sql::TableId;
 
@@ -34,10 +33,15 @@ const LONGEST_WAIT_WHILE_PAUSED: Duration = Duration::from_secs(1);
 
 pub struct Failure(pub StatusCode, pub String);
 
-impl From<anyhow::Error> for Failure {
-    fn from(error: anyhow::Error) -> Self {
-        let status = if is_users_mistake(&error) { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
-        Self(status, format!("{error:#}"))
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::OutdatedPlan => StatusCode::CONFLICT,
+            Error::Locked(_) => StatusCode::SERVICE_UNAVAILABLE,
+            _ if error.is_users_mistake() => StatusCode::BAD_REQUEST,
+            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        };
+        Self(status, format!("{error}"))
     }
 }
 
@@ -59,8 +63,9 @@ pub fn routes() -> Router<Arc<Site>> {
         .route("/api/nodes/{id}/partitions", get(list_partitions))
         .route("/api/runs", get(history).post(run))
         .route("/api/plan", post(plan))
-        .route("/api/pause", post(|site| set_paused(site, true)))
-        .route("/api/resume", post(|site| set_paused(site, false)))
+        .route("/api/pause", post(pause))
+        .route("/api/resume", post(resume))
+        .route("/api/stop", post(stop))
         .route("/api/{*rest}", get(async || Failure(StatusCode::NOT_FOUND, "the API has no such path".to_owned())))
         .layer(axum::middleware::map_response(error_as_json))
 }
@@ -80,7 +85,7 @@ struct StopsWhenDropped(Cancel);
 
 impl Drop for StopsWhenDropped {
     fn drop(&mut self) {
-        self.0.stop(Stop::Shutdown);
+        self.0.stop(Stop::Requested);
     }
 }
 
@@ -91,26 +96,21 @@ async fn answer<T: Serialize>(
 ) -> Answer {
     let (guard, (sender, result)) = (StopsWhenDropped(Cancel::default()), tokio::sync::oneshot::channel());
     let cancel = guard.0.clone();
-    let thread = daemon::big_thread().spawn(move || {
+    let thread = crate::runtime::big_thread().spawn(move || {
         drop(sender.send(work(&site.service, &cancel).map(|value| json!(value))));
     });
-    thread.map_err(anyhow::Error::from)?;
-    Ok(Json(result.await.map_err(|_| anyhow::anyhow!("downriver hit an internal error"))??))
+    thread.map_err(Error::from)?;
+    Ok(Json(result.await.map_err(|_| Error::other("downriver hit an internal error"))??))
 }
 
-/// The run that is under way, once it has work.
-fn progress(service: &Service) -> Option<Progress> {
-    let progress = service.is_reconciling().then(|| service.control.progress.lock().clone())?;
-    let has_worked = progress.finished.iter().any(|node| !node.is_standing && node.outcome != Outcome::Unchanged);
-    (has_worked || !progress.running.is_empty()).then_some(progress)
-}
-
+/// Changes when the answer to `/api/status` does.
 fn version(service: &Service) -> String {
-    let progress = progress(service).map(|progress| (progress.running, progress.finished.len()));
-    let (is_paused, blocker) = (service.is_paused(), service.workspace.warehouse().blocked_by());
-    let health = service.health.lock();
-    Digest::of_json(&(std::process::id(), health.runs(), &health.remote_error, progress, is_paused, blocker))
-        .to_string()
+    let workspace = service.workspace();
+    let activity = workspace.scheduler.activity();
+    let progress = activity.progress.map(|progress| (progress.running, progress.finished.len()));
+    let surroundings = (std::process::id(), pause::is_paused(service), workspace.warehouse().blocked_by());
+    let health = service.health();
+    Digest::of_json(&(surroundings, health.changes, progress, activity.queued)).to_string()
 }
 
 #[derive(Deserialize)]
@@ -120,14 +120,15 @@ struct After {
 
 async fn status(site: Shared, Query(After { after }): Query<After>) -> Answer {
     let (started, longest) =
-        (Instant::now(), if site.service.is_paused() { LONGEST_WAIT_WHILE_PAUSED } else { LONGEST_WAIT });
+        (Instant::now(), if pause::is_paused(&site.service) { LONGEST_WAIT_WHILE_PAUSED } else { LONGEST_WAIT });
     while after == Some(version(&site.service)) && started.elapsed() < longest {
         tokio::time::sleep(LOOK_INTERVAL).await;
     }
     answer(site, |service, _| {
-        let (version, mut status) = (version(service), json!(service.status()?));
-        (status["version"], status["graph"]) = (json!(version), json!(Lineage::of(service)?.digest()));
-        (status["progress"], status["last_run"]) = (json!(progress(service)), json!(service.health.lock().last_report));
+        let (version, mut status) = (version(service), json!(daemon::status::of(service)?));
+        status["version"] = json!(version);
+        status["graph"] = json!(Lineage::of(service)?.digest());
+        status["last_run"] = json!(service.health().last_report);
         Ok(status)
     })
     .await
@@ -159,9 +160,7 @@ async fn rows(site: Shared, Path(id): Path<TableId>, Query(page): Query<Page>) -
         let Some(built) = service.store()?.node(&id).built.clone().filter(|built| !built.is_absent) else {
             refuse!("`{}` has no table", id.short());
         };
-        service
-            .workspace
-            .looking(|| service.workspace.warehouse().session(cancel)?.preview(&built.definition.table, page.limit()))
+        reading::preview(service, &built.definition.table, page.limit(), cancel)
     })
     .await
 }
@@ -190,7 +189,7 @@ async fn list_partitions(
 }
 
 async fn history(site: Shared, Query(page): Query<Page>) -> Answer {
-    answer(site, move |service, cancel| service.history(page.limit(), cancel)).await
+    answer(site, move |service, cancel| reading::history(service, page.limit(), cancel)).await
 }
 
 /// The options of `refresh`. With none, it is `run`.
@@ -206,40 +205,67 @@ struct Wish {
     keep_history: bool,
     partitions: BTreeSet<String>,
     errored_partitions: bool,
+    /// The id of the plan that the user has seen.
+    confirm: Option<String>,
+}
+
+fn parse<Body: DeserializeOwned>(body: &[u8]) -> Result<Body> {
+    serde_json::from_slice(body).map_err(|error| Error::Refused(format!("the request is not valid: {error}")))
 }
 
 fn request(body: &[u8]) -> Result<Request> {
-    let wish: Wish =
-        serde_json::from_slice(body).map_err(|error| Refusal(format!("the request is not valid: {error}")))?;
+    let mut wish: Wish = parse(body)?;
+    let confirmed = wish.confirm.take();
     if wish == Wish::default() {
-        return Ok(Request::default());
+        return Ok(Request { confirmed, ..Request::default() });
     }
-    let Wish { actions: names, tags, include_deps: include_dependencies, include_dependents, .. } = wish;
-    let selection = Selection { names, tags, include_dependencies, include_dependents };
+    let selection = Selection {
+        names: wish.actions,
+        tags: wish.tags,
+        include_dependencies: wish.include_deps,
+        include_dependents: wish.include_dependents,
+    };
     if selection.is_everything() != wish.all && !wish.errored_partitions {
         refuse!("choose actions or tags, or else all");
     }
-    let ways = [wish.full_refresh, !wish.partitions.is_empty() || wish.errored_partitions || wish.keep_history];
-    if ways == [true; 2] {
+    if wish.full_refresh && (!wish.partitions.is_empty() || wish.errored_partitions || wish.keep_history) {
         refuse!("a full refresh replaces everything, so it takes no partitions and keeps no history");
     }
     let Wish { full_refresh: full, keep_history, partitions, errored_partitions, .. } = wish;
-    let refresh = Refresh { selection, full, keep_history, partitions, errored_partitions };
-    Ok(Request { trigger: Trigger::Refresh, refresh: Some(refresh), ..Request::default() })
+    Ok(Request {
+        confirmed,
+        ..Request::refreshing(selection, Refresh { full, keep_history, partitions, errored_partitions })
+    })
 }
 
 async fn plan(site: Shared, body: Bytes) -> Answer {
-    answer(site, move |service, _| {
-        let (request, store) = (request(&body)?, service.store()?);
-        service.workspace.looking(|| service.workspace.plan(&store, None, &*service.deployment(&store)?, &request))
+    answer(site, move |service, cancel| plans::of_request(service, &request(&body)?, cancel)).await
+}
+
+/// It goes on when the caller goes away, as when a page is loaded again. `/api/stop` ends it.
+async fn run(site: Shared, body: Bytes) -> Answer {
+    answer(site, move |service, _| runs::on_request(service, &request(&body)?, &Cancel::default(), &|_| {})).await
+}
+
+async fn pause(site: Shared) -> Answer {
+    answer(site, |service, cancel| pause::pause(service, pause::Wait::Briefly, cancel)).await
+}
+
+async fn resume(site: Shared) -> Answer {
+    answer(site, pause::resume).await
+}
+
+/// With no model, all work.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Stopping {
+    model: Option<String>,
+}
+
+async fn stop(site: Shared, body: Bytes) -> Answer {
+    answer(site, move |service, cancel| {
+        let Stopping { model } = if body.is_empty() { Stopping::default() } else { parse(&body)? };
+        daemon::stop::stop(service, model.as_deref(), cancel)
     })
     .await
-}
-
-async fn run(site: Shared, body: Bytes) -> Answer {
-    answer(site, move |service, _| service.reconcile_on_request(&request(&body)?)).await
-}
-
-async fn set_paused(site: Shared, paused: bool) -> Answer {
-    answer(site, move |service, _| service.set_paused(paused).map(|()| json!({"paused": paused}))).await
 }

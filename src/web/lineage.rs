@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::layout;
 use crate::daemon::Service;
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::graph::{Graph, closure};
 use crate::ledger::Ledger;
 use crate::sql::{ANY_PLACEHOLDER, TableId};
@@ -44,14 +44,14 @@ pub struct Lineage(BTreeMap<String, Item>);
 
 impl Lineage {
     pub fn of(service: &Service) -> Result<Self> {
-        let (store, deployment) = (service.store()?, service.origin.lock().current());
+        let (store, deployment) = (service.store()?, service.last_deployment());
         let no_graph = Graph::default();
         Ok(Self::new(deployment.as_ref().map_or(&no_graph, |deployment| &deployment.project.graph), &store.ledger()))
     }
 
     /// A node whose file is broken or gone stays where it was last built.
     fn new(graph: &Graph, ledger: &Ledger) -> Self {
-        let built = ledger.nodes().filter(|(_, record)| record.built.is_some()).map(|(id, _)| id);
+        let built = ledger.built_nodes().map(|(id, _)| id);
         let ids: BTreeSet<&TableId> = graph.nodes.keys().chain(graph.broken.keys()).chain(built).collect();
         let made: BTreeSet<&TableId> = graph.nodes.values().flat_map(|node| &node.creates).collect();
         let input = |name: String, kind| Item { name, kind, tags: Vec::new(), reads: BTreeSet::new() };

@@ -2,7 +2,8 @@
 
 use chrono::{DateTime, Utc};
 
-use crate::daemon::Service;
+use crate::daemon::{Service, pause, status};
+use crate::plan::state::State;
 
 /// A label, if any, and a value.
 type Sample = (Option<(&'static str, String)>, f64);
@@ -24,10 +25,8 @@ pub fn render(service: &Service) -> String {
     };
     let one = |value: f64| vec![(None, value)];
     let flag = |is_set: bool| one(f64::from(u8::from(is_set)));
-    let health = service.health.lock().clone();
-    let problems = |is_hold: bool| {
-        health.problems.iter().flatten().filter(|(_, problem)| problem.is_hold == is_hold).count() as f64
-    };
+    let (nodes, health) = (status::of_applied_nodes(service), service.health().clone());
+    let in_state = |state: State| one(nodes.iter().filter(|node| node.state == state).count() as f64);
     let last_millis = health.last_report.as_ref().map_or(0, |report| report.elapsed_ms);
     let results = [("ok", health.runs_ok), ("failed", health.runs_failed)];
     add(
@@ -45,14 +44,15 @@ pub fn render(service: &Service) -> String {
     add(
         "node_runs_total",
         "Node runs.",
-        health.builds.iter().map(|(outcome, count)| (Some(("outcome", outcome.label())), *count as f64)).collect(),
+        health.builds.iter().map(|(outcome, count)| (Some(("outcome", outcome.to_string())), *count as f64)).collect(),
     );
-    add("failed_nodes", "Nodes that are failing.", one(problems(false)));
-    add("held_nodes", "Nodes whose rebuild is held.", one(problems(true)));
+    add("failed_nodes", "Nodes that are failing.", in_state(State::Failed));
+    add("held_nodes", "Nodes whose rebuild is held.", in_state(State::Held));
+    add("stopped_nodes", "Nodes whose build a user has stopped.", in_state(State::Stopped));
     add("remote_failing", "Whether the last fetch failed.", flag(health.remote_error.is_some()));
-    add("paused", "Whether automatic work is paused.", flag(service.is_paused()));
+    add("paused", "Whether automatic work is paused.", flag(pause::is_paused(service)));
 
-    let store = service.workspace.last_store().unwrap_or_default();
+    let store = service.workspace().last_store().unwrap_or_default();
     let ledger = store.ledger();
     let by_node = |value: &dyn Fn(&crate::ledger::Built) -> f64| -> Vec<Sample> {
         ledger
@@ -79,7 +79,7 @@ pub fn render(service: &Service) -> String {
     add(
         "node_full_build_duration_seconds",
         "What each node's last whole build took.",
-        by_node(&|built| built.whole_millis as f64 / 1000.0),
+        by_node(&|built| built.whole_millis.unwrap_or(0) as f64 / 1000.0),
     );
     add("node_rows", "The rows of each table.", by_node(&|built| built.rows as f64));
     text

@@ -12,7 +12,6 @@ mod webhook;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::http::{StatusCode, header};
@@ -21,6 +20,7 @@ use axum::response::Response;
 use axum::routing::{get, post};
 
 use crate::daemon::Service;
+use crate::error::{Context, Result};
 pub use access::stored_token;
 
 const USUAL_PORT: u16 = 9180;
@@ -87,7 +87,7 @@ async fn keep_private(mut response: Response) -> Response {
 
 /// A failed model is no reason to restart the daemon, so only a failed reconcile counts.
 async fn health(State(site): State<Arc<Site>>) -> (StatusCode, &'static str) {
-    match site.service.health.lock().error {
+    match site.service.health().error {
         None => (StatusCode::OK, "ok\n"),
         Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "the last reconcile could not run; see `downriver status`\n"),
     }

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
 use crate::daemon::Service;
+use crate::error::{Result, refuse};
 use crate::graph::{Definition, Kind, Node};
-use crate::ledger::{Built, Ledger, NodeRecord};
+use crate::ledger::{Built, Extent, Ledger, NodeRecord};
 use crate::plan::impact::Impact;
-use crate::refuse;
 use crate::secrets::{redact, redact_credentials};
 use crate::sql::lineage::Changed;
 use crate::sql::{ANY_PLACEHOLDER, Column, TableId};
@@ -53,7 +52,7 @@ struct TestResult {
 }
 
 pub fn detail(service: &Service, id: &TableId) -> Result<Detail> {
-    let (store, deployment) = (service.store()?, service.origin.lock().current());
+    let (store, deployment) = (service.store()?, service.last_deployment());
     let (record, node) = (store.node(id), deployment.as_ref().and_then(|found| found.project.graph.nodes.get(id)));
     let built = record.built.as_ref();
     let Some(definition) = node.map(|node| &node.definition).or(built.map(|built| &built.definition)) else {
@@ -109,8 +108,11 @@ fn slices(ledger: &Ledger, id: &TableId, built: &Built) -> Vec<Slicing> {
         let of_table = || Impact::of(ledger, &table.definition, Changed::Rows);
         let impact = ledger.source(&input).map_or_else(of_table, |source| Impact::of_source(ledger, source));
         let debt = impact.debts(ledger, Some(table), table).into_iter().find(|debt| debt.reader == *id)?;
-        let obstacle = definition.unobservable.clone().or(debt.owed.obstacle.filter(|_| debt.keys.is_empty()));
-        let keys = debt.keys.into_iter().filter(|_| obstacle.is_none()).map(|key| key.column.name).collect();
+        let (keys, obstacle) = match (&definition.unobservable, debt.owed.extent) {
+            (Some(source), _) => (Vec::new(), Some(source.clone())),
+            (None, Extent::Whole(obstacle)) if debt.keys.is_empty() => (Vec::new(), Some(obstacle.to_string())),
+            (None, _) => (debt.keys.into_iter().map(|key| key.column.name).collect(), None),
+        };
         Some(Slicing { input: table.definition.name.clone(), keys, obstacle })
     };
     inputs.filter_map(slicing).collect()

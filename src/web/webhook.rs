@@ -23,7 +23,7 @@ pub async fn receive(State(site): State<Arc<Site>>, headers: HeaderMap, body: By
                 .is_ok_and(|mac| mac.chain_update(&body).verify_slice(&signature).is_ok())
         });
     if is_signed || header("x-gitlab-token").is_some_and(|token| token.ct_eq(secret.as_bytes()).into()) {
-        site.service.queue.request_fetch();
+        site.service.request_fetch();
         return (StatusCode::ACCEPTED, "looking\n");
     }
     tracing::warn!("a webhook call had no valid signature");

@@ -10,9 +10,9 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use chrono::DateTime;
+use downriver::backfill;
 use downriver::compile::{Compiler, Options, Project};
 use downriver::graph::{Bindings, Schedule, parse_duration};
-use downriver::plan::backfill;
 use downriver::snapshot::{self, Snapshot};
 use downriver::sql::google::{names, script, shards};
 use downriver::sql::lineage::{Catalog, Known, Lineage};
@@ -181,7 +181,7 @@ fn fuzz<T: Sync>(count: usize, samples: &[(T, String)], check: impl Fn(&T, &str)
         }
     };
     std::thread::scope(|scope| {
-        downriver::daemon::big_thread().spawn_scoped(scope, || seeds.clone().for_each(try_seed)).unwrap();
+        downriver::runtime::big_thread().spawn_scoped(scope, || seeds.clone().for_each(try_seed)).unwrap();
     });
     println!("{} inputs", seeds.count() * count);
     assert!(failures.is_empty(), "{}", String::from_iter(failures.into_values().map(|(_, report)| report)));
@@ -194,7 +194,7 @@ fn snapshot_of(folders: &[&str]) -> Snapshot {
         let is_visible = |entry: &walkdir::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
         for entry in walkdir::WalkDir::new(&folder).into_iter().filter_entry(is_visible).map(Result::unwrap) {
             let path = entry.path().strip_prefix(&folder).unwrap().to_str().unwrap();
-            if snapshot::is_definition_file(path, true) {
+            if snapshot::ProjectKind::Dataform.is_definition_file(path) {
                 snapshot.files.insert(path.to_owned(), snapshot::decode(path, &std::fs::read(entry.path()).unwrap()));
             }
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Prelude, Reads, only_statement, single_query};
 use crate::digest::Digest;
-use crate::graph::{Definition, HiddenInputs, Kind, Layout, RowOrder, SideEffects};
+use crate::graph::{Definition, HiddenInputs, Kind, Layout, RowOrder, Shape, SideEffects};
 use crate::sql::clock::ClockUse;
 use crate::sql::google::script;
 use crate::sql::statement::{self, Effect};
@@ -45,7 +45,7 @@ pub struct Draft<'a> {
     pub listing: Option<Digest>,
     pub listing_reads: BTreeSet<TableId>,
     pub listing_sources: Vec<TableName>,
-    pub reshaped_by: Option<String>,
+    pub shape: Shape,
 }
 
 /// All that a node's SQL says of it.
@@ -89,7 +89,7 @@ impl<'a> Draft<'a> {
             listing: None,
             listing_reads: BTreeSet::new(),
             listing_sources: Vec::new(),
-            reshaped_by: None,
+            shape: Shape::Plain,
         }
     }
 
@@ -253,7 +253,7 @@ impl<'a> Draft<'a> {
             // Even a hook that only sets a variable or fills a temporary table feeds the query.
             let only_describes = self.dialect() == Dialect::GoogleSql && script::only_describes(statement);
             if !only_describes && !matches!(effect, Effect::CreatesIndex | Effect::Attaches | Effect::Detaches) {
-                self.reshaped_by.get_or_insert_with(|| "a hook".to_owned());
+                self.shape = self.shape.or(Shape::Hooked);
             }
             // Writing to a table does not make it an input. Reading it in another statement does.
             reads.tables.retain(|table| Some(table) != target.as_ref());
@@ -367,7 +367,7 @@ impl<'a> Draft<'a> {
         let hidden = HiddenInputs { search_path: self.search_path.clone(), attached_tables, ..all.hidden_inputs() };
         let overwrites = self.overwritten();
         let reads_files = !all.files.is_empty();
-        let has_no_input = !reads_files && self.listing_reads.is_empty() && self.reshaped_by.is_none();
+        let has_no_input = !reads_files && self.listing_reads.is_empty() && self.shape == Shape::Plain;
         let inputs = |tables: BTreeSet<TableId>| -> BTreeSet<TableId> {
             tables.into_iter().filter(|table| *table != id && !self.made.contains(table)).collect()
         };
@@ -397,9 +397,7 @@ impl<'a> Draft<'a> {
             query_reads,
             other_reads,
             listing_reads: self.listing_reads.into_iter().filter(|table| *table != id).collect(),
-            reshaped_by: self
-                .reshaped_by
-                .or_else(|| (kind == Kind::Assertion).then(|| "its being an assertion".to_owned())),
+            shape: if kind == Kind::Assertion { self.shape.or(Shape::Assertion) } else { self.shape },
             unobservable: unobservable.or_else(|| feeds_itself.then(|| "its own last run".to_owned())),
             collates: all.collates,
             shard_filters: all.shard_filters,

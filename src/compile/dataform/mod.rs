@@ -16,15 +16,19 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 
-pub use config::Config;
-pub use link::Compiled;
+use config::Config;
+use link::Compiled;
 
 use super::analysis::Prelude;
+use super::format::{self, Format, UnitTest};
+use super::options::Options;
+use super::settings::Settings;
+use super::target::TargetDefaults;
 use crate::diagnostic::Diagnostic;
-use crate::graph::{Definition, Graph, Node};
+use crate::graph::{Definition, Graph, Node, Profile};
 use crate::ledger::Ledger;
 use crate::snapshot::{Snapshot, extension, file_name};
-use crate::sql::{TableId, TableName};
+use crate::sql::{Dialect, TableId, TableName};
 use action::{Known, List, Target};
 use clock::{Clock, PROBE_DISTANCE};
 use engine::{Files, Job};
@@ -32,40 +36,73 @@ use evaluations::Evaluations;
 use link::Linked;
 use nodes::Maker;
 
-pub struct Input<'a> {
+struct Input<'a> {
     pub snapshot: &'a Snapshot,
     pub config: &'a Config,
     pub prelude: &'a Prelude,
-    pub settings: &'a super::settings::Settings,
+    pub settings: &'a Settings,
     pub now: DateTime<Utc>,
     /// `None` where only the SQL is wanted, and not what counts as an edit.
     pub ledger: Option<&'a Ledger>,
-    pub is_dev: bool,
+    pub profile: Profile,
     pub can_run: bool,
 }
 
-pub struct UnitTest {
-    pub name: String,
-    pub file: String,
-    /// The query under test, and the one that gives the expected rows.
-    pub queries: Result<[String; 2], String>,
-}
-
 #[derive(Default)]
-pub struct Cache {
+pub struct Dataform {
     evaluations: Evaluations,
     nodes: HashMap<Target, (Linked, Arc<Node>)>,
-    made_with: Option<(Prelude, [bool; 3])>,
+    made_with: Option<(Prelude, Profile, [bool; 2])>,
     /// It stays the same from one compile to the next, so that its evaluation can be kept.
     probe: Option<DateTime<Utc>>,
     /// Anchors of edits that may not be in the ledger, as when their build has failed.
     anchors: HashMap<Target, Arc<Definition>>,
 }
 
-impl Cache {
-    /// Adds the actions to a graph that has the Rill models. Also returns whether the JavaScript
-    /// read the clock, so that the result holds only for this instant.
-    pub fn compile(&mut self, input: &Input<'_>, graph: &mut Graph) -> Result<(Compiled, bool), Diagnostic> {
+/// A project's actions.
+struct Actions {
+    compiled: Compiled,
+    reads_clock: bool,
+    cannot_run: Option<Diagnostic>,
+}
+
+impl Format for Dataform {
+    fn target_defaults(
+        &self,
+        snapshot: &Snapshot,
+        options: &Options,
+        settings: &Settings,
+    ) -> Result<Option<TargetDefaults>, Diagnostic> {
+        let Some(config) = Config::read(snapshot, options, settings)? else { return Ok(None) };
+        let Target { database, schema, name } = config.default_target();
+        Ok(Some(TargetDefaults { project: database, dataset: schema, prefix: name, location: config.location() }))
+    }
+
+    fn compile(
+        &mut self,
+        input: &format::Input<'_>,
+        graph: &mut Graph,
+        prelude: &mut Arc<Prelude>,
+    ) -> Result<Option<Arc<dyn format::Compiled>>, Diagnostic> {
+        let format::Input { snapshot, options, settings, now, ledger, .. } = *input;
+        let Some(mut config) = Config::read(snapshot, options, settings)? else { return Ok(None) };
+        config.home = input.target.connection().map(|connection| connection.home.clone());
+        config.is_translated = config.home.is_none() && settings.dialect != Some(Dialect::DuckDb);
+        let cannot_run = config.home.as_ref().filter(|home| home.project.is_empty()).map(|_| {
+            Diagnostic::new(&config.file, 1, "BigQuery needs a project")
+                .hint("set `defaultProject`, or `bigquery: {project: …}` in downriver.yaml")
+        });
+        let can_run = cannot_run.is_none();
+        let input =
+            Input { snapshot, config: &config, prelude, settings, now, ledger, profile: options.profile(), can_run };
+        let (compiled, reads_clock) = self.add_actions(&input, graph)?;
+        Ok(Some(Arc::new(Actions { compiled, reads_clock, cannot_run })))
+    }
+}
+
+impl Dataform {
+    /// Also returns whether the JavaScript read the clock, so that the result holds only for this instant.
+    fn add_actions(&mut self, input: &Input<'_>, graph: &mut Graph) -> Result<(Compiled, bool), Diagnostic> {
         let is_javascripts =
             |path: &&String| !path.starts_with("models/") && !path.starts_with("sources/") && *path != ".env";
         let files: Files = Arc::new(
@@ -81,8 +118,8 @@ impl Cache {
         let evaluation = self.evaluations.get(&files, &job, &input.config.file)?;
         let compiled = link::link(input.config, &evaluation, &job.foreign);
         let maker =
-            Maker { prelude: input.prelude, config: input.config, is_dev: input.is_dev, can_run: input.can_run };
-        let made_with = Some((input.prelude.clone(), [input.is_dev, input.can_run, input.config.is_translated]));
+            Maker { prelude: input.prelude, config: input.config, profile: input.profile, can_run: input.can_run };
+        let made_with = Some((input.prelude.clone(), input.profile, [input.can_run, input.config.is_translated]));
         let mut earlier = std::mem::take(&mut self.nodes);
         if std::mem::replace(&mut self.made_with, made_with.clone()) != made_with {
             earlier.clear();
@@ -179,12 +216,31 @@ fn job_for(input: &Input<'_>, files: &Files, graph: &Graph) -> Job {
     }
 }
 
-impl Compiled {
-    pub fn unit_tests(&self) -> Vec<UnitTest> {
-        let tests =
-            self.actions.iter().filter(|linked| linked.action.list == List::Tests).map(|linked| &linked.action.fields);
+impl format::Compiled for Actions {
+    fn reads_clock(&self) -> bool {
+        self.reads_clock
+    }
+
+    fn cannot_run(&self) -> Option<&Diagnostic> {
+        self.cannot_run.as_ref()
+    }
+
+    fn native_json(&self, errors: &[Diagnostic]) -> Option<serde_json::Value> {
+        Some(self.compiled.to_json(errors))
+    }
+
+    fn unit_tests(&self) -> Vec<UnitTest> {
+        let tests = self
+            .compiled
+            .actions
+            .iter()
+            .filter(|linked| linked.action.list == List::Tests)
+            .map(|linked| &linked.action.fields);
         let runnable = |sql: &String| {
-            spelling::Speller::new(&self.config).query(sql).map(|(_, query)| query).map_err(|error| error.message)
+            spelling::Speller::new(&self.compiled.config)
+                .query(sql)
+                .map(|(_, query)| query)
+                .map_err(|error| error.message)
         };
         let queries = |test: &action::Fields| Ok([runnable(&test.test_query)?, runnable(&test.expected_output_query)?]);
         tests
@@ -196,20 +252,20 @@ impl Compiled {
             .collect()
     }
 
-    pub fn declarations(&self) -> Vec<TableName> {
-        let declared = self.actions.iter().filter(|linked| linked.action.list == List::Declarations);
-        declared.map(|linked| self.config.table(&linked.target)).collect()
+    fn declarations(&self) -> Vec<TableName> {
+        let declared = self.compiled.actions.iter().filter(|linked| linked.action.list == List::Declarations);
+        declared.map(|linked| self.compiled.config.table(&linked.target)).collect()
     }
 
-    /// The table of each action whose name no other has, for `ref` in a Rill model.
-    pub fn tables_by_name(&self) -> BTreeMap<TableId, TableName> {
+    /// An action whose name another has too is left out.
+    fn tables_by_name(&self) -> BTreeMap<TableId, TableName> {
         let mut named: BTreeMap<TableId, Option<TableName>> = BTreeMap::new();
-        for linked in self.actions.iter().filter(|linked| linked.action.list != List::Tests) {
+        for linked in self.compiled.actions.iter().filter(|linked| linked.action.list != List::Tests) {
             let name = TableId::from_parts(&[&linked.action.fields.target.name]);
             named
                 .entry(name)
                 .and_modify(|table| *table = None)
-                .or_insert_with(|| Some(self.config.table(&linked.target)));
+                .or_insert_with(|| Some(self.compiled.config.table(&linked.target)));
         }
         named.into_iter().filter_map(|(name, table)| Some((name, table?))).collect()
     }

@@ -13,7 +13,7 @@ use crate::compile::contained;
 use crate::compile::rendered::Rendered;
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::graph::{Kind, Loading, Node, SchemaChange, Strategy, Test};
+use crate::graph::{Kind, Loading, Node, Profile, SchemaChange, Strategy, Test};
 use crate::sql::TableId;
 use crate::sql::tokens::SyntaxError;
 use crate::sql::translate::Untranslatable;
@@ -21,7 +21,7 @@ use crate::sql::translate::Untranslatable;
 pub struct Maker<'a> {
     pub prelude: &'a Prelude,
     pub config: &'a Config,
-    pub is_dev: bool,
+    pub profile: Profile,
     /// Without it, a node has its place in the graph and no SQL.
     pub can_run: bool,
 }
@@ -62,7 +62,9 @@ impl Maker<'_> {
             let found = source.lines().position(|own| !text.trim().is_empty() && own.contains(text.trim()));
             Diagnostic { line: found.map_or(line, |index| index + 1), ..error(message) }
         })?;
-        if let Some(statement) = draft.outside_write().filter(|_| self.is_dev) {
+        if self.profile.is_confined
+            && let Some(statement) = draft.outside_write()
+        {
             let start = crate::wording::first_words(statement);
             return Err(error(format!("`{start} …` may write outside the dev warehouse"))
                 .hint("disable the action when a variable says that this is dev"));

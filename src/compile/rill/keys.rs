@@ -173,6 +173,10 @@ pub struct Parser {
     pub templating: Option<bool>,
 }
 
+pub fn is_known(key: &str) -> bool {
+    lists(READ, key) || lists(HARMLESS, key) || OLD_NAMES.iter().any(|(old, _)| *old == key)
+}
+
 /// Reads the model. Every wrong top-level key is reported, not only the first.
 pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model, Vec<Diagnostic>> {
     let mut properties = resource.properties.clone();
@@ -193,7 +197,7 @@ pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model
         },
         None => {}
     }
-    let unknown = properties.keys().filter_map(Value::as_str).filter(|key| !lists(READ, key) && !lists(HARMLESS, key));
+    let unknown = properties.keys().filter_map(Value::as_str).filter(|key| !is_known(key));
     let unknown = Vec::from_iter(unknown);
     if let Some(key) = unknown.get(MOST_UNKNOWN_KEYS) {
         return Err(vec![resource.error(key, format!("more than {MOST_UNKNOWN_KEYS} keys are not those of a model"))]);
@@ -258,7 +262,7 @@ impl Model {
         let defaults = Policy::default();
         Ok(Policy {
             change_mode: self.change_mode,
-            schedule: schedule.filter(|_| context.environment != "dev" || self.refresh.run_in_dev),
+            schedule: if context.profile().runs_schedules || self.refresh.run_in_dev { schedule } else { None },
             disabled: self.refresh.disable.then(|| "it is disabled".to_owned()),
             follows_upstream: self.refresh.ref_update.unwrap_or(true),
             timeout: duration("timeout", &self.timeout)?

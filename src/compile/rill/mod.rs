@@ -22,14 +22,16 @@ mod tree;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-pub use project::Context;
+use project::Context;
 
-use super::settings::Settings;
-use super::{MOST_NODES, Options, contained};
+use super::analysis::Prelude;
+use super::format::{self, Format, Input};
+use super::settings::Engine;
+use super::{MOST_NODES, contained};
 use crate::diagnostic::Diagnostic;
-use crate::graph::{Graph, Node};
-use crate::snapshot::{DATAFORM_SETTINGS, Snapshot};
-use crate::sql::{Dataset, PLACEHOLDER, TableId, TableName};
+use crate::graph::{Definition, Graph, Node};
+use crate::snapshot::ProjectKind;
+use crate::sql::{Dialect, PLACEHOLDER, TableId, TableName};
 use project::text_at;
 use recipe::Recipe;
 use resource::{Files, Type};
@@ -45,29 +47,48 @@ struct Compiled {
 }
 
 #[derive(Default)]
-pub struct Cache {
-    context: Option<Arc<Context>>,
+pub struct Rill {
+    context: Option<(Arc<Context>, Arc<Prelude>)>,
     /// By path without its extension.
     models: HashMap<String, (Files, Compiled)>,
 }
 
-impl Cache {
-    pub fn compile(
+/// A project's models, with what they share.
+struct Models {
+    context: Arc<Context>,
+    nodes: Vec<Arc<Node>>,
+}
+
+impl format::Compiled for Models {
+    fn revive(&self, _: &Node, definition: &Arc<Definition>) -> Option<Node> {
+        serde_json::from_value::<Recipe>(definition.recipe.clone()?).ok()?.compile(&self.context)
+    }
+
+    fn tables_by_name(&self) -> BTreeMap<TableId, TableName> {
+        self.nodes.iter().map(|node| (TableId::from_parts(&[node.name()]), node.table().clone())).collect()
+    }
+
+    fn refers_by_name(&self) -> bool {
+        self.nodes.iter().any(|node| !node.after.is_empty())
+    }
+}
+
+impl Format for Rill {
+    fn compile(
         &mut self,
-        snapshot: &Snapshot,
-        options: &Options,
-        settings: &Settings,
-        home: Option<&Dataset>,
-        tables_by_name: &Arc<BTreeMap<TableId, TableName>>,
+        input: &Input<'_>,
         graph: &mut Graph,
-    ) -> Result<Arc<Context>, Diagnostic> {
-        let mut context = Context::read(snapshot, options, settings, home)?;
-        context.tables_by_name = tables_by_name.clone();
-        let is_dataform = DATAFORM_SETTINGS.iter().any(|name| snapshot.files.contains_key(*name));
+        prelude: &mut Arc<Prelude>,
+    ) -> Result<Option<Arc<dyn format::Compiled>>, Diagnostic> {
+        let Input { snapshot, settings, .. } = *input;
+        let home = input.target.connection().map(|connection| &connection.home);
+        let mut context = Context::read(snapshot, input.options, settings, home)?;
+        context.tables_by_name = input.tables_by_name.clone();
+        let is_guest = snapshot.kind() != ProjectKind::Rill;
         let mut models = Vec::new();
         for (stem, files) in resource::group(snapshot, &context.ignored_paths) {
             match files.resource_type() {
-                _ if is_dataform && !files.is_surely_rills() => {}
+                _ if is_guest && !files.is_surely_rills() => {}
                 Type::Connector => context.add_connector(&files)?,
                 Type::Model | Type::Source | Type::Operations => models.push((stem, files)),
                 Type::Other => {}
@@ -78,12 +99,14 @@ impl Cache {
         }
         graph.setup.init_sql = Some(context.prelude.init_statements(&context.init_statements));
         graph.setup.buckets = buckets::settings(&context);
+        graph.warnings.extend(context.warnings.iter().cloned());
         let mut earlier = std::mem::take(&mut self.models);
-        let context = match self.context.take().filter(|known| **known == context) {
+        let (context, own_prelude) = match self.context.take().filter(|(known, _)| **known == context) {
             Some(known) => known,
             None => {
                 earlier.clear();
-                Arc::new(context)
+                let prelude = Arc::new(context.prelude.clone());
+                (Arc::new(context), prelude)
             }
         };
         for (stem, files) in models {
@@ -97,7 +120,16 @@ impl Cache {
             self.models.insert(stem, (files, compiled));
         }
         resolve_dynamic_names(graph);
-        Ok(self.context.insert(context).clone())
+        *prelude = own_prelude.clone();
+        self.context = Some((context.clone(), own_prelude));
+        let names_bigquery = settings.engine == Some(Engine::BigQuery) || settings.bigquery.dataset.is_some();
+        let is_google_sql =
+            settings.dialect.map_or(names_bigquery || is_guest, |dialect| dialect == Dialect::GoogleSql);
+        if let (Some(model), None, true) = (graph.nodes.values().next(), home, is_google_sql) {
+            let error = model.error("this model is in GoogleSQL, and only Dataform actions are translated to DuckDB");
+            return Err(error.hint("if all of the project's SQL is DuckDB's, put `dialect: duckdb` in downriver.yaml"));
+        }
+        Ok(Some(Arc::new(Models { context, nodes: graph.nodes.values().cloned().collect() })))
     }
 }
 
@@ -148,8 +180,4 @@ fn resolve_dynamic_names(graph: &mut Graph) {
         }
     }
     graph.nodes.extend(resolved);
-}
-
-pub fn revive(context: &Context, recipe: &serde_json::Value) -> Option<Node> {
-    serde_json::from_value::<Recipe>(recipe.clone()).ok()?.compile(context)
 }

@@ -82,7 +82,9 @@ impl Builder<'_> {
             draft.note(Pass::Full, Digest::of_json(&loading.strategy));
         }
         let partitioning = self.partitioning(&template, &mut draft)?;
-        if let Some(statement) = draft.outside_write().filter(|_| self.context.environment == "dev") {
+        if self.context.profile().is_confined
+            && let Some(statement) = draft.outside_write()
+        {
             let start = crate::wording::first_words(statement);
             let key = if model.post_exec.as_ref().is_some_and(|hook| hook.contains(&start)) {
                 "post_exec"

@@ -38,7 +38,7 @@ impl Builder<'_> {
         draft.listing = Some(logic);
         draft.listing_reads = reads.all_tables();
         draft.listing_sources = reads.sources.values().cloned().collect();
-        draft.reshaped_by.get_or_insert_with(|| crate::graph::BY_PARTITIONS.to_owned());
+        draft.shape = draft.shape.or(crate::graph::Shape::Partitioned);
         let own_files = ["partition_uri", "partition_path"].map(symbolic::placeholder);
         let is_own = |file: &&String| {
             glob.is_some()

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use serde_yaml::{Mapping, Value};
 
-use super::buckets;
-use super::resource::Files;
+use super::resource::{Files, Resource};
 use super::template::{Scope, Text};
+use super::{buckets, keys};
 use crate::compile::Options;
 use crate::compile::analysis::Prelude;
 use crate::compile::settings::Settings;
 use crate::compile::variables::{Dotenv, Variables};
 use crate::compile::yaml::{self, File, scalar_text};
 use crate::diagnostic::Diagnostic;
-use crate::graph::Bindings;
+use crate::graph::{Bindings, Profile};
 use crate::snapshot::Snapshot;
 use crate::sql::{Dataset, Dialect, TableId, TableName, statement};
 
@@ -26,6 +26,7 @@ pub struct Context {
     pub variables: Variables,
     pub model_defaults: Mapping,
     pub source_defaults: Mapping,
+    pub warnings: Vec<Diagnostic>,
     pub default_connector: String,
     /// The driver of each connector that has a name of its own.
     drivers: BTreeMap<String, String>,
@@ -90,6 +91,7 @@ impl Context {
             prelude: Prelude::new(settings.time_zone.as_deref(), home),
             ..Self::default()
         };
+        context.check_defaults(&file)?;
         for connector in connectors.iter().filter_map(Value::as_mapping) {
             if let (Some(name), Some(driver)) = (text_at(connector, "name"), text_at(connector, "type")) {
                 let properties = connector.get("defaults").and_then(Value::as_mapping).cloned().unwrap_or_default();
@@ -97,6 +99,22 @@ impl Context {
             }
         }
         Ok(context)
+    }
+
+    pub fn profile(&self) -> Profile {
+        Profile::of(&self.environment)
+    }
+
+    /// A wrong default would otherwise be reported by each model, as a fault of its own.
+    fn check_defaults(&mut self, file: &File) -> Result<(), Diagnostic> {
+        for defaults in [&mut self.model_defaults, &mut self.source_defaults] {
+            let resource = Resource { properties: defaults.clone(), files: vec![file.clone()] };
+            if let Some(error) = keys::read(&resource, &mut self.warnings).err().into_iter().flatten().next() {
+                return Err(error);
+            }
+            defaults.retain(|key, _| key.as_str().is_none_or(keys::is_known));
+        }
+        Ok(())
     }
 
     pub fn add_connector(&mut self, files: &Files) -> Result<(), Diagnostic> {

@@ -160,7 +160,7 @@ fn build(
     rendered.analyse(Kind::Incremental, &mut draft).map_err(|error| file.error("steps", error.message))?;
     // Here the later steps are logic too: an edit to any step runs them all again.
     draft.note(Pass::Full, draft.fingerprint_of(Pass::Incremental));
-    if draft.outside_write().is_some() && context.environment == "dev" {
+    if draft.outside_write().is_some() && context.profile().is_confined {
         return Err(file.error("steps", "a step may write outside the dev warehouse"));
     }
     let adds_rows =

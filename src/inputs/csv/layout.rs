@@ -4,13 +4,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read as _};
 use std::sync::LazyLock;
 
-use anyhow::Result;
 use csv::ByteRecord;
 use flate2::read::MultiGzDecoder;
 use regex::bytes::Regex;
 
 use super::sample::Sample;
 use super::{SEPARATOR_OPTIONS, misread};
+use crate::error::Result;
 use crate::inputs::glob::Entry;
 use crate::sql::reads::Read;
 use crate::wording::count;

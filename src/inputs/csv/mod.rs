@@ -6,14 +6,13 @@ mod sample;
 
 use std::path::Path;
 
-use anyhow::Result;
-
 use super::glob::Pattern;
+use crate::error::{Error, Result};
+use crate::fault::Fault;
 use crate::runtime::in_parallel;
 use crate::sql::reads::Read;
 use crate::sql::references::is_url;
 use crate::sql::{literal, tokens};
-use crate::warehouse::Fault;
 use layout::Layout;
 
 /// With any of these, the model has said how the file is laid out.
@@ -33,7 +32,7 @@ pub fn read_cleanly(sql: &str, root: &Path) -> Result<String> {
         let mut files = Vec::new();
         for (layout, entry) in in_parallel(&entries, |entry| Layout::of(entry, &read)).into_iter().zip(&entries) {
             // The engine says better why a file cannot be read.
-            let layout = layout.or_else(|error| if error.is::<Fault>() { Err(error) } else { Ok(None) });
+            let layout = layout.or_else(|error| if error.fault().is_some() { Err(error) } else { Ok(None) });
             files.extend(layout?.map(|layout| (entry.path.as_str(), layout)));
         }
         if files.is_empty() {
@@ -51,7 +50,7 @@ pub fn read_cleanly(sql: &str, root: &Path) -> Result<String> {
     Ok(tokens::splice(sql, edits))
 }
 
-fn misread(path: &str, line: u64, message: &str, hint: &str) -> anyhow::Error {
+fn misread(path: &str, line: u64, message: &str, hint: &str) -> Error {
     Fault::in_data(format!("{path}:{line}: {message}\n{hint}")).into()
 }
 

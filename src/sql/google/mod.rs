@@ -1,6 +1,7 @@
 //! What only GoogleSQL has: projects and datasets, scripts, and wildcard tables.
 
 pub mod names;
+pub mod picked;
 pub mod script;
 pub mod shards;
 

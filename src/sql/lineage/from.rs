@@ -66,7 +66,7 @@ impl Resolver<'_> {
         if position > 0 {
             let mark = |trace: &mut Trace| trace.digest = trace.digest.and(position.to_le_bytes());
             relation.columns.iter().for_each(|id| mark(&mut self.columns[*id].trace));
-            relation.rest.iter_mut().for_each(mark);
+            relation.unknown_columns.iter_mut().for_each(mark);
         }
         let name = alias.as_ref().map(|alias| lower(&alias.name)).or(own_name);
         self.scope().items.push((name, relation.clone()));
@@ -90,14 +90,14 @@ impl Resolver<'_> {
         let part = |role: &str| Trace { digest: rows.digest.and(role), ..Trace::default() };
         let named = [(alias, "element"), (offset, "offset")].into_iter().filter(|(name, _)| name.is_some());
         let columns = named.map(|(name, role)| self.add_column(name, part(role), None, Keys::new())).collect();
-        Ok(Relation { columns, rest: Some(part("fields")), rows })
+        Ok(Relation { columns, unknown_columns: Some(part("fields")), rows })
     }
 
     /// Applies the column names of `alias(a, b)`.
     fn renamed(&mut self, relation: Relation, alias: Option<&TableAlias>) -> Result<Relation, Unproved> {
         let names = alias.map(|alias| alias.columns.as_slice()).unwrap_or_default();
         if names.len() > relation.columns.len()
-            || (!names.is_empty() && relation.rest.as_ref().is_some_and(|rest| !rest.sources.is_empty()))
+            || (!names.is_empty() && relation.unknown_columns.as_ref().is_some_and(|rest| !rest.sources.is_empty()))
         {
             return unproved("column aliases over a table whose columns are not known");
         }
@@ -121,7 +121,7 @@ impl Resolver<'_> {
         let Some(known) = self.catalog.find(&id) else {
             // A file, or a table from outside the project. The name keeps its case: a path has one.
             let trace = Trace::labelled(&name.to_string());
-            return Ok(Relation { columns: Vec::new(), rest: Some(trace.clone()), rows: trace });
+            return Ok(Relation { columns: Vec::new(), unknown_columns: Some(trace.clone()), rows: trace });
         };
         let mut offsets = Offsets::new(&self.text.sql);
         let idents: Vec<&Ident> = name.0.iter().filter_map(|part| part.as_ident()).collect();
@@ -133,7 +133,7 @@ impl Resolver<'_> {
         };
         if let Some(view) = known.view {
             let relation = self.view(view?, site)?;
-            if relation.rest.is_none() && relation.columns.len() == known.columns.len() {
+            if relation.unknown_columns.is_none() && relation.columns.len() == known.columns.len() {
                 for (id, actual) in relation.columns.iter().zip(known.columns) {
                     self.columns[*id].name.get_or_insert_with(|| actual.name.to_ascii_lowercase());
                 }
@@ -153,7 +153,7 @@ impl Resolver<'_> {
         });
         Ok(Relation {
             columns: columns.collect(),
-            rest: known.columns.is_empty().then(|| source(ANY_COLUMN, "")),
+            unknown_columns: known.columns.is_empty().then(|| source(ANY_COLUMN, "")),
             rows: Trace::labelled(id.as_str()),
         })
     }
@@ -224,7 +224,7 @@ impl Resolver<'_> {
             .into_iter()
             .enumerate()
             .map(|(position, name)| self.add_column(name, column(position), None, Keys::new()));
-        Ok(Relation { columns: columns.collect(), rest: (!is_single).then(|| column(usize::MAX)), rows })
+        Ok(Relation { columns: columns.collect(), unknown_columns: (!is_single).then(|| column(usize::MAX)), rows })
     }
 
     /// Resolves a value list as a relation of constants and outer columns.
@@ -241,6 +241,10 @@ impl Resolver<'_> {
         let columns = traces.into_iter().enumerate();
         let columns =
             columns.map(|(position, trace)| self.add_column(Some(format!("col{position}")), trace, None, Keys::new()));
-        Ok(Relation { columns: columns.collect(), rest: None, rows: Trace::labelled(&format!("{count} rows")) })
+        Ok(Relation {
+            columns: columns.collect(),
+            unknown_columns: None,
+            rows: Trace::labelled(&format!("{count} rows")),
+        })
     }
 }

@@ -40,7 +40,7 @@ impl Resolver<'_> {
                     condition.trace.absorb("in", &value.trace);
                     condition.trace.absorb("of", &self.whole_row(&relation).trace);
                     condition.trace.absorb("rows", &relation.rows);
-                    if let ([only], None) = (relation.columns.as_slice(), &relation.rest) {
+                    if let ([only], None) = (relation.columns.as_slice(), &relation.unknown_columns) {
                         let depth = self.scopes.len();
                         if value.depths == Some((depth - 1, depth - 1)) {
                             self.gain(&value, &self.column_value(*only, depth));

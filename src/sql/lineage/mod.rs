@@ -21,8 +21,6 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::{Column, Dialect, TableId, TableName};
 use crate::digest::Digest;
 
@@ -51,8 +49,7 @@ fn unproved<T>(construct: impl Into<String>) -> Result<T, Unproved> {
 }
 
 /// The part of a table that a change touches.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Changed {
     /// The set of rows, and so every column.
     #[default]
@@ -143,7 +140,7 @@ pub struct OutputColumn {
 pub struct Lineage {
     pub columns: Vec<OutputColumn>,
     /// Further columns, whose names are not known: a star over a file, for one.
-    pub rest: Option<Trace>,
+    pub unknown_columns: Option<Trace>,
     pub rows: Trace,
     /// The outermost `ORDER BY`, which sorts the table and does not change its rows.
     pub order: Option<Trace>,
@@ -165,7 +162,7 @@ impl Lineage {
     /// Takes the names that the engine gave the columns.
     #[must_use]
     pub fn named_as(mut self, actual: &[Column]) -> Self {
-        if self.rest.is_none() && self.columns.len() == actual.len() {
+        if self.unknown_columns.is_none() && self.columns.len() == actual.len() {
             for (column, actual) in self.columns.iter_mut().zip(actual) {
                 column.name = Some(actual.name.to_ascii_lowercase());
             }
@@ -182,7 +179,12 @@ impl Lineage {
     }
 
     pub fn traces(&self) -> impl Iterator<Item = &Trace> {
-        self.columns.iter().map(|column| &column.trace).chain(&self.rest).chain(&self.order).chain([&self.rows])
+        self.columns
+            .iter()
+            .map(|column| &column.trace)
+            .chain(&self.unknown_columns)
+            .chain(&self.order)
+            .chain([&self.rows])
     }
 
     /// The columns of `table` on which the result depends. `None` is all of them.
@@ -195,7 +197,7 @@ impl Lineage {
     pub fn reached_by(&self, table: &TableId, change: &Changed) -> Changed {
         let Changed::Columns(columns) = change else { return Changed::Rows };
         let reads = |trace: &Trace| trace.reads_any(table, columns);
-        if reads(&self.rows) || self.rest.iter().chain(&self.order).any(reads) {
+        if reads(&self.rows) || self.unknown_columns.iter().chain(&self.order).any(reads) {
             return Changed::Rows;
         }
         self.names_of(self.columns.iter().filter(|column| reads(&column.trace)))
@@ -204,7 +206,7 @@ impl Lineage {
     /// What differs from the result of `old`, when both read the same rows.
     pub fn changed_since(&self, old: &Self) -> Changed {
         let digest = |trace: &Option<Trace>| trace.as_ref().map(|trace| trace.digest);
-        if self.rows.digest != old.rows.digest || digest(&self.rest) != digest(&old.rest) {
+        if self.rows.digest != old.rows.digest || digest(&self.unknown_columns) != digest(&old.unknown_columns) {
             return Changed::Rows;
         }
         let only_in = |one: &Self, other: &Self| {
@@ -226,7 +228,8 @@ impl Lineage {
             return Changed::Rows;
         };
         // Beside columns of unknown names, the engine may have renamed one of the two to `name_1`.
-        let renamed: Vec<String> = self.rest.iter().flat_map(|_| &names).map(|name| format!("{name}_1")).collect();
+        let renamed: Vec<String> =
+            self.unknown_columns.iter().flat_map(|_| &names).map(|name| format!("{name}_1")).collect();
         Changed::Columns(names.into_iter().chain(renamed).collect())
     }
 

@@ -3,6 +3,8 @@
 //! A column's digest takes in the frame and the exact text of each item that it depends on. So two
 //! queries give a column the same digest only if they are the same but for other select items.
 
+use std::sync::Arc;
+
 use std::collections::BTreeMap;
 
 use super::Unproved;
@@ -34,7 +36,7 @@ const ENDS_SELECT_LIST: &[&str] = &[
 #[derive(Default)]
 pub struct Outline {
     pub sql: String,
-    tokens: Vec<Token>,
+    tokens: Arc<[Token]>,
     /// All that stands outside the select lists.
     pub frame: Digest,
     /// The items of each list, by the offset of its `SELECT`. A list within an item is part of that item.
@@ -84,7 +86,7 @@ impl Outline {
             _ if own.is("!=") => other.is("<>"),
             _ => self.sql[own.range.clone()] == printed[other.range.clone()],
         };
-        !wanted.is_empty() && self.tokens.windows(wanted.len()).any(|own| own.iter().zip(&wanted).all(is_same))
+        !wanted.is_empty() && self.tokens.windows(wanted.len()).any(|own| own.iter().zip(&*wanted).all(is_same))
     }
 }
 

@@ -1,14 +1,21 @@
 //! Parses a query, after respelling the DuckDB syntax that the parser lacks.
 
+use std::sync::Arc;
+
 use sqlparser::ast::{Query, Statement};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Span, Token, TokenWithSpan, Tokenizer};
 
 use super::{Unproved, unproved};
+use crate::sql::parsed::Parsed;
 use crate::sql::{Dialect, limits};
 
-pub fn query(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
+pub fn query(sql: &str, dialect: Dialect) -> Result<Arc<Query>, Unproved> {
+    Parsed::of(sql, dialect).query.get_or_init(|| parse(sql, dialect).map(Arc::from)).clone()
+}
+
+fn parse(sql: &str, dialect: Dialect) -> Result<Box<Query>, Unproved> {
     let grammar = dialect.grammar();
     let unparsed = |error: &dyn std::fmt::Display| {
         let error = error.to_string();

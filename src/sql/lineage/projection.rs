@@ -28,7 +28,7 @@ impl Resolver<'_> {
         let offset = Offsets::new(&self.text.sql).of(select.select_token.0.span.start);
         for (item, text) in items.iter().zip(self.text.items(offset, items.len())) {
             let first_column = projection.items.len();
-            let earlier_rest = projection.open.rest.clone();
+            let earlier_unknown = projection.open.unknown_columns.clone();
             match item {
                 SelectItem::UnnamedExpr(expression) => {
                     self.project(expression, implied_name(expression), &mut projection)?
@@ -48,7 +48,7 @@ impl Resolver<'_> {
                             let (fields_of, _) = self.require(&parts)?;
                             let mut trace = fields_of.trace;
                             trace.absorb(&parts.join("."), &Trace::default());
-                            projection.open.add_rest(Some(&trace));
+                            projection.open.add_unknown_columns(Some(&trace));
                         }
                         None => return unproved(format!("options on {name}.*")),
                     }
@@ -56,12 +56,12 @@ impl Resolver<'_> {
                 other => return unproved(format!("the select item {other}")),
             }
             // After columns of unknown names, this one may be the second of its name, and be renamed.
-            let text = text.and([u8::from(earlier_rest.is_some())]);
+            let text = text.and([u8::from(earlier_unknown.is_some())]);
             for (_, value) in &mut projection.items[first_column..] {
                 value.trace.digest = value.trace.digest.and(text);
             }
-            if projection.open.rest != earlier_rest
-                && let Some(rest) = &mut projection.open.rest
+            if projection.open.unknown_columns != earlier_unknown
+                && let Some(rest) = &mut projection.open.unknown_columns
             {
                 rest.digest = rest.digest.and(text);
             }
@@ -84,7 +84,7 @@ impl Resolver<'_> {
         let unnests_one_list = value.text.matches([',', '(']).count() == 1
             && matches!(value.columns.as_slice(), [only] if self.columns[*only].data_type.as_ref().is_some_and(|name| name.ends_with(']')));
         if value.expands && !unnests_one_list {
-            projection.open.add_rest(Some(&Trace { digest: value.trace.digest, ..Trace::default() }));
+            projection.open.add_unknown_columns(Some(&Trace { digest: value.trace.digest, ..Trace::default() }));
         }
         projection.items.push((name, value));
         Ok(())
@@ -107,7 +107,7 @@ impl Resolver<'_> {
             Some(ExcludeSelectItem::Multiple(names)) => names.as_slice(),
             None => &[],
         };
-        let mut rest = relation.rest.clone();
+        let mut rest = relation.unknown_columns.clone();
         items.retain(|(name, _)| {
             !name.as_ref().is_some_and(|name| self.is_google() && name.eq_ignore_ascii_case(SUFFIX))
         });
@@ -147,7 +147,7 @@ impl Resolver<'_> {
             }
         }
         projection.items.extend(items);
-        projection.open.add_rest(rest.as_ref());
+        projection.open.add_unknown_columns(rest.as_ref());
         Ok(())
     }
 }

@@ -128,7 +128,7 @@ impl Resolver<'_> {
             None | Some(Distinct::All) => {}
             Some(Distinct::Distinct) => {
                 projection.items.iter().for_each(|(_, value)| rows.absorb("distinct", &value.trace));
-                rows.absorb("distinct", &projection.open.rest.clone().unwrap_or_default());
+                rows.absorb("distinct", &projection.open.unknown_columns.clone().unwrap_or_default());
             }
             Some(Distinct::On(expressions)) => {
                 let on: Vec<Value> = expressions
@@ -151,12 +151,12 @@ impl Resolver<'_> {
                 .iter()
                 .for_each(|(name, item)| value.absorb(name.as_deref().unwrap_or_default(), &item.trace));
             rows.absorb("as", &value);
-            projection.open.add_rest(Some(&value));
+            projection.open.add_unknown_columns(Some(&value));
             total = Some("SELECT AS STRUCT or VALUE");
         }
         let columns = self.output_columns(&projection, total, select);
         self.scopes.pop();
-        Ok((Relation { columns, rest: projection.open.rest, rows }, order))
+        Ok((Relation { columns, unknown_columns: projection.open.unknown_columns, rows }, order))
     }
 
     /// `total` is a construct that mixes the rows of all keys.
@@ -208,7 +208,7 @@ impl Resolver<'_> {
                         .filter(|value| value.reads_row)
                         .map(|value| value.trace.clone()),
                 );
-                groups.extend(projection.open.rest.clone());
+                groups.extend(projection.open.unknown_columns.clone());
                 // Even a constant can turn a total into a grouping, which has no row for no input.
                 for (_, value) in projection.items.iter().filter(|(_, value)| !value.aggregates) {
                     rows.absorb("group by all", &value.trace);
@@ -243,7 +243,8 @@ impl Resolver<'_> {
         let mut order = Trace::default();
         match &order_by.kind {
             OrderByKind::All(options) => {
-                let all = projection.items.iter().map(|(_, value)| &value.trace).chain(&projection.open.rest);
+                let all =
+                    projection.items.iter().map(|(_, value)| &value.trace).chain(&projection.open.unknown_columns);
                 all.for_each(|trace| order.absorb(&options.to_string(), trace));
             }
             OrderByKind::Expressions(terms) => {
@@ -261,7 +262,7 @@ impl Resolver<'_> {
             Expr::Value(literal) if matches!(literal.value, Literal::Number(..)) => {
                 let position = literal.to_string().parse::<usize>().ok().and_then(|position| position.checked_sub(1));
                 match position.and_then(|position| projection.items.get(position)) {
-                    Some((_, value)) if projection.open.rest.is_none() => Ok(value.clone()),
+                    Some((_, value)) if projection.open.unknown_columns.is_none() => Ok(value.clone()),
                     _ => unproved("a position in a select list whose columns are not known"),
                 }
             }

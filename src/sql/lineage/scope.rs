@@ -33,7 +33,7 @@ pub struct ResolvedColumn {
 pub struct Relation {
     pub columns: Vec<ColumnId>,
     /// Columns of unknown names, at unknown positions.
-    pub rest: Option<Trace>,
+    pub unknown_columns: Option<Trace>,
     pub rows: Trace,
 }
 
@@ -41,11 +41,11 @@ impl Relation {
     /// Adds the columns of `other`.
     pub fn append(&mut self, other: Relation) {
         self.columns.extend(other.columns);
-        self.add_rest(other.rest.as_ref());
+        self.add_unknown_columns(other.unknown_columns.as_ref());
     }
 
-    pub fn add_rest(&mut self, rest: Option<&Trace>) {
-        match (&mut self.rest, rest) {
+    pub fn add_unknown_columns(&mut self, rest: Option<&Trace>) {
+        match (&mut self.unknown_columns, rest) {
             (Some(own), Some(other)) => own.absorb("beside", other),
             (own, other) => *own = own.take().or_else(|| other.cloned()),
         }
@@ -171,7 +171,7 @@ impl<'a> Resolver<'a> {
         });
         Ok(Lineage {
             columns: columns.collect(),
-            rest: relation.rest,
+            unknown_columns: relation.unknown_columns,
             rows: relation.rows,
             order,
             named: self.named,
@@ -243,8 +243,8 @@ impl<'a> Resolver<'a> {
         let mut found: Vec<Value> =
             self.columns_named(relation, name).into_iter().map(|id| self.column_value(id, depth)).collect();
         let is_sure = !found.is_empty();
-        found.extend(relation.rest.iter().map(|rest| Value {
-            trace: self.seen_from_here(rest_column(rest, name), depth),
+        found.extend(relation.unknown_columns.iter().map(|rest| Value {
+            trace: self.seen_from_here(unknown_column(rest, name), depth),
             text: format!("?{name}"),
             is_opaque: true,
             reads_row: true,
@@ -320,7 +320,7 @@ impl<'a> Resolver<'a> {
         for column in relation.columns.iter().map(|id| &self.columns[*id]) {
             row.trace.absorb(column.name.as_deref().unwrap_or_default(), &column.trace);
         }
-        if let Some(rest) = &relation.rest {
+        if let Some(rest) = &relation.unknown_columns {
             row.trace.absorb(ANY_COLUMN, rest);
         }
         row
@@ -343,7 +343,7 @@ pub fn one_of(mut candidates: Vec<Value>) -> Option<Value> {
 }
 
 /// One of the columns of unknown names.
-fn rest_column(rest: &Trace, name: &str) -> Trace {
+fn unknown_column(rest: &Trace, name: &str) -> Trace {
     // A second column of the same name is renamed to `name_1`, so such a name proves nothing.
     let may_be_renamed = name.rsplit_once('_').is_some_and(|(_, suffix)| suffix.parse::<u8>().is_ok());
     let narrow =

@@ -17,13 +17,13 @@ impl Resolver<'_> {
         let label = format!("{operator} {quantifier}");
         let mut rows = left.rows.clone();
         rows.absorb(&label, &right.rows);
-        if left.rest.is_some() || right.rest.is_some() {
+        if left.unknown_columns.is_some() || right.unknown_columns.is_some() {
             // Which columns pair up is not known, so each may depend on all.
             rows.absorb("left", &self.whole_row(&left).trace);
             rows.absorb("right", &self.whole_row(&right).trace);
             let before = self.keyed_scans(&[left.columns, right.columns].concat());
             self.note_obstacle(before, &[], &format!("{} over columns that are not known", label.trim()));
-            return Ok(Relation { columns: Vec::new(), rest: Some(Trace::labelled(&label)), rows });
+            return Ok(Relation { columns: Vec::new(), unknown_columns: Some(Trace::labelled(&label)), rows });
         }
         let by_name =
             matches!(quantifier, SetQuantifier::ByName | SetQuantifier::AllByName | SetQuantifier::DistinctByName);
@@ -31,7 +31,7 @@ impl Resolver<'_> {
             .pair_columns(&left, &right, by_name)
             .ok_or_else(|| Unproved(format!("{} of unlike columns", label.trim())))?;
         let columns = pairs.into_iter().map(|pair| self.union_column(pair)).collect();
-        let mut relation = Relation { columns, rest: None, rows };
+        let mut relation = Relation { columns, unknown_columns: None, rows };
         if operator != SetOperator::Union || !matches!(quantifier, SetQuantifier::All | SetQuantifier::AllByName) {
             let compared = self.whole_row(&relation).trace;
             relation.rows.absorb("compared", &compared);

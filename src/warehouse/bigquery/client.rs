@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
 use google_cloud_auth::credentials::{self, CacheableResource, Credentials, anonymous, service_account};
 use google_cloud_bigquery_v2::client::{DatasetService, JobService, TableService};
 use google_cloud_gax::error::rpc::StatusDetails;
@@ -11,11 +10,13 @@ use google_cloud_gax::retry_policy::NeverRetry;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::backoff::Backoff;
 use crate::cancel::Cancel;
 use crate::compile::Connection;
+use crate::error::{Context, Error, Result, bail};
+use crate::fault::{Cause, Fault};
 use crate::runtime::wait;
 use crate::secrets::redact;
-use crate::warehouse::{Cause, Fault};
 
 const ENDPOINT: &str = "https://bigquery.googleapis.com";
 const DATAFORM_CREDENTIALS: &str = ".df-credentials.json";
@@ -23,7 +24,8 @@ const NO_CREDENTIALS: &str = "cannot sign in to Google; run `gcloud auth applica
     or name a key file as `bigquery: {credentials: …}` in downriver.yaml";
 const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// With pauses that double from a quarter of a second, this many take about a minute.
+const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(32) };
+/// This many take about a minute.
 const MOST_ATTEMPTS: u32 = 9;
 const MOST_ATTEMPTS_TO_CONNECT: u32 = 5;
 
@@ -38,20 +40,13 @@ pub struct Client {
     credentials: Credentials,
 }
 
-/// Why BigQuery refused a request or failed a job. It stands behind the [`Fault`] in an error.
-#[derive(Clone, Debug)]
-struct Reason(String);
-
-impl std::fmt::Display for Reason {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "BigQuery calls this {}", self.0)
-    }
+/// Why BigQuery refused a request or failed a job.
+fn reason_of(error: &Error) -> Option<&str> {
+    error.fault()?.code.as_deref()
 }
 
-impl std::error::Error for Reason {}
-
-pub fn has_reason(error: &anyhow::Error, reason: &str) -> bool {
-    error.downcast_ref::<Reason>().is_some_and(|known| known.0 == reason)
+pub fn has_reason(error: &Error, reason: &str) -> bool {
+    reason_of(error) == Some(reason)
 }
 
 /// `None` where the request failed for `reason`.
@@ -62,7 +57,7 @@ pub fn unless<T>(reason: &str, result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-pub fn failure(reason: &str, message: &str) -> anyhow::Error {
+pub fn failure(reason: &str, message: &str) -> Error {
     let is_conflict = ["concurrent update", "Could not serialize access"].iter().any(|text| message.contains(text));
     let cause = match reason {
         "backendError" | "internalError" | "rateLimitExceeded" | "connectionError" => Cause::Passing,
@@ -72,14 +67,14 @@ pub fn failure(reason: &str, message: &str) -> anyhow::Error {
         "invalidQuery" | "notFound" | "accessDenied" => Cause::Query,
         _ => Cause::Data,
     };
-    anyhow::Error::new(Reason(reason.to_owned())).context(Fault { message: redact(message), line: None, cause })
+    Fault { code: Some(reason.to_owned()), ..Fault::new(cause, redact(message)) }.into()
 }
 
-pub fn may_pass(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Fault>().is_some_and(|fault| fault.cause == Cause::Passing)
+pub fn may_pass(error: &Error) -> bool {
+    error.has_cause(Cause::Passing)
 }
 
-fn refusal(error: &google_cloud_gax::error::Error) -> anyhow::Error {
+fn refusal(error: &google_cloud_gax::error::Error) -> Error {
     let given = error.status().into_iter().flat_map(|status| &status.details).find_map(|detail| match detail {
         StatusDetails::ErrorInfo(info) => Some(info.reason.as_str()),
         _ => None,
@@ -101,18 +96,18 @@ fn refusal(error: &google_cloud_gax::error::Error) -> anyhow::Error {
 /// Runs `work` again after each error that `is_worth_repeating`, with growing pauses.
 pub fn backing_off<T>(
     cancel: &Cancel,
-    is_worth_repeating: impl Fn(&anyhow::Error) -> bool,
+    is_worth_repeating: impl Fn(&Error) -> bool,
     mut work: impl FnMut() -> Result<T>,
 ) -> Result<T> {
     for attempt in 1.. {
         let limit = |error| if has_reason(error, "connectionError") { MOST_ATTEMPTS_TO_CONNECT } else { MOST_ATTEMPTS };
         match work() {
             Err(error) if is_worth_repeating(&error) && attempt < limit(&error) => {
-                tracing::debug!("trying again: {error:#}")
+                tracing::debug!("trying again: {error}")
             }
             other => return other,
         }
-        cancel.sleep(Duration::from_millis(125 << attempt).mul_f64(0.75 + fastrand::f64() / 2.0))?;
+        cancel.sleep(BACKOFF.after(attempt).mul_f64(0.75 + fastrand::f64() / 2.0))?;
     }
     unreachable!("the attempts are limited")
 }
@@ -123,9 +118,8 @@ where
     Sent: Future<Output = google_cloud_gax::Result<T>>,
 {
     // Such a reason is a job's outcome, and asking again will not change it.
-    let is_of_the_request = |error: &anyhow::Error| {
-        may_pass(error) && error.downcast_ref::<Reason>().is_some_and(|reason| !reason.0.starts_with("job"))
-    };
+    let is_of_the_request =
+        |error: &Error| may_pass(error) && reason_of(error).is_some_and(|reason| !reason.starts_with("job"));
     backing_off(cancel, is_of_the_request, || wait(cancel, request())?.map_err(|error| refusal(&error)))
 }
 
@@ -139,7 +133,7 @@ struct DataformCredentials {
 }
 
 fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    let read = || anyhow::Ok(serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?);
+    let read = || Ok::<_, Error>(serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?);
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -173,7 +167,7 @@ impl Client {
                         .await?
                 };
             }
-            anyhow::Ok(Self {
+            Ok::<_, Error>(Self {
                 jobs: service!(JobService),
                 tables: service!(TableService),
                 datasets: service!(DatasetService),

@@ -1,11 +1,10 @@
 //! Makes a session's writes and its ledger record take effect together.
 
-use anyhow::{Context, Result};
-
 use super::ledger::{self, Log, Record};
-use super::publish::{Step, Untouched};
+use super::publish::Step;
 use super::runner::{Purpose, Runner, Statement};
-use crate::warehouse::NotCommitted;
+use crate::error::{Context, Result, bail};
+use crate::warehouse::CommitError;
 
 impl Runner<'_> {
     pub fn become_writer(&mut self) -> Result<()> {
@@ -14,23 +13,24 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// Adds a record, and commits any open transaction with it. An error that is not
-    /// [`NotCommitted`] leaves it unknown whether that happened.
-    pub fn record(&mut self, sequence: u64, record: &Record, report: Option<&str>) -> Result<()> {
+    /// Adds a record, and commits any open transaction with it.
+    pub fn record(&mut self, sequence: u64, record: &Record, report: Option<&str>) -> Result<(), CommitError> {
         let finished = self.engine.state.lock().finished.clone();
         self.queue_all(ledger::append(&self.engine.log(), sequence, record, report, &finished)?);
         self.queue_all(self.in_transaction.then(|| Statement::plain("COMMIT TRANSACTION")));
         if let Err(error) = self.flush(Purpose::Bookkeeping) {
             let is_recorded = self.close().and_then(|()| {
-                anyhow::ensure!(!self.engine.is_left_unclean(), "its job may still be running");
+                if self.engine.is_left_unclean() {
+                    bail!("its job may still be running");
+                }
                 self.has_record(sequence)
             });
             match is_recorded {
                 Ok(true) => {}
-                Ok(false) => return Err(error.context(NotCommitted)),
+                Ok(false) => return Err(CommitError::NotCommitted(error)),
                 Err(_) => {
                     self.engine.leave_unclean();
-                    return Err(error);
+                    return Err(CommitError::InDoubt(error));
                 }
             }
         }
@@ -52,14 +52,15 @@ impl Runner<'_> {
 
     /// Does the steps of a record that is in the ledger. If the first cannot be done and has
     /// changed nothing, the record is taken back.
-    pub fn carry_out(&mut self, sequence: u64, steps: &[Step]) -> Result<()> {
+    pub fn carry_out(&mut self, sequence: u64, steps: &[Step]) -> Result<(), CommitError> {
         for (index, step) in steps.iter().enumerate() {
             let Err(error) = self.perform(step) else { continue };
-            if index == 0 && error.is::<Untouched>() && self.mark(&[sequence], ledger::ABANDONED).is_ok() {
-                return Err(error.context(NotCommitted));
+            let is_untouched = index == 0 && matches!(error, CommitError::NotCommitted(_));
+            if is_untouched && self.mark(&[sequence], ledger::ABANDONED).is_ok() {
+                return Err(error);
             }
             self.engine.leave_unclean();
-            return Err(error);
+            return Err(CommitError::InDoubt(error.into()));
         }
         self.engine.state.lock().finished.push(sequence);
         Ok(())
@@ -70,7 +71,7 @@ impl Runner<'_> {
         let mut has_abandoned = false;
         for (sequence, steps) in &log.unfinished {
             match self.carry_out(*sequence, steps) {
-                Err(error) if error.is::<NotCommitted>() => has_abandoned = true,
+                Err(CommitError::NotCommitted(_)) => has_abandoned = true,
                 other => other.context("a table that the last run built could not be published")?,
             }
         }

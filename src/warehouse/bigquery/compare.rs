@@ -1,13 +1,12 @@
 //! Compares old rows with new ones exactly, counting duplicates, and spells conditions on keys.
 
-use anyhow::Result;
-
 use super::runner::{Purpose, Runner, Statement};
 use super::values::{constant, quoted, type_of, zoned};
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::ledger::Values;
 use crate::sql::{Column, Family, comma_list};
-use crate::warehouse::Rows;
+use crate::warehouse::{Delta, Rows};
 
 pub const OLD_ROWS: &str = "_downriver_old";
 const WEIGHT: &str = "_downriver_weight";
@@ -26,16 +25,11 @@ pub struct Lists(Vec<(String, Vec<Statement>, bool)>);
 
 impl Lists {
     pub fn among(&mut self, expression: &str, values: &Values) -> String {
-        let (present, data_type): (Vec<&String>, _) = (values.values.iter().flatten().collect(), type_of(values));
-        let constants = comma_list(present.iter().map(|value| constant(value, data_type)));
-        let listed = match constants.len() {
-            0 => "false".to_owned(),
-            length if length <= if values.are_times() { LONGEST_INLINE_TIMES } else { LONGEST_INLINE_LIST } => {
-                format!("{expression} IN ({constants})")
-            }
-            _ => format!("{expression} IN (SELECT _downriver_value FROM {})", self.table_of(&present, data_type)),
-        };
-        if values.values.contains(&None) { format!("({listed} OR {expression} IS NULL)") } else { listed }
+        among_constants(expression, values).unwrap_or_else(|| {
+            let present: Vec<&String> = values.values.iter().flatten().collect();
+            let table = self.table_of(&present, type_of(values));
+            or_null(format!("{expression} IN (SELECT _downriver_value FROM {table})"), expression, values)
+        })
     }
 
     fn table_of(&mut self, values: &[&String], data_type: &str) -> String {
@@ -68,6 +62,18 @@ impl Lists {
     pub fn forget_creation(&mut self) {
         self.0.iter_mut().for_each(|(_, _, is_made)| *is_made = false);
     }
+}
+
+/// `None` if the values are too many to stand in a statement.
+pub fn among_constants(expression: &str, values: &Values) -> Option<String> {
+    let constants = comma_list(values.values.iter().flatten().map(|value| constant(value, type_of(values))));
+    let longest = if values.are_times() { LONGEST_INLINE_TIMES } else { LONGEST_INLINE_LIST };
+    let listed = if constants.is_empty() { "false".to_owned() } else { format!("{expression} IN ({constants})") };
+    (constants.len() <= longest).then(|| or_null(listed, expression, values))
+}
+
+fn or_null(listed: String, expression: &str, values: &Values) -> String {
+    if values.values.contains(&None) { format!("({listed} OR {expression} IS NULL)") } else { listed }
 }
 
 /// A reader that only counts rows watches no column, and a table needs one.
@@ -104,7 +110,23 @@ pub struct Watched {
     new_rows: String,
     columns: Vec<String>,
     delta_size: Option<u64>,
-    pub last_difference: String,
+    last_difference: String,
+}
+
+/// A watched write, in its session.
+pub struct Comparison<'a, 'engine> {
+    pub watched: &'a mut Watched,
+    pub runner: &'a mut Runner<'engine>,
+}
+
+impl Delta for Comparison<'_, '_> {
+    fn compare(&mut self, columns: &[String]) -> Result<u64> {
+        self.watched.difference(self.runner, columns)
+    }
+
+    fn values(&mut self, expression: &str, most: usize) -> Result<Option<Values>> {
+        self.runner.distinct_values(&self.watched.last_difference, expression, most)
+    }
 }
 
 impl Watched {
@@ -116,7 +138,7 @@ impl Watched {
         Self { old_rows, last_difference: new_rows.clone(), new_rows, columns, delta_size: None }
     }
 
-    pub fn difference(&mut self, runner: &mut Runner<'_>, columns: &[String]) -> Result<u64> {
+    fn difference(&mut self, runner: &mut Runner<'_>, columns: &[String]) -> Result<u64> {
         let Some(old_rows) = &self.old_rows else {
             return runner.number(&format!("SELECT COUNT(*) FROM {}", self.new_rows));
         };

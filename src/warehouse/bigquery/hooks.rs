@@ -1,13 +1,12 @@
 //! Sorts a node's hooks by what BigQuery allows within a transaction, and runs them.
 
-use anyhow::Result;
-
 use super::runner::{Purpose, Runner};
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::graph::LINE_MARK;
 use crate::sql::google::script;
 use crate::sql::statement::{self, Effect};
 use crate::sql::{Dialect, TableName, tokens};
-use crate::warehouse::{Fault, IN_HOOK};
 
 #[derive(Clone)]
 pub struct Hook {
@@ -66,7 +65,7 @@ impl Hooks {
         let mut all = [Hook::all(before)?, Hook::all(later)?, Hook::all(last)?];
         if all[0].iter().any(|hook| hook.returns) || !last.is_empty() && all[1].iter().any(|hook| hook.returns) {
             let message = "RETURN would not stop the statements that follow; put them in an IF, or use an operation";
-            return Err(Fault::in_data(format!("{IN_HOOK}{message}")).into());
+            return Err(Fault::in_hook(message.to_string()).into());
         }
         if !all.iter().flatten().any(|hook| hook.steers_a_transaction) {
             all = all.map(without_transaction);
@@ -103,15 +102,15 @@ impl Runner<'_> {
             return Ok(());
         }
         self.use_session();
-        self.execute(&statements.join("\n;\n"), Purpose::Work).map_err(|mut error| {
-            if let Some(fault) = error.downcast_mut::<Fault>() {
+        self.execute(&statements.join("\n;\n"), Purpose::Work).map_err(|error| {
+            error.edit_fault(|fault| {
                 let (_, text) = fault.line.take().unwrap_or_default();
                 let at_fault = statements.iter().find(|sql| sql.contains(&text)).unwrap_or(&statements[0]);
                 let first_line = at_fault.lines().next().unwrap_or_default();
                 let text = if text.is_empty() || first_line.starts_with(LINE_MARK) { first_line } else { &text };
-                (fault.line, fault.message) = (Some((1, text.to_owned())), format!("{IN_HOOK}{}", fault.message));
-            }
-            error
+                fault.line = Some((1, text.to_owned()));
+                fault.is_in_hook = true;
+            })
         })
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use google_cloud_bigquery_v2::model::list_jobs_request::Projection;
 use google_cloud_bigquery_v2::model::{DataFormatOptions, Job, TableReference, TableSchema};
 use regex::Regex;
@@ -12,8 +11,9 @@ use serde_json::{Value, json};
 use super::client::{Client, failure, send, unless};
 use super::values;
 use crate::cancel::Cancel;
+use crate::error::{Error, Result};
 use crate::sql::{Column, Dataset};
-use crate::warehouse::{Fault, Rows};
+use crate::warehouse::Rows;
 
 const LONGEST_POLL: Duration = Duration::from_secs(2);
 /// How long a cancelled job is given to end.
@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(3);
 
 /// A job that has ended, well or not.
 pub struct Ended {
-    pub error: Option<anyhow::Error>,
+    pub error: Option<Error>,
     pub session: Option<String>,
     pub bytes_billed: u64,
 }
@@ -38,16 +38,15 @@ pub fn abort(session: &str) -> Value {
 }
 
 /// Moves BigQuery's `at [line:column]` from the message to the fault's line.
-fn located(mut error: anyhow::Error, configuration: &Value) -> anyhow::Error {
+fn located(error: Error, configuration: &Value) -> Error {
     static PLACE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" at \[(\d+):\d+\]").expect("valid pattern"));
     let sql = configuration["query"]["query"].as_str().unwrap_or_default();
-    if let Some(fault) = error.downcast_mut::<Fault>() {
+    error.edit_fault(|fault| {
         let number = PLACE.captures(&fault.message).and_then(|found| found[1].parse::<usize>().ok());
         fault.line =
             number.map(|number| (number, sql.lines().nth(number.saturating_sub(1)).unwrap_or_default().to_owned()));
         fault.message = PLACE.replace_all(&fault.message, "").trim_start_matches("Query error: ").to_owned();
-    }
-    error
+    })
 }
 
 fn is_done(job: &Job) -> bool {
@@ -83,7 +82,7 @@ impl Client {
         let job = match unless("duplicate", send(cancel, insert)) {
             Ok(Some(job)) => job,
             Ok(None) => self.get_job(cancel, id)?,
-            Err(error) if !error.is::<Fault>() => return Err(error),
+            Err(error) if error.fault().is_none() => return Err(error),
             // The reply to an earlier attempt may have been lost.
             Err(error) => match unless("notFound", self.get_job(cancel, id))? {
                 Some(job) => job,

@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
 use chrono::{DateTime, Utc};
 use google_cloud_bigquery_v2::model::Table;
 use parking_lot::Mutex;
@@ -14,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::client::{Client, unless};
 use crate::cancel::{Cancel, Stop};
+use crate::error::{Context, Result};
 use crate::sql::{Dataset, TableName};
 
 /// How far the clocks of two machines are trusted to agree.
@@ -125,7 +125,7 @@ impl Lease {
             while own.stop.sleep(lasts / 4).is_ok() {
                 match own.update(&own.stop, |tenure| tenure.renewals += 1) {
                     Ok(None) => return,
-                    Err(error) if !error.is::<Stop>() => tracing::warn!("the lease was not renewed: {error:#}"),
+                    Err(error) if !error.is_stop() => tracing::warn!("the lease was not renewed: {error}"),
                     _ => {}
                 }
             }

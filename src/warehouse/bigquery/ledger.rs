@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::publish::Step;
 use super::runner::{Purpose, Runner, Statement};
+use crate::error::{Context, Result};
 use crate::ledger::{Entry, FORMAT};
 use crate::sql::{TableName, comma_list};
 use crate::warehouse::check_format;
@@ -33,7 +33,7 @@ pub struct Record {
 
 impl Record {
     pub fn of(entries: &[Entry]) -> Result<Self> {
-        let entries = entries.iter().map(|entry| serde_json::from_str(&entry.to_json())).collect::<Result<_, _>>()?;
+        let entries = entries.iter().map(serde_json::to_value).collect::<Result<_, _>>()?;
         Ok(Self { format: FORMAT, entries, ..Self::default() })
     }
 }

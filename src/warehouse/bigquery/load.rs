@@ -1,6 +1,5 @@
 //! Adds rows to a table, in place of some that are there.
 
-use anyhow::Result;
 use google_cloud_bigquery_v2::model::Table;
 
 use super::compare::{OLD_ROWS, Watched, keep_old_rows, select_list};
@@ -8,13 +7,15 @@ use super::runner::Purpose;
 use super::session::BigQuerySession;
 use super::tables;
 use super::values::{quoted, text};
-use super::write::NeedsSide;
+use super::write::needs_side;
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::runtime::in_parallel;
 use crate::sql::{Column, Family, TableName, comma_list};
 use crate::warehouse::columns::Matching;
-use crate::warehouse::{Fault, Load, Replaces, Session, Written};
+use crate::warehouse::{Load, Reader, Replaces, Written};
 
 pub const MOST_PARTITIONS_PER_STATEMENT: usize = 4000;
 const MOST_PARTITIONS: usize = 10_000;
@@ -126,7 +127,7 @@ impl BigQuerySession<'_> {
         let Matching { sources, added, dropped } = Matching::of(existing, found, load.fit)?;
         let mut columns: Vec<(Column, Option<&Column>)> = existing.iter().cloned().zip(sources).collect();
         if self.runner.in_transaction && !(added.is_empty() && dropped.is_empty()) {
-            return Err(NeedsSide.into());
+            return Err(needs_side());
         }
         let additions = added.iter().map(|column| format!("ADD COLUMN {} {}", quoted(&column.name), column.data_type));
         let removals = dropped.iter().map(|column| format!("DROP COLUMN {}", quoted(&column.name)));

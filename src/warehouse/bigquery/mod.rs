@@ -11,7 +11,7 @@ mod jobs;
 mod lease;
 mod ledger;
 mod load;
-mod meter;
+
 mod protection;
 mod publish;
 mod runner;
@@ -29,19 +29,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
-use anyhow::Result;
 use parking_lot::Mutex;
 
-use super::{Access, Cloud, Fault, Session, Warehouse};
+use super::{Access, Session, SourceWatcher, Warehouse};
 use crate::cancel::Cancel;
+use crate::capabilities::{Capabilities, Costs};
 use crate::compile::Connection;
 use crate::digest::Digest;
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::graph::Setup;
 use crate::runtime::in_parallel;
-use crate::sql::{Dataset, TableName};
+use crate::sql::google::LEAST_BILLED;
+use crate::sql::{Dataset, Dialect, TableName};
 use client::Client;
 use lease::{Lease, Seen};
-use meter::Meter;
 
 const CONCURRENT_NODES: usize = 8;
 
@@ -61,10 +63,11 @@ pub struct BigQuery {
     identity: Identity,
     client: Mutex<Option<Arc<Client>>>,
     setup: Mutex<Setup>,
-    meter: Mutex<Meter>,
+
     state: Mutex<State>,
     /// Held while the lease is being taken, so that nodes do not race each other for it.
     taking: Mutex<()>,
+    leaving: Mutex<()>,
     /// Set when a job or transaction may have been left running.
     is_unclean: AtomicBool,
     /// For the jobs of a process that does not hold the lease.
@@ -76,7 +79,8 @@ pub struct BigQuery {
 
 #[derive(Default)]
 struct State {
-    holds: usize,
+    /// The last one to leave gives the lease back.
+    users: usize,
     lease: Option<Lease>,
     /// The lease as it stood when the ledger in memory was right. `None` if that is not known.
     seen: Option<Seen>,
@@ -90,17 +94,17 @@ struct State {
 
 impl BigQuery {
     pub fn new(connection: Connection, identity: Identity) -> Self {
-        let (client, setup, meter, state, taking, is_unclean, serial, existing_datasets, checked_syntax) =
-            Default::default();
+        let (client, setup, state, taking, is_unclean, serial, existing_datasets, checked_syntax) = Default::default();
         let reader_run = tenure::random_name();
         Self {
             connection,
             identity,
             client,
             setup,
-            meter,
+
             state,
             taking,
+            leaving: Mutex::default(),
             is_unclean,
             reader_run,
             serial,
@@ -144,10 +148,27 @@ impl Warehouse for BigQuery {
         Ok(Box::new(session::BigQuerySession::new(runner::Runner::new(self, cancel)?)))
     }
 
-    fn hold(&self, is_held: bool) -> Result<()> {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            dialect: Dialect::GoogleSql,
+            has_transactional_ddl: false,
+            is_shared: true,
+            keeps_journals: false,
+            costs: Costs::Bytes { per_compared_value: 24, least: LEAST_BILLED },
+        }
+    }
+
+    fn add_user(&self) {
+        // A run that starts now must find the lease either held or given back.
+        let _leaving = self.leaving.lock();
+        self.state.lock().users += 1;
+    }
+
+    fn remove_user(&self) -> Result<()> {
+        let _leaving = self.leaving.lock();
         let mut state = self.state.lock();
-        state.holds = if is_held { state.holds + 1 } else { state.holds - 1 };
-        let is_over = state.holds == 0;
+        state.users -= 1;
+        let is_over = state.users == 0;
         drop(state);
         if is_over { self.give_up_lease() } else { Ok(()) }
     }
@@ -178,7 +199,7 @@ impl Warehouse for BigQuery {
             }
             let fault = match client.dry_run(&cancel, query) {
                 Err(error) if client::may_pass(&error) => return Err(error),
-                result => result.err().and_then(|error| error.downcast::<Fault>().ok()),
+                result => result.err().and_then(|error| error.fault().cloned()),
             };
             let fault = fault.filter(|fault| fault.message.starts_with("Syntax error"));
             self.checked_syntax.lock().insert(key, fault.clone());
@@ -191,7 +212,11 @@ impl Warehouse for BigQuery {
         self.setup.lock().threads.unwrap_or(CONCURRENT_NODES)
     }
 
-    fn cloud(&self) -> Option<&dyn Cloud> {
+    fn estimate(&self, cancel: &Cancel, query: &str) -> Result<Option<u64>> {
+        Ok(client::unless("notFound", self.client(cancel)?.dry_run(cancel, query))?.map(|(_, bytes)| bytes))
+    }
+
+    fn source_watcher(&self) -> Option<&dyn SourceWatcher> {
         Some(self)
     }
 }

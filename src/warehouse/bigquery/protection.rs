@@ -1,6 +1,5 @@
 //! Who may read a table: its grants and its row policies. Policy tags are in its schema.
 
-use anyhow::Result;
 use google_cloud_bigquery_v2::model::Table;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -8,6 +7,7 @@ use serde_json::{Value, json};
 use super::client::{Client, unless};
 use super::tables::reference;
 use crate::cancel::Cancel;
+use crate::error::Result;
 use crate::sql::TableName;
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -3,7 +3,6 @@
 //! These steps are written to the ledger with the entries that they make true, and done after.
 //! Whoever finds them unfinished does them again.
 
-use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::Table;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -13,8 +12,10 @@ use super::protection::Protection;
 use super::runner::{Purpose, Runner};
 use super::tables;
 use super::values::quoted;
+use crate::error::{Context, Error, Result};
+use crate::fault::Fault;
 use crate::sql::TableName;
-use crate::warehouse::Fault;
+use crate::warehouse::CommitError;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -34,19 +35,13 @@ pub enum Step {
     Drop(TableName),
 }
 
-/// Marks a step's error after which the table is as it was.
-#[derive(Debug)]
-pub struct Untouched;
-
-impl std::fmt::Display for Untouched {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("it could not be published")
-    }
-}
-
 /// A job may have worked all the same if the fault was BigQuery's own.
-fn untouched_if(is_untouched: bool, error: anyhow::Error) -> anyhow::Error {
-    if is_untouched && error.is::<Fault>() && !may_pass(&error) { error.context(Untouched) } else { error }
+fn untouched_if(is_untouched: bool, error: Error) -> CommitError {
+    if is_untouched && error.fault().is_some() && !may_pass(&error) {
+        CommitError::NotCommitted(error)
+    } else {
+        CommitError::InDoubt(error)
+    }
 }
 
 impl Runner<'_> {
@@ -87,28 +82,28 @@ impl Runner<'_> {
         self.client.protect(&self.cancel, copy, &self.client.protection(&self.cancel, name, table)?)
     }
 
-    pub fn perform(&mut self, step: &Step) -> Result<()> {
+    pub fn perform(&mut self, step: &Step) -> Result<(), CommitError> {
         match step {
-            Step::Drop(table) => self.delete(table),
+            Step::Drop(table) => Ok(self.delete(table)?),
             Step::Replace { from, to, is_first } => self.replace(from, to, *is_first),
             Step::View { table, kind, statement, protection } => {
                 if self.metadata(table)?.is_some_and(|found| found.r#type != *kind || kind != "VIEW") {
                     self.delete(table)?;
                 }
                 self.execute(statement, Purpose::Bookkeeping).map_err(|error| untouched_if(true, error))?;
-                self.client.protect(&self.cancel, table, protection)
+                Ok(self.client.protect(&self.cancel, table, protection)?)
             }
         }
     }
 
-    fn replace(&mut self, from: &TableName, to: &TableName, is_first: bool) -> Result<()> {
+    fn replace(&mut self, from: &TableName, to: &TableName, is_first: bool) -> Result<(), CommitError> {
         let Some(new) = self.metadata(from)? else { return Ok(()) };
         let shape = |table: &Table| (table.r#type.clone(), tables::partitioned(table), tables::clustering(table));
         match self.metadata(to)? {
             Some(old) if shape(&old) == shape(&new) => {
                 let is_older = old.last_modified_time <= new.last_modified_time;
                 self.copy(from, to).map_err(|error| untouched_if(is_older, error))?;
-                return self.delete(from);
+                return Ok(self.delete(from)?);
             }
             // BigQuery replaces no table by one that is laid out otherwise.
             Some(_) => self.delete(to)?,

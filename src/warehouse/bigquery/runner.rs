@@ -4,14 +4,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::client::{Client, backing_off, has_reason, may_pass};
 use super::{BigQuery, jobs};
 use crate::cancel::{Cancel, Stop};
+use crate::error::{Context, Error, Result};
+use crate::fault::Fault;
 use crate::sql::TableId;
-use crate::warehouse::{Fault, Rows};
+use crate::warehouse::{Meter, Rows};
 
 /// A request can hold 10 MB.
 const MOST_PARAMETER_BYTES: usize = 2 << 20;
@@ -44,6 +45,7 @@ pub struct Runner<'a> {
     pub engine: &'a BigQuery,
     pub client: Arc<Client>,
     pub cancel: Cancel,
+    pub meter: Meter,
     /// The node that the jobs are for, with its name.
     pub node: Option<(TableId, String)>,
     /// Set by the first write. From then on a job is sent only while the lease holds.
@@ -67,6 +69,7 @@ impl<'a> Runner<'a> {
             engine,
             client: engine.client(cancel)?,
             cancel: cancel.clone(),
+            meter: Meter::default(),
             node: None,
             is_writing: false,
             queued: Vec::new(),
@@ -74,6 +77,12 @@ impl<'a> Runner<'a> {
             session: None,
             in_transaction: false,
         })
+    }
+
+    pub fn metered(engine: &'a BigQuery, cancel: &Cancel, meter: &Meter) -> Result<Self> {
+        let mut runner = Self::new(engine, cancel)?;
+        runner.meter = meter.clone();
+        Ok(runner)
     }
 
     /// Whether a query may depend on what earlier statements left in the session.
@@ -161,8 +170,7 @@ impl<'a> Runner<'a> {
             properties.into_iter().filter_map(|(key, value)| Some(json!({"key": key, "value": value?}))).collect();
         query["createSession"] = json!((self.needs_session && self.session.is_none()).then_some(true));
         if purpose != Purpose::Bookkeeping {
-            query["maximumBytesBilled"] =
-                json!(self.engine.meter.lock().limit(self.node_id(), 0)?.map(|left| left.to_string()));
+            query["maximumBytesBilled"] = json!(self.meter.limit(self.node_id())?.map(|left| left.to_string()));
         }
         Ok(configuration)
     }
@@ -181,7 +189,7 @@ impl<'a> Runner<'a> {
             configuration["labels"]["downriver-node"] = json!(label(&name));
         }
         let has_ended = std::cell::Cell::new(true);
-        let is_worth_repeating = |error: &anyhow::Error| is_repeatable && has_ended.get() && may_pass(error);
+        let is_worth_repeating = |error: &Error| is_repeatable && has_ended.get() && may_pass(error);
         backing_off(&self.cancel.clone(), is_worth_repeating, || {
             self.cancel.check()?;
             let id = self.engine.job_id(self.is_writing)?;
@@ -191,10 +199,10 @@ impl<'a> Runner<'a> {
             has_ended.set(ended.is_ok());
             let ended = ended.inspect_err(|_| self.give_up(&id))?;
             self.session = self.session.take().or(ended.session);
-            self.engine.meter.lock().bill(self.node_id(), ended.bytes_billed);
+            self.meter.bill(self.node_id(), ended.bytes_billed);
             match ended.error {
                 Some(error) if has_reason(&error, "bytesBilledLimitExceeded") => {
-                    let left = self.engine.meter.lock().limit(self.node_id(), 0)?;
+                    let left = self.meter.limit(self.node_id())?;
                     Err(left.map_or(error, |left| Stop::OverBudget { needed: None, left }.into()))
                 }
                 Some(error) => Err(error),
@@ -213,7 +221,7 @@ impl<'a> Runner<'a> {
                 let statistics = job.statistics.unwrap_or_default();
                 self.session = self.session.take().or(statistics.session_info.map(|info| info.session_id));
                 let billed = statistics.query.and_then(|query| query.total_bytes_billed).unwrap_or(0);
-                self.engine.meter.lock().bill(self.node_id(), billed.unsigned_abs());
+                self.meter.bill(self.node_id(), billed.unsigned_abs());
             }
             // Its request may yet arrive.
             Ok(None) | Err(_) if self.is_writing => self.engine.leave_unclean(),
@@ -234,7 +242,7 @@ impl<'a> Runner<'a> {
         match backing_off(&patience, may_pass, abort) {
             Err(error) if had_transaction => {
                 self.engine.leave_unclean();
-                Err(Fault::passing(format!("a transaction could not be rolled back: {error:#}")).into())
+                Err(Fault::passing(format!("a transaction could not be rolled back: {error}")).into())
             }
             _ => Ok(()),
         }
@@ -251,9 +259,9 @@ impl<'a> Runner<'a> {
 
 impl Drop for Runner<'_> {
     fn drop(&mut self) {
-        self.node_id().inspect(|id| self.engine.meter.lock().expect_nothing(id));
+        self.node_id().inspect(|id| self.meter.expect_nothing(id));
         if let Err(error) = self.close() {
-            tracing::warn!("{error:#}");
+            tracing::warn!("{error}");
         }
     }
 }

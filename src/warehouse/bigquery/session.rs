@@ -4,23 +4,25 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::Table;
 
-use super::compare::{Lists, Watched};
+use super::compare::{self, Comparison, Lists, Watched};
 use super::hooks::Hook;
 use super::ledger::Record;
 use super::publish::Step;
 use super::runner::{Purpose, Runner};
 use super::{protection, sources, tables, values};
 use crate::digest::Digest;
+use crate::error::{Context, Error, Result, refuse};
+use crate::fault::Fault;
 use crate::graph::{Layout, Node, Row};
-use crate::ledger::{Built, Entry, Values};
-use crate::refuse;
+use crate::ledger::{Entry, Values};
 use crate::runtime::in_parallel;
 use crate::sql::references::redirect;
 use crate::sql::{Column, Dataset, Dialect, TableId, TableName, statement, tokens};
-use crate::warehouse::{Fault, NotCommitted, Object, Objects, Rows, Session, Stored, Write, Written};
+use crate::warehouse::{
+    CommitError, Delta, LedgerLog, Meter, Object, Objects, Reader, Rows, Session, Stored, Tables, Write, Written,
+};
 
 /// Temporary tables can be named as if they were in this dataset.
 pub const TEMPORARY: &str = "_SESSION";
@@ -112,7 +114,8 @@ impl<'a> BigQuerySession<'a> {
     fn steps(&self) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         for Pending { table, side, copied_at, view } in self.pending.values() {
-            let side = side.as_ref().map(|side| anyhow::Ok(self.metadata(side)?.map(|_| side))).transpose()?.flatten();
+            let side =
+                side.as_ref().map(|side| Ok::<_, Error>(self.metadata(side)?.map(|_| side))).transpose()?.flatten();
             let existing = self.metadata(table)?;
             if copied_at.is_some() && *copied_at != existing.as_ref().map(sources::version) {
                 return Err(Fault::in_data(format!(
@@ -134,16 +137,18 @@ impl<'a> BigQuerySession<'a> {
         Ok(steps)
     }
 
-    fn write_record(&mut self, sequence: u64, mut record: Record) -> Result<()> {
+    fn write_record(&mut self, sequence: u64, mut record: Record) -> Result<(), CommitError> {
         let steps = self.runner.become_writer().and_then(|()| self.steps());
-        record.steps = steps.and_then(|steps| Ok(self.runner.cancel.check().map(|()| steps)?)).context(NotCommitted)?;
+        record.steps = steps
+            .and_then(|steps| Ok(self.runner.cancel.check().map(|()| steps)?))
+            .map_err(CommitError::NotCommitted)?;
         let report = self.report.take();
         let result = self.runner.uninterrupted(|runner| {
             runner.record(sequence, &record, report.as_deref())?;
             if record.steps.is_empty() { Ok(()) } else { runner.carry_out(sequence, &record.steps) }
         });
         // In doubt, the side tables must stay for whoever finishes the steps.
-        if result.as_ref().err().is_none_or(|error| !error.is::<NotCommitted>()) {
+        if !matches!(result, Err(CommitError::NotCommitted(_))) {
             let is_published =
                 |table: &TableName| self.pending.values().any(|pending| pending.side.as_ref() == Some(table));
             self.made.retain(|table| table.name.starts_with("_downriver_side_") && !is_published(table));
@@ -166,7 +171,7 @@ impl<'a> BigQuerySession<'a> {
 impl Drop for BigQuerySession<'_> {
     fn drop(&mut self) {
         if let Err(error) = self.runner.close() {
-            tracing::warn!("{error:#}");
+            tracing::warn!("{error}");
         }
         self.discard();
     }
@@ -179,6 +184,12 @@ impl Session for BigQuerySession<'_> {
             Subject { tables: node.own_tables(), layout: node.layout.clone(), earlier_layout: earlier_layout.clone() };
     }
 
+    fn charge_to(&mut self, meter: &Meter) {
+        self.runner.meter = meter.clone();
+    }
+}
+
+impl LedgerLog for BigQuerySession<'_> {
     fn read_ledger(&mut self) -> Result<Stored> {
         let log = self.runner.engine.read(&self.runner.cancel)?;
         let engine = "BigQuery".to_owned();
@@ -192,36 +203,11 @@ impl Session for BigQuerySession<'_> {
         Ok(listed.map(|(name, table)| (name.id(), (name, tables::object(&table.r#type)))).collect())
     }
 
-    fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
+    fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<(), CommitError> {
         if entries.is_empty() && self.report.is_none() && self.pending.is_empty() && !self.runner.in_transaction {
             return Ok(());
         }
         self.write_record(sequence, Record::of(entries)?)
-    }
-
-    fn finish_writing(&mut self) -> Result<()> {
-        let epilogue = std::mem::take(&mut self.epilogue);
-        let can_return = epilogue.iter().any(|hook| hook.returns);
-        for hooks in
-            epilogue.chunk_by(|one, next| can_return || !one.waits_for_publication && !next.waits_for_publication)
-        {
-            // The table has stayed in place, and with it the key or index that this made the last time.
-            let is_done = |error: &anyhow::Error| {
-                let is_there =
-                    error.downcast_ref::<Fault>().is_some_and(|fault| fault.message.to_lowercase().contains("already"));
-                is_there
-                    && matches!(hooks, [only] if only.waits_for_publication && !only.sql.to_lowercase().contains("assert"))
-            };
-            match self.runner.run_hooks(&Vec::from_iter(hooks.iter().map(|hook| hook.sql.clone()))) {
-                Err(error) if is_done(&error) => tracing::debug!("{error:#}"),
-                other => other?,
-            }
-        }
-        Ok(())
-    }
-
-    fn take_spending(&mut self) -> u64 {
-        std::mem::take(&mut self.runner.engine.meter.lock().unrecorded)
     }
 
     fn roll_back(&mut self) -> Result<()> {
@@ -247,8 +233,81 @@ impl Session for BigQuerySession<'_> {
     fn runs(&mut self, limit: usize) -> Result<Vec<String>> {
         self.runner.last_runs(limit)
     }
+}
 
-    fn look(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows> {
+impl Tables for BigQuerySession<'_> {
+    fn finish_writing(&mut self) -> Result<()> {
+        let epilogue = std::mem::take(&mut self.epilogue);
+        let can_return = epilogue.iter().any(|hook| hook.returns);
+        for hooks in
+            epilogue.chunk_by(|one, next| can_return || !one.waits_for_publication && !next.waits_for_publication)
+        {
+            // The table has stayed in place, and with it the key or index that this made the last time.
+            let is_done = |error: &Error| {
+                let is_there = error.fault().is_some_and(|fault| fault.message.to_lowercase().contains("already"));
+                is_there
+                    && matches!(hooks, [only] if only.waits_for_publication && !only.sql.to_lowercase().contains("assert"))
+            };
+            match self.runner.run_hooks(&Vec::from_iter(hooks.iter().map(|hook| hook.sql.clone()))) {
+                Err(error) if is_done(&error) => tracing::debug!("{error}"),
+                other => other?,
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, write: &Write<'_>) -> Result<Written> {
+        self.apply(write)
+    }
+
+    fn apply_metadata(&mut self) -> Result<()> {
+        self.runner.become_writer()?;
+        let table = self.subject.tables.first().context("the session is for no node")?.clone();
+        self.apply_layout(&table, None)?;
+        let options = &self.subject.layout.options;
+        if *options == self.subject.earlier_layout.options || options.is_empty() {
+            return Ok(());
+        }
+        let kind = self.metadata(&table)?.map(|found| found.r#type.replace('_', " ")).unwrap_or_default();
+        self.runner.execute(&format!("ALTER {kind} {table} SET{}", self.options_clause()), Purpose::Bookkeeping)
+    }
+
+    fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        // In a dataset that ignores case, the two names are one table.
+        if from.id() == to.id() && self.metadata(to)?.is_some() {
+            return Ok(());
+        }
+        self.copy(from, to, object)?;
+        self.vacate(from);
+        Ok(())
+    }
+
+    fn copy(&mut self, from: &TableName, to: &TableName, _object: Object) -> Result<()> {
+        self.runner.become_writer()?;
+        if let Some(found) = self.metadata(from)? {
+            self.runner.engine.ensure_dataset(&self.runner.cancel, to.dataset())?;
+            self.made.push(to.clone());
+            self.runner.duplicate(from, &found, to)?;
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, table: &TableName, _object: Object) -> Result<()> {
+        self.vacate(table);
+        Ok(())
+    }
+
+    fn delta(&mut self) -> Option<Box<dyn Delta + '_>> {
+        Some(Box::new(Comparison { watched: self.watched.as_mut()?, runner: &mut self.runner }))
+    }
+
+    fn scratch(&mut self, table: &TableName, _object: Object) -> Result<TableName> {
+        Ok(Dataset::new("", TEMPORARY).table(&format!("scratch_{}", Digest::of([table.id().as_str()]))))
+    }
+}
+
+impl Reader for BigQuerySession<'_> {
+    fn user_query(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows> {
         let statements = statement::split(sql, Dialect::GoogleSql)?;
         let [query] = statements.as_slice() else { refuse!("give one query, not {}", statements.len()) };
         if !tokens::tokenize(query, Dialect::GoogleSql)?[0].is_any(&["select", "with", "from", "("]) {
@@ -311,74 +370,20 @@ impl Session for BigQuerySession<'_> {
         Ok(self.metadata(table)?.filter(sources::is_observable).as_ref().map(sources::version))
     }
 
-    fn write(&mut self, write: &Write<'_>) -> Result<Written> {
-        self.apply(write)
-    }
-
-    fn describe_table(&mut self) -> Result<()> {
-        self.runner.become_writer()?;
-        let table = self.subject.tables.first().context("the session is for no node")?.clone();
-        self.apply_layout(&table, None)?;
-        let options = &self.subject.layout.options;
-        if *options == self.subject.earlier_layout.options || options.is_empty() {
-            return Ok(());
-        }
-        let kind = self.metadata(&table)?.map(|found| found.r#type.replace('_', " ")).unwrap_or_default();
-        self.runner.execute(&format!("ALTER {kind} {table} SET{}", self.options_clause()), Purpose::Bookkeeping)
-    }
-
-    fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
-        // In a dataset that ignores case, the two names are one table.
-        if from.id() == to.id() && self.metadata(to)?.is_some() {
-            return Ok(());
-        }
-        self.copy(from, to, object)?;
-        self.vacate(from);
-        Ok(())
-    }
-
-    fn copy(&mut self, from: &TableName, to: &TableName, _object: Object) -> Result<()> {
-        self.runner.become_writer()?;
-        if let Some(found) = self.metadata(from)? {
-            self.runner.engine.ensure_dataset(&self.runner.cancel, to.dataset())?;
-            self.made.push(to.clone());
-            self.runner.duplicate(from, &found, to)?;
-        }
-        Ok(())
-    }
-
-    fn remove(&mut self, table: &TableName, _object: Object) -> Result<()> {
-        self.vacate(table);
-        Ok(())
-    }
-
-    fn difference(&mut self, columns: &[String]) -> Result<u64> {
-        self.watched.as_mut().expect("the write was watched").difference(&mut self.runner, columns)
-    }
-
-    fn changed_values(&mut self, expression: &str, most: usize) -> Result<Option<Values>> {
-        let changed = self.watched.as_ref().expect("the write was watched").last_difference.clone();
-        self.runner.distinct_values(&changed, expression, most)
-    }
-
     fn among(&self, expression: &str, values: &Values) -> String {
         self.lists.borrow_mut().among(expression, values)
     }
 
-    /// To count would cost as much as the slice, which is chosen by bytes here.
-    fn share(&mut self, _table: &Built, _expression: &str, _values: &Values) -> Result<f64> {
-        Ok(0.0)
+    fn among_constants(&self, expression: &str, values: &Values) -> Option<String> {
+        compare::among_constants(expression, values)
     }
 
     fn lost_values(&mut self, old: &TableName, new: &TableName, expression: &str) -> Result<Vec<String>> {
-        let mut of = |table| anyhow::Ok(format!("SELECT CAST({expression} AS STRING) FROM {}", self.all_rows(table)?));
+        let mut of =
+            |table| Ok::<_, Error>(format!("SELECT CAST({expression} AS STRING) FROM {}", self.all_rows(table)?));
         let query = format!("{} EXCEPT DISTINCT {} ORDER BY 1 LIMIT 1000", of(old)?, of(new)?);
         let lost = self.runner.query(&query, Purpose::Read)?.rows.into_iter().flatten();
         Ok(lost.map(|value| value.unwrap_or_else(|| "NULL".to_owned())).collect())
-    }
-
-    fn scratch(&mut self, table: &TableName, _object: Object) -> Result<TableName> {
-        Ok(Dataset::new("", TEMPORARY).table(&format!("scratch_{}", Digest::of([table.id().as_str()]))))
     }
 
     fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)> {

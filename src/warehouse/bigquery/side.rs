@@ -1,6 +1,5 @@
 //! Side tables: where a table is worked on under another name, with its layout and protection.
 
-use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::Table;
 
 use super::hooks::{Hook, Hooks};
@@ -8,8 +7,9 @@ use super::protection::Protection;
 use super::runner::Purpose;
 use super::session::{BigQuerySession, Pending};
 use super::{sources, tables};
+use crate::error::{Context, Result};
 use crate::sql::{TableName, comma_list};
-use crate::warehouse::{Load, Session, Written};
+use crate::warehouse::{Load, Reader, Written};
 
 impl BigQuerySession<'_> {
     /// Whether what the hooks do to other tables can be in one transaction with the side's rows.

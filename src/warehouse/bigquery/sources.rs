@@ -1,22 +1,21 @@
-//! What BigQuery tells without reading rows: the versions of tables, and what a query would cost.
+//! What BigQuery tells without reading rows: the versions of tables, and of their parts.
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use chrono::{DateTime, Utc};
 use google_cloud_bigquery_v2::model::Table;
 
-use super::client::unless;
 use super::runner::{Purpose, Runner};
 use super::values::{constant, quoted, text, type_of};
 use super::{BigQuery, tables};
 use crate::cancel::Cancel;
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::ledger::Values;
 use crate::runtime::in_parallel;
 use crate::sql::google::shards::SUFFIX;
-use crate::sql::{Column, Dialect, TableId, TableName, comma_list, tokens};
-use crate::warehouse::{Cloud, Inspected, Part};
+use crate::sql::{Column, Dialect, TableName, comma_list, tokens};
+use crate::warehouse::{Inspected, Meter, Part, SourceWatcher};
 
 /// A view or an external table changes with no sign in its metadata.
 pub fn is_observable(table: &Table) -> bool {
@@ -34,7 +33,7 @@ fn modified(table: &Table) -> DateTime<Utc> {
     if table.streaming_buffer.is_some() { Utc::now() } else { written }
 }
 
-impl Cloud for BigQuery {
+impl SourceWatcher for BigQuery {
     fn inspect(&self, cancel: &Cancel, name: &TableName) -> Result<Option<Inspected>> {
         let client = self.client(cancel)?;
         let Some(prefix) = name.shard_prefix() else {
@@ -73,13 +72,19 @@ impl Cloud for BigQuery {
         }))
     }
 
-    fn partitions(&self, cancel: &Cancel, table: &TableName, whole: Part) -> Result<BTreeMap<String, Part>> {
+    fn partitions(
+        &self,
+        cancel: &Cancel,
+        meter: &Meter,
+        table: &TableName,
+        whole: Part,
+    ) -> Result<BTreeMap<String, Part>> {
         let query = format!(
             "SELECT * FROM {}.INFORMATION_SCHEMA.PARTITIONS WHERE table_name = {}",
             table.dataset(),
             text(&table.name)
         );
-        let rows = Runner::new(self, cancel)?.query(&query, Purpose::Bookkeeping)?.objects();
+        let rows = Runner::metered(self, cancel, meter)?.query(&query, Purpose::Bookkeeping)?.objects();
         let partition = |row: &crate::graph::Row| {
             let modified = row.get("last_modified_time").and_then(|time| serde_json::from_value(time.clone()).ok());
             // The time can miss a delete, which the count shows. With no time, any change may be here.
@@ -98,6 +103,7 @@ impl Cloud for BigQuery {
     fn evaluate(
         &self,
         cancel: &Cancel,
+        meter: &Meter,
         expression: &str,
         column: &str,
         values: &Values,
@@ -111,24 +117,11 @@ impl Cloud for BigQuery {
             value.as_ref().map_or_else(|| format!("CAST(NULL AS {data_type})"), |value| constant(value, data_type))
         });
         let query = format!("SELECT {PART}, {expression} AS value FROM UNNEST([{}]) AS {PART}", comma_list(constants));
-        let found = Runner::new(self, cancel)?.query(&query, Purpose::Bookkeeping)?;
+        let found = Runner::metered(self, cancel, meter)?.query(&query, Purpose::Bookkeeping)?;
         let single = |value: &Option<String>| Values {
             data_type: found.columns[1].data_type.clone(),
             values: [value.clone()].into(),
         };
         Ok(found.rows.iter().map(|row| (row[0].clone(), single(&row[1]))).collect())
-    }
-
-    fn estimate(&self, cancel: &Cancel, query: &str) -> Result<Option<u64>> {
-        Ok(unless("notFound", self.client(cancel)?.dry_run(cancel, query))?.map(|(_, bytes)| bytes))
-    }
-
-    fn allow(&self, allowance: Option<u64>) {
-        self.meter.lock().start(allowance);
-    }
-
-    fn billed(&self, node: Option<&TableId>) -> u64 {
-        let meter = self.meter.lock();
-        node.map_or(meter.billed, |node| meter.by_node.get(node).copied().unwrap_or(0))
     }
 }

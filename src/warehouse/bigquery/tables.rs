@@ -1,6 +1,5 @@
 //! Tables as the API shows them: their metadata and their descriptions.
 
-use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::table_field_schema::PolicyTagList;
 use google_cloud_bigquery_v2::model::{Clustering, ListFormatTable, Table, TableFieldSchema};
 use google_cloud_gax::options::RequestOptionsBuilder;
@@ -9,6 +8,7 @@ use serde_json::{Value, json};
 use super::client::{Client, backing_off, has_reason, send, unless};
 use super::values::{self, quoted};
 use crate::cancel::Cancel;
+use crate::error::{Context, Result};
 use crate::graph::{Layout, Partitioned};
 use crate::sql::{Column, Dataset, TableName};
 use crate::warehouse::Object;

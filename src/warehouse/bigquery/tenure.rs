@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, bail};
 use chrono::Utc;
 
 use super::client::may_pass;
@@ -12,6 +11,7 @@ use super::ledger::Log;
 use super::runner::Runner;
 use super::{BigQuery, jobs};
 use crate::cancel::{Cancel, Stop};
+use crate::error::{Context, Result, bail};
 use crate::ledger::Entry;
 use crate::sql::TableName;
 use crate::warehouse::Access;
@@ -46,7 +46,7 @@ impl BigQuery {
         match &self.state.lock().lease {
             Some(lease) if lease.is_valid() || !must_hold_lease => Ok(lease.run.clone()),
             None if !must_hold_lease => Ok(self.reader_run.clone()),
-            _ => Err(Stop::Overtaken.into()),
+            _ => Err(Stop::LeaseLost.into()),
         }
     }
 
@@ -74,11 +74,11 @@ impl BigQuery {
         let _taking = self.taking.lock();
         let (has_lease, known) = {
             let state = self.state.lock();
-            (state.lease.is_some(), state.seen.clone().ok_or(Stop::Overtaken)?)
+            (state.lease.is_some(), state.seen.clone().ok_or(Stop::LeaseLost)?)
         };
         if !has_lease && self.take_lease(cancel)?.tenure != known.tenure {
             self.state.lock().seen = None;
-            return Err(Stop::Overtaken.into());
+            return Err(Stop::LeaseLost.into());
         }
         self.run(true).map(drop)
     }
@@ -225,7 +225,7 @@ impl BigQuery {
         let release = |lease: Lease| lease.release(&cancel);
         match marked.and_then(|()| lease.filter(|_| !self.is_left_unclean()).map(release).transpose()) {
             Ok(seen) => self.state.lock().seen = seen.flatten().filter(|_| was_current),
-            Err(error) => tracing::warn!("the lease was not given back, and will expire: {error:#}"),
+            Err(error) => tracing::warn!("the lease was not given back, and will expire: {error}"),
         }
         Ok(())
     }
@@ -240,7 +240,7 @@ impl Tenure {
 
 fn datasets_in(log: &Log) -> std::collections::BTreeSet<crate::sql::Dataset> {
     let tables = log.entries.iter().filter_map(|entry| match entry {
-        Entry::Built(_, Some(built)) | Entry::Aside(_, Some(built)) => Some(&built.definition.table),
+        Entry::Built(_, Some(built)) | Entry::Staging(_, Some(built)) => Some(&built.definition.table),
         _ => None,
     });
     tables.map(TableName::dataset).collect()

@@ -1,8 +1,8 @@
 //! Writes a table: in place within a transaction where that can be done, else on the side.
 
-use anyhow::{Context, Result};
 use google_cloud_bigquery_v2::model::Table;
 
+use super::client::{failure, has_reason};
 use super::compare::{OLD_ROWS, Watched, keep_old_rows};
 use super::hooks::{Hook, Hooks, without_transaction};
 use super::publish::Step;
@@ -10,9 +10,11 @@ use super::session::{BigQuerySession, Pending, TEMPORARY};
 use super::tables;
 use super::values::quoted;
 use super::{load, sources};
+use crate::error::{Context, Error, Result, bail};
+use crate::fault::Fault;
 use crate::sql::references::References;
 use crate::sql::{Dialect, TableName};
-use crate::warehouse::{CannotWatch, Change, Fault, Load, Replaces, Session, Write, Written};
+use crate::warehouse::{Change, Load, Reader, Replaces, Write, Written};
 
 /// How a write is tried. What BigQuery refuses the first time decides the second.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,16 +25,11 @@ struct Approach {
 }
 
 /// The write turns out to need DDL.
-#[derive(Debug)]
-pub struct NeedsSide;
-
-impl std::fmt::Display for NeedsSide {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("the table cannot be changed in place")
-    }
+pub fn needs_side() -> Error {
+    failure(NEEDS_SIDE, "the table's columns must change, which no transaction can do")
 }
 
-impl std::error::Error for NeedsSide {}
+const NEEDS_SIDE: &str = "needsSide";
 
 impl BigQuerySession<'_> {
     pub fn apply(&mut self, write: &Write<'_>) -> Result<Written> {
@@ -55,7 +52,7 @@ impl BigQuerySession<'_> {
         let mut written = match &write.change {
             Change::View(query) => self.write_view(write, query)?,
             Change::Statements => self.run_statements(write)?,
-            Change::Sort(_) => anyhow::bail!("BigQuery keeps no order of rows"),
+            Change::Sort(_) => bail!("BigQuery keeps no order of rows"),
             Change::Swap { with, keep_as } => self.swap(write, with, *keep_as)?,
             Change::Table(_) | Change::Load(_) => self.write_rows(write, &query.unwrap_or_default())?,
         };
@@ -64,11 +61,11 @@ impl BigQuerySession<'_> {
     }
 
     fn expect_cost_of(&mut self, query: &str) -> Result<()> {
-        let (meter, node) = (&self.runner.engine.meter, self.runner.node.clone());
-        let Some((node, _)) = node.filter(|_| meter.lock().is_limited()) else { return Ok(()) };
+        let meter = &self.runner.meter;
+        let (Some((node, _)), true) = (&self.runner.node, meter.is_limited()) else { return Ok(()) };
         // Where a dry run cannot tell, each job's own limit still holds.
         let estimate = self.runner.client.dry_run(&self.runner.cancel, query).map_or(0, |(_, bytes)| bytes);
-        Ok(meter.lock().expect(&node, estimate)?)
+        Ok(meter.expect(node, estimate)?)
     }
 
     pub fn run_hooks(&mut self, hooks: &[Hook]) -> Result<()> {
@@ -96,7 +93,7 @@ impl BigQuerySession<'_> {
             (Change::Table(_) | Change::Load(Load { columns: None, .. }), Some(query)) => {
                 format!("CREATE OR REPLACE TEMP TABLE {} AS {query}", quoted(&table.name))
             }
-            _ => anyhow::bail!("a model with hooks that replaces rows cannot be built on the side"),
+            _ => bail!("a model with hooks that replaces rows cannot be built on the side"),
         };
         // All copies share a session, in which two nodes could declare the same variable.
         let preparing: Vec<Hook> =
@@ -132,7 +129,7 @@ impl BigQuerySession<'_> {
         let view = Step::View { table: table.clone(), kind: kind.to_owned(), statement, protection };
         self.pending
             .insert(table.id(), Pending { table: table.clone(), side: None, copied_at: None, view: Some(view) });
-        Ok(Written { columns, lacks_description: true, ..Written::default() })
+        Ok(Written { columns, lacks_metadata: true, ..Written::default() })
     }
 
     fn run_statements(&mut self, write: &Write<'_>) -> Result<Written> {
@@ -157,7 +154,7 @@ impl BigQuerySession<'_> {
             is_absent: found.is_none(),
             columns,
             total_rows: Some(0),
-            lacks_description: true,
+            lacks_metadata: true,
             ..Written::default()
         })
     }
@@ -198,10 +195,10 @@ impl BigQuerySession<'_> {
                 }
                 Err(error) => error,
             };
-            let message = error.downcast_ref::<Fault>().map(|fault| fault.message.to_lowercase()).unwrap_or_default();
+            let message = error.fault().map(|fault| fault.message.to_lowercase()).unwrap_or_default();
             let is_ddl = message.contains("not supported in a transaction") || message.contains("inside a transaction");
             let next = Approach {
-                on_side: approach.on_side || is_ddl || error.is::<NeedsSide>(),
+                on_side: approach.on_side || is_ddl || has_reason(&error, NEEDS_SIDE),
                 in_parts: approach.in_parts || message.contains("too many partitions"),
             };
             // Statements that ran outside a transaction, and not on a side of this attempt, must not run again.
@@ -226,7 +223,7 @@ impl BigQuerySession<'_> {
         let old_columns = existing.as_ref().map(tables::columns).unwrap_or_default();
         let watch = write.watch.filter(|_| existing.is_some());
         if watch.is_some_and(|watch| !watch.iter().all(|name| old_columns.iter().any(|column| column.is_named(name)))) {
-            return Err(anyhow::anyhow!("the table has lost a column").context(CannotWatch));
+            return Err(Error::other("the table has lost a column").in_shortcut());
         }
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
         let whole_watch = watch.filter(|_| hooks.change(table) || addition.is_none());
@@ -241,7 +238,7 @@ impl BigQuerySession<'_> {
             }
         } else {
             if addition.is_none() && hooks.before.is_empty() && self.describe(query)? != old_columns {
-                return Err(NeedsSide.into());
+                return Err(needs_side());
             }
             self.runner.begin();
             if let Some((watch, old_rows)) = whole_watch.zip(old_rows) {
@@ -263,7 +260,7 @@ impl BigQuerySession<'_> {
             }
             (None, false) => {
                 if !hooks.before.is_empty() && self.describe(query)? != old_columns {
-                    return Err(NeedsSide.into());
+                    return Err(needs_side());
                 }
                 let query = self.localized(query)?;
                 self.runner.queue(format!("TRUNCATE TABLE {table}"));

@@ -1,12 +1,13 @@
 //! One query for the rows of several partitions.
 
-use anyhow::Result;
-
 use super::connection::Link;
 use super::parquet;
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::graph::PARTITION_COLUMN;
+use crate::plan::partitions::MOST_IN_ONE_STATEMENT;
 use crate::sql::{Column, TableName, literal};
-use crate::warehouse::{Fault, Load, MOST_UNITED_SOURCES};
+use crate::warehouse::Load;
 
 pub struct Batch {
     pub query: String,
@@ -38,12 +39,16 @@ impl Batch {
             return Ok(Self { query, columns, is_one_scan: true });
         }
         let split = |message: &str| Fault::in_data(message.to_owned());
-        anyhow::ensure!(sources.len() <= MOST_UNITED_SOURCES, split("the partitions cannot be read in one scan"));
+        if sources.len() > MOST_IN_ONE_STATEMENT {
+            return Err(split("the partitions cannot be read in one scan").into());
+        }
         sources.iter().try_for_each(|(_, query)| parquet::check_columns(link, query))?;
         let branches: Vec<String> = sources.iter().map(with_key).collect();
         // A union would cast unlike columns silently.
         for other in branches.iter().skip(1) {
-            anyhow::ensure!(Some(link.describe(other)?) == columns, split("the partitions have unlike columns"));
+            if Some(link.describe(other)?) != columns {
+                return Err(split("the partitions have unlike columns").into());
+            }
         }
         let query = if branches.is_empty() { format!("FROM {table} LIMIT 0") } else { branches.join(" UNION ALL ") };
         Ok(Self { query, columns, is_one_scan: false })

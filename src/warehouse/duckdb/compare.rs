@@ -1,12 +1,11 @@
 //! Compares old rows with new ones exactly, counting duplicates, and spells conditions on keys.
 
-use anyhow::Result;
-
 use super::connection::Link;
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::ledger::{Built, Values};
 use crate::sql::{Column, Family, TableName, comma_list, identifier, literal};
-use crate::warehouse::{Rows, Written};
+use crate::warehouse::{Delta, Rows, Written};
 
 /// How many more times a row occurs among the new rows than among the old.
 const WEIGHT: &str = "_downriver_weight";
@@ -25,7 +24,23 @@ pub struct Watched {
     delta_size: Option<u64>,
     /// Whether rows were only added or only removed, so that none can cancel out in fewer columns.
     is_one_sided: bool,
-    pub last_difference: String,
+    last_difference: String,
+}
+
+/// A watched write, on its connection.
+pub struct Comparison<'a> {
+    pub watched: &'a mut Watched,
+    pub link: &'a Link,
+}
+
+impl Delta for Comparison<'_> {
+    fn compare(&mut self, columns: &[String]) -> Result<u64> {
+        self.watched.difference(self.link, columns)
+    }
+
+    fn values(&mut self, expression: &str, most: usize) -> Result<Option<Values>> {
+        distinct_values(self.link, &self.watched.last_difference, expression, most)
+    }
 }
 
 impl Watched {
@@ -41,7 +56,7 @@ impl Watched {
         }
     }
 
-    pub fn difference(&mut self, link: &Link, columns: &[String]) -> Result<u64> {
+    fn difference(&mut self, link: &Link, columns: &[String]) -> Result<u64> {
         if self.delta_size.is_none() {
             let Some(old_rows) = &self.old_rows else {
                 return link.number(&format!("SELECT count(*) FROM {}", self.new_rows));

@@ -2,14 +2,15 @@
 
 use std::sync::LazyLock;
 
-use anyhow::Result;
 use duckdb::{Connection, OptionalExt};
 use regex::Regex;
 
 use crate::cancel::Cancel;
+use crate::error::Result;
+use crate::fault::{Cause, Fault};
 use crate::secrets::redact;
 use crate::sql::{Column, Family, comma_list, identifier};
-use crate::warehouse::{Cause, Fault, Rows};
+use crate::warehouse::{CommitError, Rows};
 
 pub struct Link {
     connection: Option<Connection>,
@@ -122,8 +123,8 @@ impl Link {
     }
 
     /// A commit is not interrupted: the caller must know whether it happened.
-    pub fn commit(&mut self) -> Result<()> {
-        self.cancel.check()?;
+    pub fn commit(&mut self) -> Result<(), CommitError> {
+        self.cancel.check().map_err(|stop| CommitError::NotCommitted(stop.into()))?;
         self.cancel.set_interrupt(None);
         let connection = self.connection.as_ref().expect("the link is in use");
         let started = std::time::Instant::now();
@@ -131,7 +132,7 @@ impl Link {
         tracing::trace!(elapsed = ?started.elapsed(), "COMMIT");
         let handle = connection.interrupt_handle();
         self.cancel.set_interrupt(Some(Box::new(move || handle.interrupt())));
-        result.map_err(|error| fault(&error.to_string(), ""))?;
+        result.map_err(|error| CommitError::InDoubt(fault(&error.to_string(), "").into()))?;
         self.in_transaction = false;
         Ok(())
     }
@@ -165,5 +166,5 @@ pub fn fault(message: &str, sql: &str) -> Fault {
         Cause::Data
     };
     let hint = if super::file::is_damage(text) { format!("\n{}", super::file::WAY_ON) } else { String::new() };
-    Fault { message: redact(text.trim()) + &hint, line, cause }
+    Fault { line, ..Fault::new(cause, redact(text.trim()) + &hint) }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::log;
-use crate::inputs::Stamp;
+use crate::stamp::Stamp;
 
 /// A database starts with three blocks that hold no data. The first has the mark.
 pub const HEADERS_LENGTH: u64 = 3 * 4096;

@@ -1,12 +1,12 @@
 //! Fits new rows to a table with other columns. `INSERT` alone would cast and round silently.
 
-use anyhow::Result;
-
 use super::connection::Link;
 use super::write::NEW_ROWS;
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::sql::{Column, Family, TableName, comma_list, identifier};
+use crate::warehouse::Fit;
 use crate::warehouse::columns::Matching;
-use crate::warehouse::{Fault, Fit};
 
 /// Gives the staged rows the table's columns, widening the table where that loses nothing.
 /// Returns the table's columns afterwards.

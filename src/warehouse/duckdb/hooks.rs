@@ -1,12 +1,11 @@
 //! Runs a node's hooks, with the branches and computed statements of translated GoogleSQL.
 
-use anyhow::Result;
-
 use super::session::DuckDbSession;
+use crate::error::{Error, Result};
+use crate::fault::Fault;
 use crate::sql::statement::Effect;
 use crate::sql::translate::{EXECUTES, RUNS, Translator};
 use crate::sql::{Dialect, literal, setting, tokens};
-use crate::warehouse::{Fault, IN_HOOK};
 
 fn sets(sql: &str, variable: &str) -> bool {
     sql.strip_prefix("SET VARIABLE ").is_some_and(|rest| rest.starts_with(variable))
@@ -27,8 +26,10 @@ impl DuckDbSession<'_> {
             if sets(sql, RUNS) {
                 runs = self.variable(RUNS)? == "true";
             } else if sets(sql, EXECUTES) {
-                let refuse = |message: String| Fault::in_data(format!("{IN_HOOK}in EXECUTE IMMEDIATE: {message}"));
-                anyhow::ensure!(!is_computed, refuse("it cannot hold another".to_owned()));
+                let refuse = |message: String| Fault::in_hook(format!("in EXECUTE IMMEDIATE: {message}"));
+                if is_computed {
+                    return Err(refuse("it cannot hold another".to_owned()).into());
+                }
                 let script = Translator::default().script(&self.variable(EXECUTES)?);
                 self.run_script(&script.map_err(|error| refuse(error.message))?, true)?;
             }
@@ -65,10 +66,9 @@ impl DuckDbSession<'_> {
 }
 
 /// The line would be the hook's, and the caller would look for it in the query.
-fn in_hook(mut error: anyhow::Error, sql: &str) -> anyhow::Error {
-    if let Some(fault) = error.downcast_mut::<Fault>() {
-        fault.message.insert_str(0, IN_HOOK);
+fn in_hook(error: Error, sql: &str) -> Error {
+    error.edit_fault(|fault| {
+        fault.is_in_hook = true;
         fault.line = Some((1, sql.lines().next().unwrap_or_default().to_owned()));
-    }
-    error
+    })
 }

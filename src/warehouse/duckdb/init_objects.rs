@@ -6,17 +6,17 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
-
 use super::CATALOG;
 use super::compare::content_version;
 use super::connection::Link;
 use super::setup::{self, in_init_sql, replacing};
 use crate::digest::Digest;
+use crate::error::Result;
 use crate::graph::{InitKind, InitObject, InitRows, InitStatement};
-use crate::inputs::{Pattern, Stamp};
+use crate::inputs::Pattern;
 use crate::ledger::OWN_SCHEMA;
 use crate::sql::{TableId, TableName, comma_list, identifier, literal};
+use crate::stamp::Stamp;
 use crate::warehouse::init_sql_record as record;
 
 /// What was last made under one name.

@@ -1,8 +1,7 @@
 //! Notes the rows that a load adds and removes, and takes such a load back.
 
-use anyhow::Result;
-
 use super::connection::Link;
+use crate::error::Result;
 use crate::ledger::{LoadedRows, UndoableLoad, journal_name};
 use crate::sql::{TableName, comma_list, identifier};
 use crate::warehouse::{Load, Replaces};

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result};
 use duckdb::params;
 
 use super::CATALOG;
 use super::session::DuckDbSession;
+use crate::error::{Context, Result};
 use crate::ledger::{Entry, FORMAT, OWN_SCHEMA as SCHEMA};
 use crate::sql::TableName;
 use crate::warehouse::{Object, Objects, Stored, check_format};
@@ -37,11 +37,13 @@ impl DuckDbSession<'_> {
         self.warehouse.state.lock().has_init_objects =
             stored.objects.contains_key(&crate::warehouse::init_sql_record().id());
         let has_ledger = stored.objects.contains_key(&TableName::new(SCHEMA, "format").id());
-        self.warehouse.has_ledger.store(has_ledger, Ordering::SeqCst);
+        let format =
+            if has_ledger { self.link.number(&format!("SELECT max(version) FROM {}", table("format")))? } else { 0 };
+        check_format(format)?;
+        self.warehouse.format.store(format as u32, Ordering::SeqCst);
         if !has_ledger {
             return Ok(stored);
         }
-        check_format(self.link.number(&format!("SELECT max(version) FROM {}", table("format")))?)?;
         let log = format!(
             "SELECT sequence::VARCHAR, entries FROM (FROM {} UNION ALL SELECT max(sequence), '[]' FROM {}) AS log ORDER BY log.sequence",
             table("log"),
@@ -56,21 +58,27 @@ impl DuckDbSession<'_> {
         Ok(stored)
     }
 
-    /// Starts a transaction in which the ledger's tables exist.
+    /// Starts a transaction in which the ledger's tables exist, and say that they have this release's format.
     fn begin_recording(&mut self) -> Result<()> {
         self.begin()?;
-        if !self.warehouse.has_ledger.load(Ordering::SeqCst) && !self.creates_ledger {
+        let format = self.warehouse.format.load(Ordering::SeqCst);
+        if format == FORMAT || self.creates_ledger {
+            return Ok(());
+        }
+        if format == 0 {
             self.link.execute(&format!(
                 "CREATE SCHEMA IF NOT EXISTS {CATALOG}.{SCHEMA};
-                 CREATE TABLE {} (sequence UBIGINT, entries VARCHAR);
-                 CREATE TABLE {} (sequence UBIGINT, report VARCHAR);
-                 CREATE TABLE {} AS SELECT {FORMAT} AS version",
+                CREATE TABLE {} (sequence UBIGINT, entries VARCHAR);
+                CREATE TABLE {} (sequence UBIGINT, report VARCHAR);
+                CREATE TABLE {} (version INTEGER)",
                 table("log"),
                 table("runs"),
                 table("format"),
             ))?;
-            self.creates_ledger = true;
         }
+        // The highest row counts. Builds that run side by side can each add one, where updates would conflict.
+        self.link.execute(&format!("INSERT INTO {} VALUES ({FORMAT})", table("format")))?;
+        self.creates_ledger = true;
         Ok(())
     }
 
@@ -87,7 +95,7 @@ impl DuckDbSession<'_> {
         if entries.is_empty() {
             return Ok(());
         }
-        self.insert("log", sequence, &format!("[{}]", entries.iter().map(Entry::to_json).collect::<Vec<_>>().join(",")))
+        self.insert("log", sequence, &serde_json::to_string(entries)?)
     }
 
     /// A compacted log has no two entries for one record, so its rows can share a sequence number.
@@ -110,7 +118,7 @@ impl DuckDbSession<'_> {
     }
 
     pub fn last_runs(&mut self, limit: usize) -> Result<Vec<String>> {
-        if !self.warehouse.has_ledger.load(Ordering::SeqCst) {
+        if self.warehouse.format.load(Ordering::SeqCst) == 0 {
             return Ok(Vec::new());
         }
         let reports = self

@@ -21,19 +21,21 @@ mod write;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU32;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
 use duckdb::{Config, Connection};
 use parking_lot::Mutex;
 
-use super::{Access, Fault, Session, Stored, Warehouse};
+use super::{Access, LedgerLog, Session, Stored, Warehouse};
 use crate::cancel::Cancel;
+use crate::capabilities::{Capabilities, Costs};
+use crate::error::{Context, Error, Result, bail};
+use crate::fault::Fault;
 use crate::graph::{InitStatement, Lifetime, Setup};
-use crate::inputs::Stamp;
 use crate::runtime::in_parallel;
-use crate::sql::{DEFAULT_SCHEMA, identifier, literal};
+use crate::sql::{DEFAULT_SCHEMA, Dialect, identifier, literal};
+use crate::stamp::Stamp;
 use connection::Link;
 use session::DuckDbSession;
 use setup::{Extent, Preparation};
@@ -43,6 +45,14 @@ const CATALOG: &str = "_downriver_warehouse";
 
 const LOCKED: &str = "Could not set lock";
 
+pub const CAPABILITIES: Capabilities = Capabilities {
+    dialect: Dialect::DuckDb,
+    has_transactional_ddl: true,
+    is_shared: false,
+    keeps_journals: true,
+    costs: Costs::Time { nanos_per_compared_value: 40 },
+};
+
 pub struct DuckDb {
     path: PathBuf,
     access: Access,
@@ -50,9 +60,8 @@ pub struct DuckDb {
     patience: Option<Duration>,
     state: Mutex<State>,
     blocked_by: Mutex<Option<String>>,
-    /// Hooks share attached databases and may write the same table, so one node runs them at a time.
-    hooks: Mutex<()>,
-    has_ledger: AtomicBool,
+    /// That of the ledger, or 0 while there is none.
+    format: AtomicU32,
 }
 
 #[derive(Default)]
@@ -60,13 +69,17 @@ struct State {
     /// An in-memory database, to which the file is attached.
     instance: Option<Connection>,
     is_attached: bool,
-    /// Sessions and holds.
+    /// Sessions, and whatever else keeps the file open.
     users: usize,
+    sessions: usize,
     idle: Vec<Connection>,
     /// Schemas that are known to exist.
     schemas: HashSet<String>,
     setup: Setup,
     applied: Option<Setup>,
+    must_repeat_init_sql: bool,
+    /// The files that `init_sql` has attached, each with its inode.
+    attached_files: Vec<(PathBuf, Option<u64>)>,
     /// The statements of `init_sql` that waited for nodes, and have run since the file was opened.
     late_statements: HashSet<String>,
     has_init_objects: bool,
@@ -81,8 +94,8 @@ struct State {
 
 impl DuckDb {
     pub fn new(path: &Path, access: Access, patience: Option<Duration>) -> Self {
-        let (state, blocked_by, hooks, has_ledger) = Default::default();
-        Self { path: path.to_owned(), access, patience, state, blocked_by, hooks, has_ledger }
+        let (state, blocked_by, format) = Default::default();
+        Self { path: path.to_owned(), access, patience, state, blocked_by, format }
     }
 
     fn instance<'s>(&self, state: &'s mut State) -> Result<&'s Connection> {
@@ -138,7 +151,7 @@ impl DuckDb {
         Ok(None)
     }
 
-    /// A connection to the file. The caller must [`Self::release`] it.
+    /// A connection to the file. The caller must end it with [`Self::end_session`].
     fn connect(&self, cancel: &Cancel, prepare: impl FnOnce(&mut State) -> Result<Connection>) -> Result<Connection> {
         let started = Instant::now();
         loop {
@@ -147,8 +160,9 @@ impl DuckDb {
                 *self.blocked_by.lock() = None;
                 let connection = prepare(&mut state);
                 state.users += 1;
+                state.sessions += 1;
                 drop(state);
-                return connection.inspect_err(|_| drop(self.release(None)));
+                return connection.inspect_err(|_| drop(self.end_session(None)));
             };
             drop(state);
             if self.patience.is_some_and(|patience| started.elapsed() > patience) {
@@ -159,7 +173,8 @@ impl DuckDb {
             {
                 tracing::warn!("waiting for {holder} to let go of {}", self.path.display());
             }
-            cancel.sleep((started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(500)))?;
+            let pause = (started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(500));
+            cancel.sleep(pause).inspect_err(|_| *self.blocked_by.lock() = None)?;
         }
     }
 
@@ -170,7 +185,7 @@ impl DuckDb {
     }
 
     fn prepared_connection(&self, state: &mut State, cancel: &Cancel) -> Result<Connection> {
-        let is_new_setup = state.applied.as_ref() != Some(&state.setup);
+        let is_new_setup = state.must_repeat_init_sql || state.applied.as_ref() != Some(&state.setup);
         // A variable or temporary table must hold what its files and tables hold now.
         let reads_data = |statement: &InitStatement| {
             statement.lifetime == Lifetime::Connection
@@ -195,6 +210,10 @@ impl DuckDb {
             state.has_init_objects |= state.setup.statements().iter().any(|statement| statement.object.is_some());
             state.late_statements.clear();
             state.applied = Some(state.setup.clone());
+            state.must_repeat_init_sql = false;
+            if !state.setup.statements().is_empty() {
+                state.attached_files = attached_files(&connection)?;
+            }
         }
         Ok(connection)
     }
@@ -210,31 +229,75 @@ impl DuckDb {
         Ok(())
     }
 
-    /// Ends one use. The last one closes the file.
-    fn release(&self, reusable: Option<Connection>) -> Result<()> {
+    fn end_session(&self, reusable: Option<Connection>) -> Result<()> {
         let mut state = self.state.lock();
         state.idle.extend(reusable);
+        state.sessions -= 1;
+        self.end_use(&mut state)
+    }
+
+    /// The last use to end closes the file.
+    fn end_use(&self, state: &mut State) -> Result<()> {
         state.users -= 1;
-        if state.users > 0 || !state.is_attached {
+        if state.users > 0 { Ok(()) } else { self.close(state) }
+    }
+
+    fn close(&self, state: &mut State) -> Result<()> {
+        if !state.is_attached {
             return Ok(());
         }
         state.idle.clear();
-        // A new instance each time, so that nothing which a hook set or attached outlives the pass.
+        state.attached_files.clear();
+        // A new instance each time, so that nothing which a hook set or attached outlives the run.
         let closed = state.instance.take().map(|instance| instance.execute_batch(&format!("DETACH {CATALOG}")));
         (state.is_attached, state.applied) = (false, None);
         state.schemas.clear();
         let is_in_place = self.access == Access::Read || file::inode(&self.path) == state.inode;
         state.left_as = (is_in_place && closed.as_ref().is_some_and(Result::is_ok)).then(|| file::stamps(&self.path));
-        ensure!(
-            is_in_place,
-            "{} was deleted or replaced during the run, which must be made again",
-            self.path.display()
-        );
+        if !is_in_place {
+            bail!("{} was deleted or replaced during the run, which must be made again", self.path.display());
+        }
         closed.transpose().map(drop).with_context(|| format!("cannot close {}", self.path.display()))
     }
 }
 
+fn attached_files(connection: &Connection) -> Result<Vec<(PathBuf, Option<u64>)>> {
+    let query = format!("SELECT path FROM duckdb_databases() WHERE path IS NOT NULL AND database_name <> '{CATALOG}'");
+    let paths: Vec<String> = connection.prepare(&query)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    Ok(paths.into_iter().map(|path| (PathBuf::from(&path), file::inode(path.as_ref()))).collect())
+}
+
+/// The part of a set-up that another cannot undo. Objects are tracked, and replaced or dropped.
+fn lasting_part(setup: &Setup) -> impl PartialEq {
+    let statements = setup.statements().iter().filter(|statement| statement.object.is_none());
+    (&setup.time_zone, &setup.memory_limit, setup.threads, Vec::from_iter(statements.map(|statement| &statement.sql)))
+}
+
 impl Warehouse for DuckDb {
+    fn capabilities(&self) -> Capabilities {
+        CAPABILITIES
+    }
+
+    fn repeat_init_sql(&self) {
+        self.state.lock().must_repeat_init_sql = true;
+    }
+
+    fn must_restart_for(&self, setup: &Setup) -> bool {
+        let state = self.state.lock();
+        state.applied.as_ref().is_some_and(|applied| lasting_part(applied) != lasting_part(setup))
+            || state.attached_files.iter().any(|(path, inode)| file::inode(path) != *inode)
+    }
+
+    fn restart(&self, cancel: &Cancel) -> Result<()> {
+        loop {
+            let mut state = self.state.lock();
+            if state.sessions == 0 {
+                return self.close(&mut state);
+            }
+            drop(state);
+            cancel.sleep(Duration::from_millis(20))?;
+        }
+    }
     fn configure(&self, setup: &Setup) {
         self.state.lock().setup = setup.clone();
     }
@@ -252,12 +315,12 @@ impl Warehouse for DuckDb {
         session.read_ledger()
     }
 
-    fn hold(&self, is_held: bool) -> Result<()> {
-        if !is_held {
-            return self.release(None);
-        }
+    fn add_user(&self) {
         self.state.lock().users += 1;
-        Ok(())
+    }
+
+    fn remove_user(&self) -> Result<()> {
+        self.end_use(&mut self.state.lock())
     }
 
     fn warm_up(&self) {
@@ -265,8 +328,11 @@ impl Warehouse for DuckDb {
         let _ = self.instance(&mut self.state.lock());
     }
 
-    fn open_early(&self) {
-        let _ = self.attach(&mut self.state.lock());
+    fn open_now(&self) -> Result<()> {
+        match self.attach(&mut self.state.lock())? {
+            Some(holder) => Err(Error::Locked(holder)),
+            None => Ok(()),
+        }
     }
 
     fn may_have_changed(&self) -> bool {

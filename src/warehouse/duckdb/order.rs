@@ -1,9 +1,8 @@
 //! Compares and restores the order in which a table stores its rows.
 
-use anyhow::Result;
-
 use super::connection::Link;
 use super::write::NEW_ROWS;
+use crate::error::Result;
 use crate::graph::PARTITION_COLUMN;
 use crate::sql::{TableName, identifier, literal};
 

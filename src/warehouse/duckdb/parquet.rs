@@ -4,9 +4,9 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::Result;
-
 use super::connection::Link;
+use crate::error::Result;
+use crate::fault::Fault;
 use crate::graph::PARTITION_COLUMN;
 use crate::ledger::Ledger;
 use crate::sql::lineage::Lineage;
@@ -14,7 +14,6 @@ use crate::sql::reads::Read;
 use crate::sql::references::{References, escape_glob, is_url};
 use crate::sql::row_wise::{self, Batch, FILE_INDEX, PARQUET_READERS};
 use crate::sql::{Column, Dialect, Family, comma_list, literal, tokens};
-use crate::warehouse::Fault;
 
 fn list<'p>(paths: impl IntoIterator<Item = &'p String>) -> String {
     format!("[{}]", comma_list(paths.into_iter().map(|path| literal(path))))
@@ -104,7 +103,8 @@ pub fn check_columns(link: &Link, query: &str) -> Result<()> {
         let has_star = references.tables.is_empty()
             && references.files.len() == read.patterns.len()
             && (words.iter().any(|word| word.is("columns"))
-                || Lineage::of(query, Dialect::DuckDb, &Ledger::default()).is_ok_and(|lineage| lineage.rest.is_some()));
+                || Lineage::of(query, Dialect::DuckDb, &Ledger::default())
+                    .is_ok_and(|lineage| lineage.unknown_columns.is_some()));
         for file in files {
             let is_read =
                 |own: &Column| has_star || words.iter().any(|word| word.is_name() && own.is_named(&word.value));

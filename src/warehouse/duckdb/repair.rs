@@ -5,7 +5,6 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
 use duckdb::Connection;
 use serde::Serialize;
 
@@ -13,6 +12,7 @@ use super::connection::Link;
 use super::{CATALOG, LOCKED, file, googlesql, log};
 use crate::cancel::Cancel;
 use crate::digest::Digest;
+use crate::error::{Context, Error, Result, bail};
 use crate::graph::{Kind, PARTITION_COLUMN};
 use crate::ledger::{Built, Entry, Ledger, OWN_SCHEMA, Partition};
 use crate::sql::{TableId, TableName, comma_list, identifier, literal};
@@ -119,17 +119,17 @@ fn read_all(link: &Link, table: &TableName) -> Result<()> {
 }
 
 fn check(database: &Path, cancel: &Cancel) -> Result<()> {
-    file::check_logs(database).map_err(anyhow::Error::msg)?;
+    file::check_logs(database).map_err(Error::Other)?;
     let link = open(database, cancel)?;
     tables(&link)?.iter().try_for_each(|(table, _)| read_all(&link, table))
 }
 
-fn number_after(error: &anyhow::Error, words: &str) -> Option<u64> {
+fn number_after(error: &Error, words: &str) -> Option<u64> {
     error.to_string().split_once(words)?.1.split(|letter: char| !letter.is_ascii_digit()).next()?.parse().ok()
 }
 
 /// The offset of the block whose checksum is wrong, and the checksum that its content has.
-fn bad_block(error: &anyhow::Error) -> Option<(u64, u64)> {
+fn bad_block(error: &Error) -> Option<(u64, u64)> {
     let offset = number_after(error, "in block at location ")?;
     let is_header = offset < file::HEADERS_LENGTH && offset.is_multiple_of(4096);
     let is_block = offset >= file::HEADERS_LENGTH && (offset - file::HEADERS_LENGTH).is_multiple_of(BLOCK_SIZE);
@@ -147,10 +147,10 @@ fn after_loss(ledger: &Ledger, id: &TableId, rows: u64) -> Vec<Entry> {
         built.inputs.partitions = None;
         entries.extend(record.partitions().iter().map(|(key, known)| {
             let stale = Partition { version: Digest::default(), ..known.clone() };
-            Entry::partition(id.clone(), built.generation, key, stale)
+            Entry::partition(id, built.generation, key, stale)
         }));
     }
-    entries.push(Entry::built(id.clone(), built));
+    entries.push(Entry::built(id, built));
     entries
 }
 
@@ -209,7 +209,7 @@ impl Salvage<'_> {
         Ok(repair)
     }
 
-    fn get_past(&mut self, error: anyhow::Error) -> Result<()> {
+    fn get_past(&mut self, error: Error) -> Result<()> {
         if let Some(block) = bad_block(&error) {
             return self.accept(block);
         }
@@ -230,7 +230,9 @@ impl Salvage<'_> {
     /// Nothing can be read without the catalog, so its blocks are taken as they are. A kill during a
     /// checkpoint leaves such a block, with all that matters in it unharmed.
     fn accept(&mut self, (offset, checksum): (u64, u64)) -> Result<()> {
-        anyhow::ensure!(self.accepted.insert(offset), "the block at byte {offset} cannot be read");
+        if !self.accepted.insert(offset) {
+            bail!("the block at byte {offset} cannot be read");
+        }
         Ok(fs::File::options().write(true).open(&self.copy)?.write_all_at(&checksum.to_le_bytes(), offset)?)
     }
 

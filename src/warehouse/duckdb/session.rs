@@ -2,21 +2,21 @@
 
 use std::sync::atomic::Ordering;
 
-use anyhow::{Context, Result};
-use parking_lot::MutexGuard;
 use tempfile::TempDir;
 
 use super::compare::{self, Watched, content_version};
 use super::connection::Link;
 use super::{CATALOG, DuckDb};
 use crate::digest::Digest;
+use crate::error::{Context, Result, refuse};
 use crate::graph::{InitStatement, Row};
-use crate::ledger::{Built, Entry, Values};
-use crate::refuse;
+use crate::ledger::{Built, Entry, FORMAT, Values};
 use crate::sql::references::dotted_name;
 use crate::sql::statement::{self, Effect};
 use crate::sql::{Column, Dialect, TableId, TableName, identifier, literal, tokens};
-use crate::warehouse::{Object, Objects, Rows, Session, Stored, Write, Written};
+use crate::warehouse::{
+    CommitError, Delta, LedgerLog, Object, Objects, Reader, Rows, Session, Stored, Tables, Write, Written,
+};
 
 pub const SCRATCH: &str = "_downriver_scratch";
 
@@ -28,7 +28,7 @@ pub struct DuckDbSession<'a> {
     pub after_commit: Vec<String>,
     /// The databases that hooks have attached.
     pub attached: Vec<String>,
-    pub hook_turn: Option<MutexGuard<'a, ()>>,
+
     /// Cleared once the connection may hold temporary tables or a hook's settings.
     pub is_reusable: bool,
     pub creates_ledger: bool,
@@ -43,7 +43,7 @@ impl<'a> DuckDbSession<'a> {
             watched: None,
             after_commit: Vec::new(),
             attached: Vec::new(),
-            hook_turn: None,
+
             is_reusable: true,
             creates_ledger: false,
             scratch: None,
@@ -54,23 +54,17 @@ impl<'a> DuckDbSession<'a> {
         self.link.begin("BEGIN")
     }
 
-    fn finish_transaction(&mut self) -> Result<()> {
-        self.begin()?;
+    fn finish_transaction(&mut self) -> Result<(), CommitError> {
+        self.begin().map_err(CommitError::NotCommitted)?;
         self.link.commit()?;
         if std::mem::take(&mut self.creates_ledger) {
-            self.warehouse.has_ledger.store(true, Ordering::SeqCst);
+            self.warehouse.format.store(FORMAT, Ordering::SeqCst);
         }
-        for sql in std::mem::take(&mut self.after_commit) {
+        for sql in std::mem::take(&mut self.after_commit).into_iter().chain(detachments(&mut self.attached)) {
             if let Err(error) = self.link.execute(&sql) {
                 tracing::warn!("{sql}: {error}");
             }
         }
-        for sql in detachments(&mut self.attached) {
-            if let Err(error) = self.link.execute(&sql) {
-                tracing::warn!("{sql}: {error}");
-            }
-        }
-        self.hook_turn = None;
         Ok(())
     }
 }
@@ -84,8 +78,8 @@ impl Drop for DuckDbSession<'_> {
         for sql in detachments(&mut self.attached) {
             let _ = connection.as_ref().map(|connection| connection.execute_batch(&sql));
         }
-        if let Err(error) = self.warehouse.release(connection.filter(|_| self.is_reusable)) {
-            tracing::error!("{error:#}");
+        if let Err(error) = self.warehouse.end_session(if self.is_reusable { connection } else { None }) {
+            tracing::error!("{error}");
         }
     }
 }
@@ -103,10 +97,92 @@ impl Session for DuckDbSession<'_> {
         let mut late = self.warehouse.state.lock().setup.statements().to_vec();
         late.retain(|statement| !statement.nodes.is_empty());
         for statement in &late {
-            self.run_late(statement).unwrap_or_else(|error| tracing::debug!("{error:#}"));
+            self.run_late(statement).unwrap_or_else(|error| tracing::debug!("{error}"));
         }
     }
+}
 
+impl LedgerLog for DuckDbSession<'_> {
+    fn read_ledger(&mut self) -> Result<Stored> {
+        self.load_ledger().inspect(|_| self.warehouse.state.lock().is_unread = false)
+    }
+
+    fn objects(&mut self) -> Result<Objects> {
+        self.list_objects()
+    }
+
+    fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<(), CommitError> {
+        self.append(sequence, entries).map_err(CommitError::NotCommitted)?;
+        self.finish_transaction()
+    }
+
+    fn roll_back(&mut self) -> Result<()> {
+        self.creates_ledger = false;
+        self.after_commit.clear();
+        self.link.roll_back()
+    }
+
+    fn compact(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
+        self.replace_log(sequence, entries)?;
+        Ok(self.finish_transaction()?)
+    }
+
+    fn record_run(&mut self, sequence: u64, report: &str, remembered: usize) -> Result<()> {
+        self.append_run(sequence, report, remembered)
+    }
+
+    fn runs(&mut self, limit: usize) -> Result<Vec<String>> {
+        self.last_runs(limit)
+    }
+}
+
+impl Tables for DuckDbSession<'_> {
+    fn write(&mut self, write: &Write<'_>) -> Result<Written> {
+        self.apply(write)
+    }
+
+    fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        self.warehouse.ensure_schema(&to.schema)?;
+        self.begin()?;
+        self.move_object(from, to, object)
+    }
+
+    fn copy(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
+        self.begin()?;
+        if object == Object::Table {
+            return self.link.create(&to.to_string(), &format!("FROM {from}")).map(drop);
+        }
+        let found =
+            self.definitions()?.into_iter().find(|(id, sql)| *id == from.id() && sql.starts_with("CREATE VIEW"));
+        let (_, sql) = found.with_context(|| format!("the view {} is gone", from.name))?;
+        let all = tokens::tokenize(&sql, Dialect::DuckDb)?;
+        let name = tokens::extent(dotted_name(&all[2..]));
+        self.link.execute(&tokens::splice(&sql, [(name, to.to_string())])).map(drop)
+    }
+
+    fn remove(&mut self, table: &TableName, object: Object) -> Result<()> {
+        self.begin()?;
+        self.link.execute(&format!("DROP {} IF EXISTS {table}", keyword(object))).map(drop)
+    }
+
+    fn delta(&mut self) -> Option<Box<dyn Delta + '_>> {
+        Some(Box::new(compare::Comparison { watched: self.watched.as_mut()?, link: &self.link }))
+    }
+
+    fn scratch(&mut self, table: &TableName, object: Object) -> Result<TableName> {
+        self.is_reusable = false;
+        if self.scratch.is_none() {
+            let folder = tempfile::Builder::new().prefix("downriver-verify").tempdir()?;
+            let file = literal(&folder.path().join("scratch.duckdb").to_string_lossy());
+            self.link.execute(&format!("ATTACH {file} AS {SCRATCH}"))?;
+            self.scratch = Some(folder);
+        }
+        // A view looks for bare names in its own database first, so it must not stand among the copies.
+        Ok(TableName::new(if object == Object::View { "temp" } else { SCRATCH }, &format!("scratch {}", table.id())))
+    }
+}
+
+impl Reader for DuckDbSession<'_> {
     fn definitions(&mut self) -> Result<Vec<(TableId, String)>> {
         let listing = format!(
             "SELECT schema_name, function_name, 'CREATE MACRO \"' || replace(function_name, '\"', '\"\"') || '\"('
@@ -124,39 +200,8 @@ impl Session for DuckDbSession<'_> {
             .map(|row| Vec::from_iter(row.into_iter().map(Option::unwrap_or_default)));
         Ok(rows.map(|row| (TableId::from_parts(&row[..2]), row[2].clone())).collect())
     }
-    fn read_ledger(&mut self) -> Result<Stored> {
-        self.load_ledger().inspect(|_| self.warehouse.state.lock().is_unread = false)
-    }
 
-    fn objects(&mut self) -> Result<Objects> {
-        self.list_objects()
-    }
-
-    fn commit(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
-        self.append(sequence, entries)?;
-        self.finish_transaction()
-    }
-
-    fn roll_back(&mut self) -> Result<()> {
-        (self.hook_turn, self.creates_ledger) = (None, false);
-        self.after_commit.clear();
-        self.link.roll_back()
-    }
-
-    fn compact(&mut self, sequence: u64, entries: &[Entry]) -> Result<()> {
-        self.replace_log(sequence, entries)?;
-        self.finish_transaction()
-    }
-
-    fn record_run(&mut self, sequence: u64, report: &str, remembered: usize) -> Result<()> {
-        self.append_run(sequence, report, remembered)
-    }
-
-    fn runs(&mut self, limit: usize) -> Result<Vec<String>> {
-        self.last_runs(limit)
-    }
-
-    fn look(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows> {
+    fn user_query(&mut self, sql: &str, limit: Option<usize>) -> Result<Rows> {
         let statements = statement::split(sql, Dialect::DuckDb)?;
         let [query] = statements.as_slice() else { refuse!("give one query, not {}", statements.len()) };
         let words = tokens::tokenize(query, Dialect::DuckDb)?;
@@ -223,43 +268,6 @@ impl Session for DuckDbSession<'_> {
         content_version(&self.link, &Vec::from_iter(parts.into_iter().map(identifier)).join(".")).map(Some)
     }
 
-    fn write(&mut self, write: &Write<'_>) -> Result<Written> {
-        self.apply(write)
-    }
-
-    fn rename(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
-        self.warehouse.ensure_schema(&to.schema)?;
-        self.begin()?;
-        self.move_object(from, to, object)
-    }
-
-    fn copy(&mut self, from: &TableName, to: &TableName, object: Object) -> Result<()> {
-        self.begin()?;
-        if object == Object::Table {
-            return self.link.create(&to.to_string(), &format!("FROM {from}")).map(drop);
-        }
-        let found =
-            self.definitions()?.into_iter().find(|(id, sql)| *id == from.id() && sql.starts_with("CREATE VIEW"));
-        let (_, sql) = found.with_context(|| format!("the view {} is gone", from.name))?;
-        let all = tokens::tokenize(&sql, Dialect::DuckDb)?;
-        let name = tokens::extent(dotted_name(&all[2..]));
-        self.link.execute(&tokens::splice(&sql, [(name, to.to_string())])).map(drop)
-    }
-
-    fn remove(&mut self, table: &TableName, object: Object) -> Result<()> {
-        self.begin()?;
-        self.link.execute(&format!("DROP {} IF EXISTS {table}", keyword(object))).map(drop)
-    }
-
-    fn difference(&mut self, columns: &[String]) -> Result<u64> {
-        self.watched.as_mut().expect("the write was watched").difference(&self.link, columns)
-    }
-
-    fn changed_values(&mut self, expression: &str, most: usize) -> Result<Option<Values>> {
-        let changed = &self.watched.as_ref().expect("the write was watched").last_difference;
-        compare::distinct_values(&self.link, changed, expression, most)
-    }
-
     fn among(&self, expression: &str, values: &Values) -> String {
         compare::among(expression, values)
     }
@@ -268,26 +276,14 @@ impl Session for DuckDbSession<'_> {
         compare::rows_among(table, expression, values)
     }
 
-    fn share(&mut self, table: &Built, expression: &str, values: &Values) -> Result<f64> {
-        compare::share(&self.link, table, expression, values)
+    fn share(&mut self, table: &Built, expression: &str, values: &Values) -> Result<Option<f64>> {
+        compare::share(&self.link, table, expression, values).map(Some)
     }
 
     fn lost_values(&mut self, old: &TableName, new: &TableName, expression: &str) -> Result<Vec<String>> {
         let of = |table: &TableName| format!("SELECT ({expression})::VARCHAR FROM {table}");
         let lost = self.link.first_column(&format!("{} EXCEPT {} ORDER BY 1 LIMIT 1000", of(old), of(new)))?;
         Ok(lost.into_iter().map(|value| value.unwrap_or_else(|| "NULL".to_owned())).collect())
-    }
-
-    fn scratch(&mut self, table: &TableName, object: Object) -> Result<TableName> {
-        self.is_reusable = false;
-        if self.scratch.is_none() {
-            let folder = tempfile::Builder::new().prefix("downriver-verify").tempdir()?;
-            let file = literal(&folder.path().join("scratch.duckdb").to_string_lossy());
-            self.link.execute(&format!("ATTACH {file} AS {SCRATCH}"))?;
-            self.scratch = Some(folder);
-        }
-        // A view looks for bare names in its own database first, so it must not stand among the copies.
-        Ok(TableName::new(if object == Object::View { "temp" } else { SCRATCH }, &format!("scratch {}", table.id())))
     }
 
     fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)> {

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use duckdb::Connection;
 
 use super::connection::Link;
 use super::init_objects::InitObjects;
 use super::session::DuckDbSession;
 use crate::cancel::{Cancel, Stop};
+use crate::error::{Context, Error, Result};
 use crate::graph::{InitKind, InitStatement, Lifetime, Setup};
 use crate::sql::{Dialect, literal, statement, tokens};
-use crate::warehouse::{Access, Fault};
+use crate::warehouse::Access;
 
 const LONGEST_STATEMENT: Duration = Duration::from_secs(600);
 
@@ -87,19 +87,16 @@ pub fn run(link: &Link, statement: &InitStatement) -> Result<()> {
         _ => link.execute_all(&statement.sql),
     };
     match result {
-        Err(error) if error.downcast_ref::<Fault>().is_some_and(|fault| fault.message.contains("already exists")) => {
-            Ok(())
-        }
+        Err(error) if error.fault().is_some_and(|fault| fault.message.contains("already exists")) => Ok(()),
         result => in_init_sql(result, statement),
     }
 }
 
 pub fn in_init_sql(result: Result<()>, statement: &InitStatement) -> Result<()> {
     let place = format!("{}:{}: init_sql", statement.file, statement.line);
-    result.map_err(|error| match error.downcast::<Fault>() {
-        Ok(fault) => Fault { message: format!("{place}: {}", fault.message), line: None, ..fault }.into(),
-        Err(error) if matches!(error.downcast_ref(), Some(Stop::TimedOut(_))) => anyhow::anyhow!("{place}: {error}"),
-        Err(error) => error,
+    result.map_err(|error| match error {
+        Error::Stopped(stop @ Stop::TimedOut(_)) => Error::Other(format!("{place}: {stop}")),
+        error => error.edit_fault(|fault| fault.line = None).context(place),
     })
 }
 

@@ -1,10 +1,10 @@
 //! What the engine's own parser says of a query, with no table at hand.
 
-use anyhow::Result;
 use duckdb::Connection;
 
 use crate::diagnostic::line_at;
-use crate::warehouse::{Cause, Fault};
+use crate::error::Result;
+use crate::fault::{Cause, Fault};
 
 pub fn errors(connection: &Connection, queries: &[&str]) -> Result<Vec<Option<Fault>>> {
     let mut statement = connection.prepare(
@@ -16,9 +16,8 @@ pub fn errors(connection: &Connection, queries: &[&str]) -> Result<Vec<Option<Fa
         let position = result["position"].as_str().and_then(|position| position.parse().ok()).unwrap_or(query.len());
         let line = line_at(query, position);
         (result["error_type"] == "parser").then(|| Fault {
-            message: result["error_message"].as_str().unwrap_or_default().to_owned(),
             line: Some((line, query.lines().nth(line - 1).unwrap_or_default().to_owned())),
-            cause: Cause::Query,
+            ..Fault::new(Cause::Query, result["error_message"].as_str().unwrap_or_default().to_owned())
         })
     };
     let faults = results.zip(queries).map(|(result, query)| match result? {

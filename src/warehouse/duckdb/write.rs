@@ -2,17 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result};
-
 use super::batch::Batch;
 use super::compare::{self, Patch, Watched};
 use super::session::{DuckDbSession, SCRATCH, keyword};
 use super::{CATALOG, fit, journal, order, parquet};
+use crate::error::{Error, Result};
+use crate::fault::Fault;
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
 use crate::ledger::Values;
 use crate::sql::statement::Effect;
 use crate::sql::{Dialect, TableName, comma_list, identifier, literal};
-use crate::warehouse::{CannotWatch, Change, Fault, Load, Object, Order, Replaces, Write, Written};
+use crate::warehouse::{Change, Load, Object, Order, Replaces, Write, Written};
 
 pub const NEW_ROWS: &str = "temp._downriver_new";
 const OLD_ROWS: &str = "temp._downriver_old";
@@ -23,7 +23,6 @@ impl DuckDbSession<'_> {
         let table = write.table;
         if !write.before.is_empty() || !write.after.is_empty() {
             self.is_reusable = false;
-            self.hook_turn.get_or_insert_with(|| self.warehouse.hooks.lock());
         }
         self.warehouse.ensure_schema(&table.schema)?;
         self.begin()?;
@@ -42,7 +41,7 @@ impl DuckDbSession<'_> {
         }
         if write.order == Order::Compared {
             self.is_reusable = false;
-            order::keep_sequence(&self.link, table).context(CannotWatch)?;
+            order::keep_sequence(&self.link, table).map_err(Error::in_shortcut)?;
         }
         if let Change::Load(load) = &write.change {
             for undone in write.undoes {
@@ -125,7 +124,7 @@ impl DuckDbSession<'_> {
         let columns = compare::select_list(columns);
         self.link
             .create(OLD_ROWS, &format!("SELECT {columns} FROM {table} AS {OLD_ROW} WHERE {condition}"))
-            .context(CannotWatch)
+            .map_err(Error::in_shortcut)
     }
 
     fn load(&mut self, write: &Write<'_>, load: &Load<'_>, batch: &Batch, watch: Option<&[String]>) -> Result<Written> {
@@ -180,7 +179,7 @@ impl DuckDbSession<'_> {
             let patch =
                 old_rows.as_ref().filter(|_| write.order == Order::Any && compare::can_patch(&written.columns, watch));
             if let Some(patch) = patch.map(|old_rows| Patch::of(&self.link, old_rows, NEW_ROWS, &written.columns)) {
-                let patch = patch.context(CannotWatch)?;
+                let patch = patch.map_err(Error::in_shortcut)?;
                 self.watched = Some(patch.watched(&written.columns));
                 if patch.apply(&self.link, table, &written)? {
                     written.rows_removed = written.rows_added + patch.removed - patch.added;

@@ -1,0 +1,102 @@
+//! Calls that read the warehouse itself. None of them waits for a run, or for another program.
+
+use itertools::Itertools;
+
+use super::service::{Role, Service};
+use crate::cancel::Cancel;
+use crate::compile::Target;
+use crate::error::{Error, Result};
+use crate::fault::Cause;
+use crate::graph::Selection;
+use crate::reconcile::data_tests::{self, Tested};
+use crate::reconcile::verify::{self, Verified};
+use crate::reconcile::{Deployment, Report, history};
+use crate::sql::google::names::qualify;
+use crate::sql::references::redirect;
+use crate::sql::{Dialect, TableId, TableName};
+use crate::warehouse::{KeepOpen, Rows};
+
+/// A writer cannot open a file that another program reads, so it gives [`Error::Locked`] at once.
+pub(super) fn open(service: &Service) -> Result<KeepOpen> {
+    let open = service.workspace.keep_open();
+    if service.role != Role::Reader && service.has_warehouse() {
+        service.workspace.warehouse().open_now()?;
+    }
+    Ok(open)
+}
+
+/// Gives sessions the project's time zone and macros, and the root of its relative paths. Call only
+/// where no run is under way.
+pub fn set_up(service: &Service, deployment: &Deployment) -> Result<()> {
+    service.workspace.warehouse().configure(&deployment.project.graph.setup);
+    deployment.enter()
+}
+
+pub fn history(service: &Service, limit: usize, cancel: &Cancel) -> Result<Vec<Report>> {
+    if !service.has_warehouse() {
+        return Ok(Vec::new());
+    }
+    let _open = open(service)?;
+    service.store()?;
+    history::read(&service.workspace, limit, cancel)
+}
+
+/// A table's first rows, at no cost.
+pub fn preview(service: &Service, table: &TableName, limit: usize, cancel: &Cancel) -> Result<Rows> {
+    let (_open, warehouse) = (open(service)?, service.workspace.warehouse());
+    warehouse.session(cancel)?.preview(table, limit)
+}
+
+pub(super) fn verify(service: &Service, selection: &Selection, cancel: &Cancel) -> Result<Vec<Verified>> {
+    service.require_warehouse()?;
+    let (workspace, _open) = (&service.workspace, open(service)?);
+    let gate = workspace.gate(cancel)?;
+    let deployment = service.deployment(&*workspace.store(&gate, cancel)?)?;
+    verify::verify(workspace, gate, &deployment, selection, cancel)
+}
+
+pub(super) fn test(service: &Service, cancel: &Cancel) -> Result<Vec<Tested>> {
+    if !service.has_warehouse() {
+        return Ok(Vec::new());
+    }
+    let (workspace, _open) = (&service.workspace, open(service)?);
+    let gate = workspace.gate(cancel)?;
+    let deployment = service.deployment(&*workspace.store(&gate, cancel)?)?;
+    data_tests::run(workspace, gate, &deployment, cancel)
+}
+
+pub(super) fn query(service: &Service, sql: &str, limit: Option<usize>, cancel: &Cancel) -> Result<Rows> {
+    service.require_warehouse()?;
+    let (_open, warehouse) = (open(service)?, service.workspace.warehouse());
+    // A query can do without the project.
+    if service.role == Role::Reader
+        && let Ok(deployment) = service.deployment(&*service.store()?)
+    {
+        set_up(service, &deployment)?;
+    }
+    let mut session = warehouse.session(cancel)?;
+    session.try_late_init_sql();
+    let rows = session.user_query(&with_full_names(service, sql)?, limit);
+    rows.map_err(|error| if error.has_cause(Cause::Query) { Error::Refused(error.to_string()) } else { error })
+}
+
+/// In BigQuery, lets a query call a table by its model's name, and finds dev's own tables first.
+fn with_full_names(service: &Service, sql: &str) -> Result<String> {
+    let Some(Target::BigQuery(connection)) = service.workspace.target() else { return Ok(sql.to_owned()) };
+    let (store, defers) = (service.store()?, connection.production.is_some());
+    let ledger = store.ledger();
+    let own_table = |id: &TableId| {
+        if store.object(id).is_some() && !defers {
+            return None;
+        }
+        let is_in_home = *id == connection.home.table(id.short()).id();
+        // A dataset of dev has the name of production's, with a suffix.
+        let dataset = id.as_str().trim_end_matches(id.short()).trim_end_matches('.');
+        let is_meant = |other: &TableId| {
+            other.short() == id.short() && (is_in_home || defers && other.as_str().starts_with(dataset))
+        };
+        let (_, built) = ledger.built_nodes().filter(|(other, _)| is_meant(other)).exactly_one().ok()?;
+        Some(built.definition.table.clone())
+    };
+    Ok(redirect(&qualify(sql, &connection.home, |_| true)?, Dialect::GoogleSql, own_table)?)
+}

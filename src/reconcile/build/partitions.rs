@@ -1,0 +1,124 @@
+//! Brings the table that readers see up to date with its partition list.
+
+use super::batches::{Batches, Destination};
+use super::context::Build;
+use super::done::Done;
+use super::publish::{Publication, publish};
+use super::retry::retrying;
+use super::{order, rebuild, state};
+use crate::error::Result;
+use crate::graph::Bindings;
+use crate::ledger::{Built, Entry, NodeRecord, Partition};
+use crate::plan::partitions::{self, Changes, Choice};
+use crate::plan::{Guard, Pick, Scope};
+use crate::reconcile::observe::files;
+use crate::sql::lineage::Changed;
+use crate::warehouse::{Change, Fit, Load, Predicate, Replaces, Write};
+use crate::wording::some_of;
+
+pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Done> {
+    let (node, before, built) = (build.node, build.record(), build.continued_record()?);
+    let rebuild = || rebuild::by_partitions(build, &Changed::Rows, Guard::NoHistory);
+    let state = state::current(build, &built)?;
+    let bindings =
+        Bindings { incremental: node.accumulates(), state: state.as_ref().map(|state| &state.row), partition: None };
+    let (listed, epoch) = Batches::list(build, bindings)?;
+    let Choice::Load(mut changes) =
+        partitions::choose(node, &built, before.partitions(), &listed, pick, retries_errored)?
+    else {
+        return rebuild();
+    };
+    let mut done = record_missing(build, &before, &built, &changes)?;
+    done.waits_for = files::defer_unfinished(build.observer, node, &mut changes.load)?;
+    let mut batches = Batches::new(build, Destination::Table { state: state.as_ref(), restated: &pick.named });
+    batches.appends_in_order = partitions::are_last(
+        &[changes.successors.clone(), changes.load.clone()].concat(),
+        &listed,
+        before.partitions(),
+    );
+    batches.removed.clone_from(&changes.removed);
+    if !changes.successors.is_empty() {
+        match batches.load_together(&changes.successors) {
+            // Which of them is at fault shows only when they are loaded one by one, so beside the table.
+            Err(error) if changes.successors.len() > 1 && !error.is_stop() => return rebuild(),
+            result => result?,
+        }
+    }
+    batches.load_all(&changes.load)?;
+    // Which columns a derived table has would now depend on the order in which its partitions came.
+    if batches.was_fitted && !node.accumulates() {
+        return rebuild();
+    }
+    let was_sorted = order::restore(build, &listed)?;
+
+    let mut built = build.continued_record()?;
+    let mut entries = build.status_entries();
+    if pick.is_empty() && done.waits_for.is_none() {
+        built.inputs = build.inputs.clone();
+        built.epoch = epoch;
+        entries.extend(before.payments(&node.id));
+    }
+    let is_restamped = before
+        .built
+        .as_ref()
+        .is_none_or(|old| old.inputs != built.inputs || old.definition.details != built.definition.details);
+    if batches.loaded > 0 || !entries.is_empty() || is_restamped {
+        let mut session = build.session()?;
+        built.state =
+            if batches.loaded > 0 { state::read(build, &mut *session, state.as_ref())? } else { state.clone() };
+        entries.push(Entry::built(&node.id, built));
+        build.commit(&mut *session, entries)?;
+    }
+    if batches.loaded > 0 || !changes.removed.is_empty() || was_sorted {
+        done.scope = Some(Scope::Partitions);
+    }
+    Ok(Done {
+        rows_written: batches.rows_written,
+        rows_replaced: batches.rows_replaced,
+        partitions: Some((batches.loaded, changes.removed.len())),
+        has_new_errors: !batches.failures.is_empty(),
+        ..done
+    })
+}
+
+/// Marks the partitions of an accumulating table that have left its list, or are back in it.
+fn record_missing(build: &Build<'_>, record: &NodeRecord, built: &Built, changes: &Changes<'_>) -> Result<Done> {
+    let (recorded, mut done) = (record.partitions(), Done::default());
+    let mut entries = Vec::new();
+    for (keys, is_missing) in [(&changes.missing, true), (&changes.returned, false)] {
+        for key in keys {
+            // One that has no rows is simply forgotten.
+            let partition =
+                recorded[key].is_loaded.then(|| Box::new(Partition { is_missing, ..recorded[key].clone() }));
+            entries.push(Entry::Partition(build.node.id.clone(), built.generation, key.clone(), partition));
+        }
+    }
+    if !entries.is_empty() {
+        build.commit(&mut *build.session()?, entries)?;
+    }
+    let kept = changes.missing.iter().filter(|key| recorded[*key].is_loaded);
+    let labels =
+        crate::secrets::redact_credentials(&some_of(kept.map(|key| partitions::label(key, &recorded[key].data))));
+    if !labels.is_empty() {
+        done.note(format!("no longer listed, with rows kept until `downriver prune --missing`: {labels}"));
+    }
+    Ok(done)
+}
+
+/// Deletes `rows`, which are those of the missing partitions, and forgets these. Gives their number.
+pub fn delete_missing(build: &Build<'_>, rows: Predicate<'_>) -> Result<u64> {
+    let (node, record, built) = (build.node, build.record(), build.continued_record()?);
+    let forget = |(key, _): (&String, _)| Entry::Partition(node.id.clone(), built.generation, key.clone(), None);
+    let written = retrying(build, |shortcuts| {
+        let mut session = build.session()?;
+        let load = Load::new(Vec::new(), Replaces::Where(session.condition(rows)), &built.columns, Fit::Exact);
+        let (write, entries) =
+            (Write::new(node.table(), Change::Load(load)), record.missing_partitions().map(forget).collect());
+        publish(
+            build,
+            &mut *session,
+            Publication::new(write, Built { undoable: Vec::new(), ..built.clone() }, entries, shortcuts),
+        )
+    })?;
+    Ok(written.rows_removed)
+}

@@ -1,0 +1,11 @@
+//! Finds the facts that the planner goes by. It reads files, metadata and rows, and changes none.
+
+pub mod files;
+mod inputs;
+mod observer;
+pub mod partitions;
+pub mod purged;
+pub mod sources;
+
+pub use inputs::{earlier, inputs, outside_table};
+pub use observer::Observer;
