@@ -142,6 +142,7 @@ impl TryFrom<Scalar> for Span {
 /// A whole number from 1 up, with or without quotes.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "Scalar")]
+#[schemars(!try_from, extend("type" = ["integer", "string"], "minimum" = 1, "pattern" = "^[1-9][0-9]*$"))]
 pub struct Count(pub usize);
 
 impl TryFrom<Scalar> for Count {

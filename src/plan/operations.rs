@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::ask::{Chosen, Initiator};
+use super::ask::{Chosen, Consent, Initiator};
 use super::case::Case;
 use super::history::{self, Risk};
 use super::step::{Meanwhile, Skip, Step};
@@ -13,8 +13,9 @@ use crate::sql::TableId;
 /// What happens in place of `needed`, if the node may not run now.
 pub(super) fn gate(case: &Case<'_>, needed: &Step) -> Option<Step> {
     let (node, chosen) = (case.node, case.facts.ask.chosen);
-    // To repeat what cannot be undone takes a request that names it.
-    if case.record.status.standing == Standing::Interrupted && chosen != Chosen::ByName {
+    // To repeat what cannot be undone takes a request that names it, and is more than a retry.
+    let is_allowed_again = chosen == Chosen::ByName && case.consent() != Consent::None;
+    if case.record.status.standing == Standing::Interrupted && !is_allowed_again {
         return Some(Step::Interrupted);
     }
     // A selection of everything is no consent to run what was kept out of automatic runs.

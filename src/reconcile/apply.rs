@@ -98,6 +98,8 @@ pub fn reconcile(
     match recorded {
         Err(error) if error.stop() == Some(Stop::LeaseLost) => return Err(error),
         Err(error) => {
+            // Its nodes have failed for the same cause, and must be tried again once that is gone.
+            store.doubt_unwritten();
             report.ok = false;
             report.error = Some(crate::secrets::redact(&format!("the run could not be recorded: {error}")));
         }

@@ -84,6 +84,11 @@ impl Store {
         self.is_in_doubt.load(Ordering::SeqCst)
     }
 
+    /// Has the ledger read again, if what was noted could not be written.
+    pub fn doubt_unwritten(&self) {
+        self.is_in_doubt.fetch_or(self.has_unwritten(), Ordering::SeqCst);
+    }
+
     /// A number that no earlier version, generation or commit has.
     pub fn next_number(&self) -> u64 {
         self.sequence.fetch_add(1, Ordering::SeqCst) + 1

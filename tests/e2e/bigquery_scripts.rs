@@ -57,3 +57,22 @@ fn a_failed_assert_after_a_view_is_a_failure() {
     )]);
     site.report("run", 1).says("shown", "already shipped");
 }
+
+#[test]
+fn a_model_that_failed_after_writing_elsewhere_waits_to_be_named() {
+    let hooks = "pre_operations { CREATE TABLE IF NOT EXISTS @.audit (n INT64); INSERT INTO @.audit VALUES (1) }";
+    let site = site(&[(
+        "checked",
+        &format!("config {{ type: 'incremental' }}\n{hooks}\nSELECT IF(n < 0, ERROR('negative'), n) AS n FROM @.log"),
+    )]);
+    site.run();
+    site.source("log", "n", "-1");
+    site.report("run", 1).did("checked:failed");
+    let audited = site.rows("SELECT count(*) FROM audit");
+    site.source("log", "n", "1");
+    for _ in 0..2 {
+        site.report("run", 1).did("checked:held").says("checked", "cannot be undone");
+    }
+    assert_eq!(site.rows("SELECT count(*) FROM audit"), audited);
+    site.report("refresh --model checked", 0).did("checked:incremental");
+}

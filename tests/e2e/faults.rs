@@ -215,7 +215,7 @@ fn a_query_that_never_ends_wherever_it_stands() {
         let daemon = project.daemon("watch");
         reports(&daemon, "timed out after 300ms");
         project.write("models/a.yaml", model(&case.replace("hash(range) = 1", "hash(range) = 2")));
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        eventually("it runs again, with no timeout to end it", || is_building(&project));
         project.write("models/a.yaml", model(""));
         eventually("all is well", || project.json("status")["nodes"][1]["state"] == "built" && !is_building(&project));
         project.cli("run").exits(0);

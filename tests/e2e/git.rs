@@ -193,7 +193,7 @@ fn plan_compares_revisions_without_a_warehouse() {
     );
     work.cli("plan --from main --to HEAD --format markdown --fail-on full-rebuild")
         .exits(1)
-        .says("| reads\\|y | build | slice, by y |");
+        .says("| reads\\|y | build | slice, by y, at worst full |");
     work.cli("plan --from nowhere").exits(2).says("no revision `nowhere`");
     assert!(!work.path(".downriver").exists());
 }

@@ -88,7 +88,7 @@ fn scripts_branch_merge_and_call_functions() {
         GRANT `roles/bigquery.dataViewer` ON TABLE ${self()} TO 'domain:example.com'";
     let project = project(&[("notes", script)]);
     project.write("downriver.yaml", "auto: [notes]");
-    project.report("run --engine duckdb", 0).says("notes", "only for BigQuery: grants, keys, table options");
+    project.cli("run --engine duckdb").exits(0).says("only for BigQuery: grants, keys, table options");
     assert_eq!(project.rows("FROM notes"), "1,A 2,b 3,c!");
     project.edit("definitions/notes.sqlx", "= 3 AS", "= 4 AS");
     project.report("run --engine duckdb", 1).says("notes", "three rows");
@@ -169,7 +169,8 @@ fn a_ga4_pipeline_follows_its_local_files() {
             format!("SELECT country, count(*) FROM ({visits}) WHERE who IS NOT NULL AND id IS NOT NULL GROUP BY ALL");
         assert_eq!(project.rows("SELECT country, n FROM countries"), project.rows(&expected));
     };
-    project.run().says("events", "only for BigQuery: labels, table options");
+    let notes = project.run().0["notes"].to_string();
+    assert!(notes.matches("only for BigQuery").count() == 1 && notes.contains("labels, table options"), "{notes}");
     assert_agrees();
     write(Export::date(3), 3);
     let summary = project.run().summary();

@@ -53,10 +53,10 @@ fn a_warehouse_of_a_newer_format_is_refused_untouched() {
     project.write("connectors/duckdb.yaml", "type: connector\ndriver: duckdb\ninit_sql: CREATE MACRO one() AS 1");
     let daemon = project.daemon("watch");
     daemon.next();
-    project.sql("DROP MACRO IF EXISTS one; UPDATE _downriver.format SET version = 2");
+    project.sql("DROP MACRO IF EXISTS one; UPDATE _downriver.format SET version = 3");
     let before = fs::read(project.database()).unwrap();
     project.table("new", "SELECT 1");
-    daemon.logs("this warehouse has ledger format 2");
+    daemon.logs("this warehouse has ledger format 3");
     drop(daemon);
     for line in
         ["run", "run --force", "refresh --all --full", "watch", "prune", "restore orders", "pause", "status", "verify"]

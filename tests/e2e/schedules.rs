@@ -36,13 +36,22 @@ fn downtime_is_caught_up_once() {
 }
 
 #[test]
-fn runs_never_overlap() {
+fn runs_of_one_model_never_overlap_whoever_asks() {
     let project =
-        Project::new(&[("models/ticks.yaml", &TICKS.replace("AS seen", "AS seen, sleep_ms(1500)::INT AS nap"))]);
+        Project::new(&[("models/ticks.yaml", &TICKS.replace("AS seen", "AS seen, sleep_ms(700)::INT AS nap"))]);
     let mut daemon = project.daemon("watch");
-    (0..3).for_each(|_| drop(daemon.next_work()));
+    daemon.next_work();
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| project.report("refresh --model ticks", 0).did("ticks:incremental"));
+        }
+    });
     daemon.stop();
-    assert_eq!(project.rows("SELECT min(gap) >= INTERVAL 1500 MILLISECOND FROM (SELECT seen - lag(seen) OVER (ORDER BY seen) AS gap FROM ticks)"), "true");
+    let gaps = "SELECT seen - lag(seen) OVER (ORDER BY seen) AS gap FROM ticks";
+    assert_eq!(
+        project.rows(&format!("SELECT count(*) >= 4, min(gap) >= INTERVAL 700 MILLISECOND FROM ({gaps})")),
+        "true,true"
+    );
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_hangup_reads_the_env_file_beside_a_branch_again() {
 fn logs_suit_the_journal_or_a_collector() {
     let project = Project::of_tables(&[("bad", "SELECT error('boom')")]);
     let journal = project.cli("run --log-format journal").stderr;
-    assert!(journal.starts_with("<3>failed bad") && journal.lines().all(|line| line.starts_with('<')), "{journal}");
+    assert!(journal.starts_with("<3>bad failed") && journal.lines().all(|line| line.starts_with('<')), "{journal}");
     let first: serde_json::Value =
         serde_json::from_str(project.cli("run --log-format json").stderr.lines().next().unwrap()).unwrap();
     assert_eq!(first["level"], "ERROR");

@@ -122,7 +122,7 @@ fn an_edit_upstream_cancels_a_running_model() {
 }
 
 #[test]
-fn new_data_and_other_saves_wait_their_turn() {
+fn new_data_for_a_running_model_waits_its_turn_and_other_saves_do_not() {
     let project =
         Project::of_tables(&[("slow", "SELECT n, sleep_ms(1500)::INT AS nap FROM 'in.csv' LIMIT 1")]).in_dev();
     project.write("in.csv", "n\n1\n");
@@ -130,8 +130,9 @@ fn new_data_and_other_saves_wait_their_turn() {
     eventually("it builds", || is_building(&project, "slow"));
     project.table("other", "SELECT 1");
     project.write("in.csv", "n\n2\n");
-    daemon.next().did("slow:full");
-    daemon.next().did("other:full slow:full");
+    daemon.next_work().did("other:full");
+    daemon.next_work().did("slow:full");
+    daemon.next_work().did("slow:full");
     assert_eq!(project.rows("SELECT n FROM slow"), "2");
 }
 

@@ -10,18 +10,19 @@ interface NodeReport {
   rows_written: number; reason: string; started_ms: number; elapsed_ms: number; error?: Diagnostic; is_standing?: boolean;
 }
 interface Run {
-  ok: boolean; trigger: string; started_at: string; elapsed_ms: number; nodes: NodeReport[]; untouched: number;
+  ok: boolean; trigger: string; request?: string; started_at: string; elapsed_ms: number; nodes: NodeReport[]; untouched: number;
   avoided_ms: number; bytes_billed?: number; commit?: Commit; is_refused?: boolean; errors?: Diagnostic[]; error?: string;
 }
 interface NodeStatus {
   id: string; name: string; rows: number | null; built_at: string | null; reason: string | null; problem: string | null;
-  state: "built" | "stale" | "pending" | "building" | "failed" | "held" | "pinned" | "disabled" | "orphan";
-  ways_on: string[]; next_run: string | null; partitions: number; errored_partitions: number;
+  state: "built" | "stale" | "pending" | "building" | "failed" | "held" | "stopped" | "pinned" | "disabled" | "orphan";
+  remedies: string[]; ways_on: string[]; next_run: string | null; partitions: number; errored_partitions: number;
 }
 interface Status {
   version: string; graph: string; environment: string; database: string; paused: boolean; commit: Commit | null;
   refused: { commit: Commit; errors: Diagnostic[] } | null; errors: Diagnostic[]; error: string | null;
   remote_error: string | null; waiting_for: string | null; nodes: NodeStatus[]; last_run: Run | null;
+  waiting_commit: Commit | null; queued: { request: string; behind: string[] }[];
   progress: { total: number; decided: number; running: Record<string, string>; finished: NodeReport[] } | null;
 }
 
@@ -44,10 +45,10 @@ interface PartitionPage extends Record<PartitionFilter, number> { matching: numb
 
 interface Wish {
   actions?: string[]; tags?: string[]; all?: boolean; include_deps?: boolean; include_dependents?: boolean;
-  full_refresh?: boolean; keep_history?: boolean; partitions?: string[]; errored_partitions?: boolean;
+  full_refresh?: boolean; keep_history?: boolean; partitions?: string[]; errored_partitions?: boolean; confirm?: string;
 }
 interface Planned {
   id: string; name: string; action: "build" | "hold" | "skip" | "fail"; scope?: Scope; reason: string;
   if_changed?: string[]; estimated_cost?: number;
 }
-interface Plan { nodes: Planned[]; untouched: number; errors: Diagnostic[] }
+interface Plan { id: string; commit?: Commit; nodes: Planned[]; untouched: number; errors: Diagnostic[] }

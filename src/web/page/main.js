@@ -14,9 +14,7 @@ function showView(name) {
 
 function showProblems() {
   const { status } = state;
-  // Only a run finds syntax errors, and a paused daemon's last one may be long outdated.
-  const ofRun = status?.paused || status?.last_run?.is_refused ? [] : (status?.last_run?.errors ?? []);
-  const errors = [...(status?.refused?.errors ?? []), ...(status?.errors ?? []), ...ofRun].map(located);
+  const errors = [...(status?.refused?.errors ?? []), ...(status?.errors ?? [])].map(located);
   const refused = status?.refused && `Commit ${status.refused.commit.id.slice(0, 7)} was refused. The one before it goes on serving.`;
   const all = [...new Set([state.outage, status?.error, status?.remote_error, refused, ...errors])].filter((text) => Boolean(text));
   const text = JSON.stringify([all, state.refusal]);
@@ -32,10 +30,11 @@ function showProblems() {
 }
 
 /** @param {Status} status @returns {[Look, string]} */
-function activityOf({ waiting_for: blocker, progress, paused, last_run: run }) {
+function activityOf({ waiting_for: blocker, progress, queued, paused, waiting_commit: commit, last_run: run }) {
+  const waiting = queued.map(({ request }) => `; queued: ${request}`).join("");
   if (blocker) return ["waiting", `Waiting for ${blocker}`];
-  if (progress) return ["building", `Running: ${progress.decided} of ${progress.total} done`];
-  if (paused) return ["held", "Paused"];
+  if (progress) return ["building", `Running: ${progress.decided} of ${progress.total} done${waiting}`];
+  if (paused) return ["held", commit ? `Paused; the commit ${commit.id.slice(0, 7)} waits` : "Paused"];
   if (!run) return ["waiting", "Starting"];
   return [run.ok ? "built" : "failed", `Last run: ${summaryOf(run)} in ${duration(run.elapsed_ms)}`];
 }
@@ -50,12 +49,13 @@ async function take(status) {
   show(byId("place"), el("span", { class: "chip", title: status.database }, status.environment), commit);
   const activity = badge(...activityOf(status));
   if (activity.textContent !== byId("activity").textContent) show(byId("activity"), activity);
+  byId("stop").hidden = !status.progress && !status.queued.length;
   byId("pause").textContent = status.paused ? "Resume" : "Pause";
   if (status.graph === earlier?.graph) paintGraph();
   else await loadGraph();
   const hasRun = status.last_run?.started_at !== earlier?.last_run?.started_at;
   if (!byId("runs").hidden && hasRun) loadRuns();
-  if (startPanel.isOpen && (hasRun || status.graph !== earlier?.graph)) loadPlan();
+  if (startPanel.isOpen && (hasRun || status.graph !== earlier?.graph || status.waiting_commit?.id !== earlier.waiting_commit?.id)) loadPlan();
   const selected = JSON.stringify([state.statuses.get(state.selected ?? ""), status.last_run?.started_at]);
   if (state.selected && selected !== nodePanel.shown) loadNode();
 }
@@ -77,6 +77,7 @@ async function follow() {
 byId("show-lineage").addEventListener("click", () => showView("lineage"));
 byId("show-runs").addEventListener("click", () => showView("runs"));
 byId("start").addEventListener("click", () => openStart({}));
+byId("stop").addEventListener("click", () => command("stop"));
 byId("pause").addEventListener("click", () => command(state.status?.paused ? "resume" : "pause"));
 document.addEventListener("keydown", (event) => {
   const isTyping = event.target instanceof HTMLInputElement && event.target.type === "search";

@@ -82,7 +82,7 @@ function showNode() {
       "div",
       { class: "row spread" },
       el("div", { class: "joined", role: "group", "aria-label": "Focus the graph" }, ...focuses),
-      status && button("Run…", () => openStart({ actions: [node.id] })),
+      status?.state === "building" ? button("Stop", () => command("stop", { model: node.id })) : status && button("Run…", () => openStart({ actions: [node.id] })),
     ),
     status?.problem && problemOf(status),
     status && el("nav", { class: "tabs", "aria-label": "About the node" }, ...tabs),
@@ -91,20 +91,20 @@ function showNode() {
 }
 
 /** @param {NodeStatus} status */
-function problemOf({ id, state: standing, problem, ways_on: ways }) {
-  /** @param {string} option */
-  const offers = (option) => ways.some((way) => way.includes(option));
-  const needsFull = offers("--full-refresh");
+function problemOf({ id, state: standing, problem, remedies }) {
+  const needsFull = remedies.includes("full_refresh");
+  const canRun = remedies.some((remedy) => ["apply", "run_once", "exceed_budget"].includes(remedy));
   return el(
     "div",
-    { class: "problem", "data-look": standing },
+    { class: "problem", "data-look": standing === "stopped" ? "held" : standing },
     el("pre", {}, problem),
-    standing === "held" &&
+    remedies.includes("unprotect") && quiet("To rebuild it all, first remove `protected` from its file."),
+    remedies.length > 0 &&
       el(
         "div",
         { class: "row" },
-        button(needsFull ? "Let through: rebuild it all…" : "Let through…", () => openStart({ actions: [id], full_refresh: needsFull })),
-        offers("--keep-history") && button("Apply to new rows only…", () => openStart({ actions: [id], keep_history: true })),
+        (needsFull || canRun) && button(needsFull ? "Let through: rebuild it all…" : "Let through…", () => openStart({ actions: [id], full_refresh: needsFull })),
+        remedies.includes("keep_history") && button("Apply to new rows only…", () => openStart({ actions: [id], keep_history: true })),
       ),
   );
 }

@@ -52,6 +52,7 @@ function runOf(run) {
   return [
     el("h2", {}, `${run.trigger[0].toUpperCase()}${run.trigger.slice(1)} at `, moment(run.started_at)),
     run.commit && el("p", {}, el("code", {}, run.commit.id.slice(0, 7)), ` ${run.commit.subject}, by ${run.commit.author}`),
+    run.request && el("p", {}, el("code", {}, run.request)),
     quiet(`${summaryOf(run)} in ${duration(run.elapsed_ms)}${billed}`),
     run.error && trouble(run.error),
     ...(run.errors ?? []).map((error) => trouble(located(error))),

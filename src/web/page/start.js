@@ -58,13 +58,15 @@ function checkbox(label, key, checked, change, disabled = false) {
 }
 
 /** @param {Plan} plan */
-function stepsOf({ nodes, untouched }) {
+function stepsOf({ nodes, untouched, commit }) {
+  const isNew = commit && commit.id !== state.status?.commit?.id;
+  const deploys = isNew ? `This deploys the commit ${commit.id.slice(0, 7)}, "${commit.subject}". ` : "";
   const cost = nodes.reduce((sum, step) => sum + (step.estimated_cost ?? 0), 0);
   const steps = nodes.slice(0, MOST_STEPS).map((step) => el("li", {}, el("b", {}, step.name), badge(...lookOfStep(step)), quiet(step.reason)));
   const runs = nodes.filter((step) => step.action === "build").length;
   const price = cost > 0 ? ` It costs up to $${cost.toFixed(2)}.` : "";
   const summary = nodes.length ? `Up to ${count(runs, "node")} will run, and ${untouched} stay untouched.${price}` : "Everything is up to date.";
-  return [el("p", { role: "status" }, summary), el("ul", { class: "steps" }, ...steps), nodes.length > MOST_STEPS && quiet("The graph shows the rest.")];
+  return [el("p", { role: "status" }, deploys + summary), el("ul", { class: "steps" }, ...steps), nodes.length > MOST_STEPS && quiet("The graph shows the rest.")];
 }
 
 function showStart() {
@@ -78,7 +80,7 @@ function showStart() {
   /** @param {string} legend @param {Child[]} children */
   const group = (legend, ...children) => el("fieldset", {}, el("legend", {}, legend), ...children);
   const confirm = () => {
-    command("runs", wishToSend());
+    command("runs", { ...wishToSend(), confirm: plan?.id });
     closePanel();
   };
   panel.classList.remove("wide");

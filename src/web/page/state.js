@@ -37,7 +37,7 @@ function newestOnly() {
   };
 }
 
-/** A request that changes something. Its result comes with the next status. @param {string} path @param {Wish} body */
+/** A request that changes something. Its result comes with the next status. @param {string} path @param {Wish | {model: string}} body */
 async function command(path, body = {}) {
   state.refusal = await api(path, body).then(() => "", messageOf);
   showProblems();
@@ -71,7 +71,9 @@ function lookOf(node) {
   if (state.plan) return step ? lookOfStep(step) : ["untouched", "untouched"];
   if (status.state === "building") return ["building", state.status?.progress?.running[node.id] || "building"];
   if (status.state === "failed" || status.state === "held") return [status.state, status.state];
+  if (status.state === "stopped") return ["held", "stopped"];
   if (status.state === "disabled" || status.state === "orphan" || status.state === "pinned") return ["off", status.state];
   if (status.state === "stale" || status.state === "pending") return ["waiting", status.state];
-  return report ? lookOfReport(report) : ["untouched", "untouched"];
+  // A problem of the last run can end with nothing built, as when a file that errored is deleted.
+  return report?.outcome === "built" && !report.error ? lookOfReport(report) : ["untouched", "untouched"];
 }

@@ -179,6 +179,7 @@ fn check<E: Engine>(seed: u64) -> usize {
         world.write(&mut engine);
         let (project, queries) = (engine.project(), world.queries::<E>());
         let Some(expected) = engine.expected(&queries) else { continue };
+        let plan = project.json("plan");
         let output = project.command(&["run", "--json"]).env("DOWNRIVER_LOG", "downriver=debug").output().unwrap();
         let (report, log) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
         let models: String = world
@@ -191,6 +192,7 @@ fn check<E: Engine>(seed: u64) -> usize {
         let context = format!("seed {seed}, step {}\n{models}{log}", history.len());
         assert_eq!(output.status.code(), Some(i32::from(world.failing.is_some())), "{context}");
         assert!(!log.contains("a slice or comparison failed"), "{context}");
+        crate::plans::assert_within(&plan, &serde_json::from_str(&report).unwrap(), &context);
         slices += report.matches("\"scope\":\"slice\"").count();
         if keeps_partitions
             && history.last().is_some_and(|last| last.files.keys().any(|name| !world.files.contains_key(name)))
