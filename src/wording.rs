@@ -3,6 +3,8 @@
 pub const INTERRUPTED: &str = "its last run was cut off or failed, after writes that cannot be undone";
 
 /// "1 file", "3 files".
+use itertools::Itertools;
+
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     match number.try_into().unwrap_or(0) {
         1 => format!("1 {noun}"),
@@ -64,5 +66,5 @@ pub fn time(time: chrono::DateTime<chrono::Utc>) -> String {
 
 /// Enough of a statement to find it by.
 pub fn first_words(sql: &str) -> String {
-    sql.split_whitespace().take(3).collect::<Vec<_>>().join(" ")
+    sql.split_whitespace().take(3).join(" ")
 }

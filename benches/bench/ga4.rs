@@ -36,7 +36,8 @@ fn add_late_sessions(export: &Export, files: &[PathBuf], day: u64) {
 
 /// Each day has 100,000 events. The memory limit is below what the largest build would take.
 pub fn events(days: usize) -> Costs {
-    let (export, days) = (Export::new(), days as u64);
+    let export = Export::new();
+    let days = days as u64;
     let (mut project, files) = project(&export, days);
     project.write("downriver.yaml", "memory_limit: 4GB");
     let mut costs = Costs::of(&mut project);

@@ -114,11 +114,13 @@ pub fn files(count: usize) -> Costs {
         writer.execute_batch(&format!("COPY ({rows}) TO '{}'", path.display())).unwrap();
     };
     (0..count).for_each(|index| write(&project, index, 0));
-    let (bare_file, all) = (project.scratch.path().join("bare.duckdb"), project.path("data/*.parquet"));
+    let bare_file = project.scratch.path().join("bare.duckdb");
+    let all = project.path("data/*.parquet");
     let bare =
         || bare_duckdb(&bare_file, &[format!("CREATE TABLE sales AS {}", query.replace("{}", all.to_str().unwrap()))]);
 
-    let (mut costs, bare_time) = (Costs::of(&mut project), median(3, |_| bare()));
+    let mut costs = Costs::of(&mut project);
+    let bare_time = median(3, |_| bare());
     costs.add("Bare DuckDB, one `read_parquet`", bare_time, None);
     let cold =
         costs.after("Cold build", &project, "run", |_| drop(std::fs::remove_dir_all(project.path(".downriver"))));
@@ -192,7 +194,8 @@ pub fn history(runs: usize) -> Costs {
 
 /// The repository's address at a `git daemon` on loopback, so that its commits have to be fetched.
 fn serve(repository: &Repository) -> String {
-    let (listener, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), repository.work.scratch.path().to_owned());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let folder = repository.work.scratch.path().to_owned();
     let url = format!("git://{}/origin.git", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten().map(OwnedFd::from) {
@@ -210,7 +213,8 @@ pub fn commits(count: usize) -> Costs {
     let mut import =
         import.args(["fast-import", "--quiet"]).current_dir(&repository.bare).stdin(Stdio::piped()).spawn().unwrap();
     for number in 0..count {
-        let (sql, time) = (format!("-- @materialize: true\nSELECT {number} AS n\n"), 1_700_000_000 + number);
+        let sql = format!("-- @materialize: true\nSELECT {number} AS n\n");
+        let time = 1_700_000_000 + number;
         let header =
             format!("commit refs/heads/main\ncommitter Test Author <author@example.com> {time} +0000\ndata 4\nEdit");
         let file = format!("M 100644 inline models/m{}.sql\ndata {}\n{sql}", number % 20, sql.len());
@@ -220,7 +224,8 @@ pub fn commits(count: usize) -> Costs {
     repository.git("pull -q origin main");
 
     let mut host = Project::new(&[]);
-    let (mut costs, run) = (Costs::of(&mut host), format!("run --git {}", serve(&repository)));
+    let mut costs = Costs::of(&mut host);
+    let run = format!("run --git {}", serve(&repository));
     costs.once("First `run --git`", &host, &run);
     costs.command("No new commit", &host, &run);
     costs.after("One new commit", &host, &run, |round| {

@@ -236,6 +236,9 @@ pub struct Test {
     /// Only the unit tests, which read no table
     #[arg(long)]
     pub unit: bool,
+    /// Run the models' tests also where queries are billed, as in BigQuery
+    #[arg(long, conflicts_with = "unit")]
+    pub data: bool,
 }
 
 #[derive(Args)]

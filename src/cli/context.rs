@@ -107,7 +107,9 @@ impl Context {
 
     /// The same, but this process answers the call where no other does.
     pub fn call<Answer: DeserializeOwned>(&self, call: &Call) -> Result<Answer> {
-        let (home, started, mut has_warned) = (&self.setting.home, Instant::now(), false);
+        let home = &self.setting.home;
+        let started = Instant::now();
+        let mut has_warned = false;
         let lock: Option<File> = loop {
             if let Some(answer) = self.ask(call)? {
                 return Ok(answer);
@@ -163,7 +165,8 @@ impl Context {
 
     /// If a branch owns the warehouse, makes its deployed commit the service's project.
     fn follow_owner(&self, service: &Service) -> Result<()> {
-        let (workspace, own) = (service.workspace(), &self.setting);
+        let workspace = service.workspace();
+        let own = &self.setting;
         let store = workspace.store(&workspace.gate(&workspace.shutdown)?, &workspace.shutdown)?;
         let owner = store.ledger().project.clone();
         let Some(branch) = owner.branch else { return daemon::locate(service) };

@@ -9,7 +9,8 @@ use crate::error::Result;
 use crate::wording::some_of;
 
 pub fn pause(context: &Context, wait: Wait) -> Result<u8> {
-    let (paused, flags): (Paused, _) = (context.call(&Call::Pause(wait))?, &context.setting.flags);
+    let paused: Paused = context.call(&Call::Pause(wait))?;
+    let flags = &context.setting.flags;
     if context.json {
         print_json(&paused);
     } else {

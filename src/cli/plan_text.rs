@@ -10,7 +10,8 @@ use crate::reconcile::preview::Plan;
 use crate::wording::{count, duration};
 
 pub fn text(plan: &Plan) -> String {
-    let (header, mut lines) = (header(plan).map(str::to_uppercase), Vec::new());
+    let header = header(plan).map(str::to_uppercase);
+    let mut lines = Vec::new();
     if !plan.nodes.is_empty() {
         lines.push(table(&header.each_ref().map(String::as_str), plan.nodes.iter().map(|node| row(plan, node))) + "\n");
     }

@@ -77,7 +77,8 @@ impl Listener for Reporter {
 
 /// What went right and what went wrong each get a line of their own.
 pub fn log_node(node: &NodeReport) {
-    let (name, notes) = (one_line(&node.name), node.notes.iter().map(|note| format!("\n  {note}")).join(""));
+    let name = one_line(&node.name);
+    let notes = node.notes.iter().map(|note| format!("\n  {note}")).join("");
     match (node.outcome, &node.error) {
         (Outcome::Built | Outcome::Unchanged, None) => tracing::info!("{}{notes}", node_line(node)),
         (Outcome::Built | Outcome::Unchanged, Some(error)) => {

@@ -27,10 +27,10 @@ pub fn sample(context: &Context, arguments: &super::arguments::Sample) -> Result
     if let Some(error) = project.graph.errors.first().or(project.cannot_run()) {
         return Err(error.clone().into());
     }
-    let (warehouse, cancel) =
-        (open_warehouse(&project.target, Role::Reader, &setting.home, &setting.folder), Cancel::default());
-    let (mut session, watcher) =
-        (warehouse.session(&cancel)?, warehouse.source_watcher().context("the project is not for BigQuery")?);
+    let warehouse = open_warehouse(&project.target, Role::Reader, &setting.home, &setting.folder);
+    let cancel = Cancel::default();
+    let mut session = warehouse.session(&cancel)?;
+    let watcher = warehouse.source_watcher().context("the project is not for BigQuery")?;
     let mut written = Vec::new();
     for table in project.declarations() {
         let source = project.settings.source(table.id().as_str());
@@ -84,9 +84,11 @@ pub fn sample(context: &Context, arguments: &super::arguments::Sample) -> Result
 }
 
 fn write_parquet(rows: &Rows, path: &Path) -> Result<()> {
-    let (mut types, mut outputs) = (Vec::new(), Vec::new());
+    let mut types = Vec::new();
+    let mut outputs = Vec::new();
     for column in &rows.columns {
-        let (name, is_bytes) = (identifier(&column.name), column.data_type == "BYTES");
+        let name = identifier(&column.name);
+        let is_bytes = column.data_type == "BYTES";
         let data_type = Translator::default().whole_type(if is_bytes { "STRING" } else { &column.data_type });
         let Some(data_type) = data_type.ok().filter(|data_type| !data_type.contains("BLOB")) else {
             refuse!("the column {} has a type that cannot be copied: {}", column.name, column.data_type);
@@ -97,7 +99,8 @@ fn write_parquet(rows: &Rows, path: &Path) -> Result<()> {
     let folder = path.parent().context("the path has no folder")?;
     std::fs::create_dir_all(folder)?;
     // A daemon must not see half a file.
-    let (lines, new) = (tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new_in(folder)?);
+    let lines = tempfile::NamedTempFile::new()?;
+    let new = tempfile::NamedTempFile::new_in(folder)?;
     std::fs::write(&lines, String::from_iter(rows.objects().iter().map(|row| format!("{}\n", json!(row)))))?;
     let [from, to] = [&lines, &new].map(|file| literal(&file.path().to_string_lossy()));
     let read = format!("read_json({from}, format = 'newline_delimited', columns = {{{}}})", comma_list(types));

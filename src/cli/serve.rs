@@ -23,7 +23,8 @@ pub enum Mode {
 
 pub fn serve(context: &Context, arguments: &arguments::Daemon, mode: Mode) -> Result<u8> {
     context.require_project()?;
-    let (setting, lock) = (&context.setting, take_lock(context)?);
+    let setting = &context.setting;
+    let lock = take_lock(context)?;
     let service = Arc::new(Service::new(Role::Daemon, setting, Some(Box::new(Reporter::new(context.json)))));
     let serves_http = matches!(mode, Mode::Dev(_)) || arguments.listen.is_some();
     signals::handle(&service, || if serves_http { start_http(context, &service, arguments) } else { Ok(()) })?;
@@ -64,7 +65,8 @@ fn take_lock(context: &Context) -> Result<std::fs::File> {
 }
 
 fn start_http(context: &Context, service: &Arc<Service>, arguments: &arguments::Daemon) -> Result<()> {
-    let (file, given) = (context.setting.home.state.join("token"), context::secret("DOWNRIVER_TOKEN")?);
+    let file = context.setting.home.state.join("token");
+    let given = context::secret("DOWNRIVER_TOKEN")?;
     let place = given.as_ref().map_or_else(|| file.display().to_string(), |_| "DOWNRIVER_TOKEN".to_owned());
     let token = given.map_or_else(|| web::stored_token(&file), Ok)?;
     if token.len() < SHORTEST_TOKEN {
@@ -83,6 +85,7 @@ fn start_http(context: &Context, service: &Arc<Service>, arguments: &arguments::
     } else {
         tracing::info!("listening on http://{address} (the page is at /?token=, with the token in {place})");
     }
-    let (webhook_secret, hosts) = (context::secret("DOWNRIVER_WEBHOOK_SECRET")?, arguments.allow_host.clone());
+    let webhook_secret = context::secret("DOWNRIVER_WEBHOOK_SECRET")?;
+    let hosts = arguments.allow_host.clone();
     web::serve(listener, web::Site { service: service.clone(), webhook_secret, token, hosts })
 }

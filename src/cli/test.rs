@@ -40,8 +40,9 @@ pub fn test(context: &Context, arguments: &arguments::Test) -> Result<u8> {
         counts.push(count(results.len(), "unit test"));
     }
     let mut not_run = 0;
+    let needs_consent = project.target.is_billed() && !arguments.data;
     if defined > 0 {
-        let of_data = data_tests(context)?;
+        let of_data = if needs_consent { Vec::new() } else { data_tests(context)? };
         not_run = defined.saturating_sub(of_data.len());
         counts.push(count(of_data.len(), "data test"));
         results.extend(of_data);
@@ -62,7 +63,12 @@ pub fn test(context: &Context, arguments: &arguments::Test) -> Result<u8> {
     print(format!("{}, {failed} failed", counts.join(", ")));
     if not_run > 0 {
         let flags = &context.setting.flags;
-        print(format!("{} not run: `downriver run{flags}` builds and tests their models", count(not_run, "data test")));
+        let next = if needs_consent {
+            "their queries are billed, so add --data".to_owned()
+        } else {
+            format!("`downriver run{flags}` builds and tests their models")
+        };
+        print(format!("{} not run: {next}", count(not_run, "data test")));
     }
     Ok(u8::from(failed > 0))
 }
@@ -79,7 +85,8 @@ fn data_tests(context: &Context) -> Result<Vec<TestResult>> {
 }
 
 fn unit_tests(context: &Context, deployment: &Deployment) -> Result<Vec<TestResult>> {
-    let (project, mut results) = (&deployment.project, Vec::new());
+    let project = &deployment.project;
+    let mut results = Vec::new();
     let tests = project.unit_tests();
     if tests.is_empty() {
         return Ok(results);
@@ -107,14 +114,16 @@ fn check(session: &mut dyn Session, queries: &[String; 2]) -> Result<(), String>
             .map(|row| row.into_iter().map(|(name, value)| (name.to_lowercase(), value)).collect())
             .collect())
     };
-    let (actual, expected) = (rows_of(&queries[0])?, rows_of(&queries[1])?);
+    let actual = rows_of(&queries[0])?;
+    let expected = rows_of(&queries[1])?;
     if actual.len() != expected.len() {
         return Err(format!("expected {}, and got {}", count(expected.len(), "row"), actual.len()));
     }
     let shown = |value: Option<&Value>| value.map_or_else(|| "no such column".to_owned(), Value::to_string);
     for ((actual, expected), number) in actual.iter().zip(&expected).zip(1..) {
         for name in expected.keys().chain(actual.keys()) {
-            let (got, wanted) = (actual.get(name), expected.get(name));
+            let got = actual.get(name);
+            let wanted = expected.get(name);
             let is_same_number = got
                 .zip(wanted)
                 .is_some_and(|(got, wanted)| (got.is_f64() || wanted.is_f64()) && got.as_f64() == wanted.as_f64());

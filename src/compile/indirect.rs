@@ -33,7 +33,8 @@ pub fn add(node: &mut Node, reads: &Reads) {
     definition.other_reads.extend(reads.indirect_tables.iter().filter(|table| !is_own(table)).cloned());
     definition.collates |= reads.collates;
     definition.reads_outside |= !reads.files.is_empty();
-    let (hidden, order) = (reads.hidden_inputs(), reads.row_order());
+    let hidden = reads.hidden_inputs();
+    let order = reads.row_order();
     definition.unobservable = definition.unobservable.take().or(hidden.unversioned.clone()).or(reads.volatile.clone());
     for file in &reads.files {
         if !file.contains(PLACEHOLDER) && !node.files.contains(file) {
@@ -43,7 +44,8 @@ pub fn add(node: &mut Node, reads: &Reads) {
     node.hidden.unversioned = node.hidden.unversioned.take().or(hidden.unversioned);
     node.hidden.computes_table_names |= hidden.computes_table_names;
     if hidden.clock > node.hidden.clock {
-        (node.hidden.clock, node.hidden.zones) = (hidden.clock, hidden.zones);
+        node.hidden.clock = hidden.clock;
+        node.hidden.zones = hidden.zones;
     }
     node.order.relies |= order.relies;
     node.order.reads.extend(order.reads);

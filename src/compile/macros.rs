@@ -21,7 +21,10 @@ fn made_by(node: &Node, kinds: &[&str]) -> Vec<Made> {
     let defined = script.before.iter().chain(&script.after).filter_map(|sql| {
         let all = tokens::tokenize(sql, node.dialect()).ok()?;
         let is_of_kind = statement::created(&all).is_some_and(|(kind, _)| kind.is_any(kinds));
-        Some((statement::defined_name(&all).filter(|_| is_of_kind)?, tokens::fingerprint(sql, &all)))
+        if !is_of_kind {
+            return None;
+        }
+        Some((statement::defined_name(&all)?, tokens::fingerprint(sql, &all)))
     });
     let (names, each): (Vec<String>, Vec<Digest>) = defined.unzip();
     let logic = Digest::of(each);

@@ -20,7 +20,10 @@ pub struct Rendered {
 
 impl Template for Rendered {
     fn script(&self, bindings: Bindings<'_>) -> Result<Script, Diagnostic> {
-        Ok(self.incremental.as_ref().filter(|_| bindings.incremental).unwrap_or(&self.full).clone())
+        match &self.incremental {
+            Some(script) if bindings.incremental => Ok(script.clone()),
+            _ => Ok(self.full.clone()),
+        }
     }
 }
 

@@ -31,12 +31,15 @@ pub fn mark(graph: &mut Graph) {
         let node = &graph.nodes[&id];
         let reader = relied_on_by.get(&id).cloned();
         let own = ordered_reads(node, false);
-        let (mut inputs, mut decisive) = (ordered_reads(node, reader.is_some()), own.clone());
+        let mut inputs = ordered_reads(node, reader.is_some());
+        let mut decisive = own.clone();
         let mut relies = node.order.relies;
         // A view has no rows of its own, so its readers run its SQL.
         for read in node.definition.reads() {
             if let Some(view) = graph.nodes.get(read).filter(|other| other.kind() == Kind::View) {
-                inputs.extend(view.order.inputs.iter().filter(|_| reader.is_some()).cloned());
+                if reader.is_some() {
+                    inputs.extend(view.order.inputs.iter().cloned());
+                }
                 let behind = if own.contains(read) { Some(&view.order.inputs) } else { deciding.get(read) };
                 decisive.extend(behind.into_iter().flatten().cloned());
                 relies |= view.order.relies;

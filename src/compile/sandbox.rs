@@ -54,8 +54,10 @@ fn moved(original: &Node, moves: &Arc<Moves>) -> Node {
     let definition = Arc::make_mut(&mut node.definition);
     // Reading a table here and reading it from production are two computations.
     let read_here = Digest::of(definition.reads().filter(|id| moves.contains_key(id)).map(TableId::as_str));
-    (definition.logic, definition.context) = (definition.logic.and(read_here), definition.context.and(read_here));
-    (definition.table, definition.recipe) = (moves[&original.id].clone(), None);
+    definition.logic = definition.logic.and(read_here);
+    definition.context = definition.context.and(read_here);
+    definition.table = moves[&original.id].clone();
+    definition.recipe = None;
     [&mut definition.query_reads, &mut definition.other_reads, &mut definition.listing_reads].into_iter().for_each(ids);
     let tests = node.tests.iter_mut().map(|test| {
         ids(&mut test.reads);

@@ -96,6 +96,10 @@ impl Target {
         })))
     }
 
+    pub fn is_billed(&self) -> bool {
+        matches!(self, Self::BigQuery(_))
+    }
+
     pub fn connection(&self) -> Option<&Connection> {
         match self {
             Self::DuckDb => None,

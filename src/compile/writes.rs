@@ -69,7 +69,8 @@ pub fn order_readers(graph: &mut Graph) {
     let writers: Vec<Arc<Node>> =
         graph.nodes.values().filter(|node| node.writes_elsewhere && node.kind() != Kind::Operation).cloned().collect();
     for writer in writers {
-        let (written, exported) = (&writer.creates | &writer.changes, exported_files(&writer));
+        let written = &writer.creates | &writer.changes;
+        let exported = exported_files(&writer);
         // Nodes that share a table of watermarks each write it, and have no order among them.
         let is_reader = |node: &Node| {
             node.definition.reads().any(|table| written.contains(table)) && node.changes.is_disjoint(&written)

@@ -130,10 +130,12 @@ pub fn typed<T: DeserializeOwned>(
     error_at: impl Fn(&str, String) -> Diagnostic,
 ) -> Result<T, Diagnostic> {
     serde_path_to_error::deserialize(Value::Mapping(mapping)).map_err(|error| {
-        let (key, message) = (error.path().to_string(), error.inner().to_string());
+        let key = error.path().to_string();
+        let message = error.inner().to_string();
         // Serde quotes the wrong name first, and then the ones that it expected.
         let mut quoted = message.split('`').skip(1).step_by(2);
-        let (given, expected) = (quoted.next().unwrap_or_default(), quoted.collect::<Vec<_>>());
+        let given = quoted.next().unwrap_or_default();
+        let expected = quoted.collect::<Vec<_>>();
         let hint =
             did_you_mean(given, expected.iter().copied()).unwrap_or_else(|| format!("use {}", expected.join(", ")));
         if message.starts_with("unknown field") {

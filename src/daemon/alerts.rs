@@ -31,7 +31,9 @@ struct Findings {
 /// Returns at a shutdown.
 pub fn keep_posting(service: &Service, url: &str) {
     let workspace = &service.workspace;
-    let (mut seen, mut failures, mut posted) = (0, 0, None);
+    let mut seen = 0;
+    let mut failures = 0;
+    let mut posted = None;
     while workspace.shutdown.sleep(if failures > 0 { RETRY.after(failures) } else { CHECK_INTERVAL }).is_ok() {
         if service.health().changes == seen && failures == 0 {
             continue;
@@ -55,7 +57,8 @@ pub fn keep_posting(service: &Service, url: &str) {
 fn update(service: &Service, url: &str, posted: &mut Option<BTreeMap<String, Trouble>>) -> Result<()> {
     let workspace = &service.workspace;
     let project = workspace.last_store().map(|store| store.ledger().project.clone()).unwrap_or_default();
-    let (before, findings) = (posted.as_ref().unwrap_or(&project.notified), findings(service, &project));
+    let before = posted.as_ref().unwrap_or(&project.notified);
+    let findings = findings(service, &project);
 
     let mut now = before.clone();
     now.retain(|subject, _| findings.undecided.as_ref().is_none_or(|undecided| undecided.contains(subject)));
@@ -84,10 +87,12 @@ fn update(service: &Service, url: &str, posted: &mut Option<BTreeMap<String, Tro
 }
 
 fn findings(service: &Service, project: &Project) -> Findings {
-    let (health, mut findings) = (service.health().clone(), Findings::default());
+    let health = service.health().clone();
+    let mut findings = Findings::default();
     let mut failures = vec![("the remote".to_owned(), health.remote_error), ("the reconcile".to_owned(), health.error)];
     if let Some(refused) = &project.refused {
-        let (commit, error) = (&refused.commit, refused.errors.first().map(ToString::to_string).unwrap_or_default());
+        let commit = &refused.commit;
+        let error = refused.errors.first().map(ToString::to_string).unwrap_or_default();
         failures.push((
             "the branch".to_owned(),
             Some(format!("{} by {} was refused: {error}", commit.short_id(), commit.author)),

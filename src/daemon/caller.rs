@@ -40,7 +40,8 @@ impl Caller {
             return true;
         }
         let origin = service.origin.lock();
-        let (options, folder) = (origin.options().clone(), origin.folder.path.clone());
+        let options = origin.options().clone();
+        let folder = origin.folder.path.clone();
         let remote = origin.git.as_ref().map(|git| git.remote.clone());
         drop(origin);
 
@@ -74,7 +75,8 @@ impl Caller {
         }
         let Self { environment, variables, naming, engine, now, .. } = self.clone();
         let options = Options { environment, variables, naming, engine, now, dotenv: None };
-        let (snapshot, store) = (Folder::new(&self.folder).snapshot()?, service.store()?);
+        let snapshot = Folder::new(&self.folder).snapshot()?;
+        let store = service.store()?;
         let deployment = Deployment::compile(&mut Compiler::default(), &snapshot, &options, Some(&store.ledger()));
         if let Some(own) = service.workspace.target()
             && (own != deployment.project.target || own.connection().is_some_and(|own| own.production.is_some()))

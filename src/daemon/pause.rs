@@ -47,7 +47,8 @@ fn record(service: &Service, paused: bool, cancel: &Cancel) -> Result<()> {
 }
 
 pub fn pause(service: &Service, wait: Wait, cancel: &Cancel) -> Result<Paused> {
-    let (file, scheduler) = (service.home.pause_file(), &service.workspace.scheduler);
+    let file = service.home.pause_file();
+    let scheduler = &service.workspace.scheduler;
     service.health().has_told_of_pause = true;
     if service.workspace.warehouse().capabilities().is_shared {
         record(service, true, cancel)?;

@@ -15,7 +15,8 @@ pub fn of_request(service: &Service, request: &Request, cancel: &Cancel) -> Resu
         tracing::debug!("{error}");
     }
     let _open = reading::open(service)?;
-    let (store, mut origin) = (service.store()?, service.origin.lock());
+    let store = service.store()?;
+    let mut origin = service.origin.lock();
     let tip = if is_refresh { None } else { origin.new_tip() };
     let upcoming = origin.upcoming(tip, &store.ledger())?;
     drop(origin);

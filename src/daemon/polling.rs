@@ -23,7 +23,8 @@ pub fn fetch(service: &Service) -> Result<bool> {
 pub fn keep_polling(service: &Service, interval: Duration) {
     let backoff = Backoff { first: interval, longest: LONGEST_BACKOFF.max(interval) };
     // The first run waits for the first answer, good or bad.
-    let (mut failures, mut start) = (0, Some(Trigger::Start));
+    let mut failures = 0;
+    let mut start = Some(Trigger::Start);
     loop {
         let trigger = match fetch(service) {
             Ok(has_moved) => {

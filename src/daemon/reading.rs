@@ -43,13 +43,15 @@ pub fn history(service: &Service, limit: usize, cancel: &Cancel) -> Result<Vec<R
 
 /// A table's first rows, at no cost.
 pub fn preview(service: &Service, table: &TableName, limit: usize, cancel: &Cancel) -> Result<Rows> {
-    let (_open, warehouse) = (open(service)?, service.workspace.warehouse());
+    let _open = open(service)?;
+    let warehouse = service.workspace.warehouse();
     warehouse.session(cancel)?.preview(table, limit)
 }
 
 pub(super) fn verify(service: &Service, selection: &Selection, cancel: &Cancel) -> Result<Vec<Verified>> {
     service.require_warehouse()?;
-    let (workspace, _open) = (&service.workspace, open(service)?);
+    let workspace = &service.workspace;
+    let _open = open(service)?;
     let gate = workspace.gate(cancel)?;
     let deployment = service.deployment(&*workspace.store(&gate, cancel)?)?;
     verify::verify(workspace, gate, &deployment, selection, cancel)
@@ -59,7 +61,8 @@ pub(super) fn test(service: &Service, cancel: &Cancel) -> Result<Vec<Tested>> {
     if !service.has_warehouse() {
         return Ok(Vec::new());
     }
-    let (workspace, _open) = (&service.workspace, open(service)?);
+    let workspace = &service.workspace;
+    let _open = open(service)?;
     let gate = workspace.gate(cancel)?;
     let deployment = service.deployment(&*workspace.store(&gate, cancel)?)?;
     data_tests::run(workspace, gate, &deployment, cancel)
@@ -67,7 +70,8 @@ pub(super) fn test(service: &Service, cancel: &Cancel) -> Result<Vec<Tested>> {
 
 pub(super) fn query(service: &Service, sql: &str, limit: Option<usize>, cancel: &Cancel) -> Result<Rows> {
     service.require_warehouse()?;
-    let (_open, warehouse) = (open(service)?, service.workspace.warehouse());
+    let _open = open(service)?;
+    let warehouse = service.workspace.warehouse();
     // A query can do without the project.
     if service.role == Role::Reader
         && let Ok(deployment) = service.deployment(&*service.store()?)
@@ -83,7 +87,8 @@ pub(super) fn query(service: &Service, sql: &str, limit: Option<usize>, cancel: 
 /// In BigQuery, lets a query call a table by its model's name, and finds dev's own tables first.
 fn with_full_names(service: &Service, sql: &str) -> Result<String> {
     let Some(Target::BigQuery(connection)) = service.workspace.target() else { return Ok(sql.to_owned()) };
-    let (store, defers) = (service.store()?, connection.production.is_some());
+    let store = service.store()?;
+    let defers = connection.production.is_some();
     let ledger = store.ledger();
     let own_table = |id: &TableId| {
         if store.object(id).is_some() && !defers {

@@ -71,7 +71,8 @@ pub(super) fn of_other(
     cancel: &Cancel,
     on_node: OnNode<'_>,
 ) -> Result<Report> {
-    let (workspace, ticket) = (&service.workspace, service.workspace.scheduler.enter(request, cancel));
+    let workspace = &service.workspace;
+    let ticket = service.workspace.scheduler.enter(request, cancel);
     let run = Run { service, request, ticket: &ticket, on_node };
     run.apply(workspace.gate(cancel)?, workspace.keep_open(), deployment, Occasion::Usual)
 }
@@ -84,9 +85,11 @@ pub(super) fn maintain(
     on_node: OnNode<'_>,
 ) -> Result<Maintained> {
     service.require_warehouse()?;
-    let (workspace, request) = (&service.workspace, &Request { force, ..Request::default() });
+    let workspace = &service.workspace;
+    let request = &Request { force, ..Request::default() };
     let ticket = workspace.scheduler.enter(request, cancel);
-    let (gate, open) = (workspace.gate(cancel)?, workspace.keep_open());
+    let gate = workspace.gate(cancel)?;
+    let open = workspace.keep_open();
     let deployment = service.deployment(&*workspace.store(&gate, cancel)?)?;
     let done = maintenance::perform(workspace, &gate, &ticket, &deployment, maintenance, force)?;
     let has_changed_rows = match maintenance {
@@ -116,7 +119,8 @@ fn announce(service: &Service, report: &Report, is_news: bool, is_complete: bool
 impl Run<'_> {
     /// `None` if the service is paused, or has no commit yet. `opened_early` is handed over to the run.
     pub fn of_origin(&self, mut opened_early: Option<KeepOpen>) -> Result<Option<Report>> {
-        let (mut restarts, mut has_fetched_again) = (0, false);
+        let mut restarts = 0;
+        let mut has_fetched_again = false;
         let needs_fetch = || self.service.origin.lock().git.as_ref().is_some_and(|git| git.needs_fetch());
         loop {
             match self.attempt(opened_early.take()) {
@@ -131,9 +135,11 @@ impl Run<'_> {
     }
 
     fn attempt(&self, opened_early: Option<KeepOpen>) -> Result<Option<Report>> {
-        let (service, request, cancel) = (self.service, self.request, &self.ticket.cancel);
-        let (workspace, is_held_back) =
-            (&service.workspace, || !request.trigger.is_by_user() && pause::is_paused(service));
+        let service = self.service;
+        let request = self.request;
+        let cancel = &self.ticket.cancel;
+        let workspace = &service.workspace;
+        let is_held_back = || !request.trigger.is_by_user() && pause::is_paused(service);
         let gate = workspace.gate(cancel)?;
 
         let mut origin = service.origin.lock();
@@ -162,7 +168,9 @@ impl Run<'_> {
     }
 
     fn offer(&self, gate: &Gate<'_>, store: &Store, tip: Option<Oid>) -> Result<Offer> {
-        let (service, request, workspace) = (self.service, self.request, &self.service.workspace);
+        let service = self.service;
+        let request = self.request;
+        let workspace = &self.service.workspace;
         if request.confirmed.is_some() {
             let upcoming = service.origin.lock().upcoming(tip, &store.ledger())?;
             plans::confirm(service, store, &upcoming.deployment, request, &self.ticket.cancel)?;
@@ -231,7 +239,8 @@ impl Run<'_> {
         deployment: &Arc<Deployment>,
         occasion: Occasion,
     ) -> Result<Report> {
-        let (service, request) = (self.service, self.request);
+        let service = self.service;
+        let request = self.request;
         let is_whole =
             request.refresh.is_none() && (request.selection.is_everything() || !request.trigger.is_by_user());
         let is_edited = is_whole && service.health().begin(deployment);

@@ -57,7 +57,8 @@ pub struct Service {
 
 impl Service {
     pub fn new(role: Role, setting: &Setting, listener: Option<Box<dyn Listener>>) -> Self {
-        let (home, queue) = (&setting.home, Arc::<Queue>::default());
+        let home = &setting.home;
+        let queue = Arc::<Queue>::default();
         let warehouse = super::engine::open(&Target::default(), role, home, &setting.folder);
         let slots = if role == Role::Daemon { Slots::Elastic } else { Slots::Fixed };
         let follow_ups = queue.clone();

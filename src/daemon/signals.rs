@@ -25,7 +25,8 @@ pub fn tell_systemd(states: &[NotifyState<'_>]) {
 pub fn handle(service: &Arc<Service>, tasks: impl FnOnce() -> Result<()>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let entered = runtime.enter();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     if service.role == Role::Daemon {
         runtime.spawn(reload_on(signal(SignalKind::hangup())?, service.clone()));
         if std::env::var_os("NOTIFY_SOCKET").is_some() {

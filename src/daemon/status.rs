@@ -89,10 +89,12 @@ pub(super) fn next_run(node: &Node, status: &ledger::Status, since: DateTime<Utc
 }
 
 pub fn of(service: &Service) -> Result<Status> {
-    let (workspace, store) = (&service.workspace, service.store()?);
+    let workspace = &service.workspace;
+    let store = service.store()?;
     let no_project = || Deployment::unusable().into();
     let deployment = service.deployment(&store).unwrap_or_else(|_| no_project());
-    let (warehouse, activity) = (workspace.warehouse(), workspace.scheduler.activity());
+    let warehouse = workspace.warehouse();
+    let activity = workspace.scheduler.activity();
     let project = store.ledger().project.clone();
 
     let origin = service.origin.lock();
@@ -155,7 +157,8 @@ pub fn of(service: &Service) -> Result<Status> {
 
 /// The nodes of the project that was last run, whatever has been edited since. This reads no file.
 pub fn of_applied_nodes(service: &Service) -> Vec<NodeStatus> {
-    let (workspace, applied) = (&service.workspace, service.health().applied.clone());
+    let workspace = &service.workspace;
+    let applied = service.health().applied.clone();
     let (Some(deployment), Some(store)) = (applied, workspace.last_store()) else { return Vec::new() };
     of_nodes(&deployment.project.graph, &store.ledger(), &workspace.rejections(&deployment), &workspace.flags)
 }
@@ -167,7 +170,8 @@ fn of_nodes(graph: &Graph, ledger: &Ledger, rejections: &Rejections, flags: &str
 }
 
 fn of_node(id: &TableId, graph: &Graph, ledger: &Ledger, rejections: &Rejections, flags: &str) -> NodeStatus {
-    let (node, record) = (graph.nodes.get(id), ledger.node(id));
+    let node = graph.nodes.get(id);
+    let record = ledger.node(id);
     let (state, problems) = match (rejections.errors.get(id), rejections.unadopted.get(id)) {
         (Some(error), _) => (State::Failed, vec![Problem::Error(error.clone())]),
         (_, Some(fate)) => {

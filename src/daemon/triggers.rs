@@ -98,7 +98,8 @@ impl Loop<'_> {
             big_thread().spawn(move || alerts::keep_posting(&service, &url))?;
         }
         if self.service.origin.lock().git.is_some() {
-            let (service, interval) = (self.service.clone(), self.settings.poll);
+            let service = self.service.clone();
+            let interval = self.settings.poll;
             big_thread().spawn(move || polling::keep_polling(&service, interval))?;
         } else {
             // Watching starts before the first build, so that a save during it is seen.
@@ -131,7 +132,8 @@ impl Loop<'_> {
 
     /// When a schedule or a retry next needs a run.
     fn next_due(&self) -> Option<DateTime<Utc>> {
-        let (deployment, store) = (self.service.last_deployment()?, self.service.workspace.last_store()?);
+        let deployment = self.service.last_deployment()?;
+        let store = self.service.workspace.last_store()?;
         if pause::is_paused(self.service) {
             return None;
         }
@@ -177,11 +179,12 @@ impl Loop<'_> {
         }
         let force = self.settings.force && self.is_first;
         let request = Request { trigger, selection: self.settings.selection.clone(), force, ..Request::default() };
-        let (service, endings) = (self.service.clone(), self.endings.clone());
+        let service = self.service.clone();
+        let endings = self.endings.clone();
         let ticket = service.workspace.scheduler.enter(&request, &Default::default());
         big_thread().spawn(move || {
-            let (run, started) =
-                (Run { service: &service, request: &request, ticket: &ticket, on_node: &|_| {} }, Instant::now());
+            let run = Run { service: &service, request: &request, ticket: &ticket, on_node: &|_| {} };
+            let started = Instant::now();
             let result = catch_panic(|| run.of_origin(opened_early));
             let _ = endings.send(Ended { trigger, elapsed: started.elapsed(), result });
             drop(ticket);

@@ -54,7 +54,8 @@ impl Watcher {
             }
         })?;
         let interest = Arc::<Mutex<Interest>>::default();
-        let (service, shared) = (service.clone(), interest.clone());
+        let service = service.clone();
+        let shared = interest.clone();
         crate::runtime::big_thread().spawn(move || debounce(&service, &shared, &events))?;
         Ok(Self { inner, interest, has_warned: false })
     }
@@ -81,9 +82,9 @@ impl Watcher {
             texts.into_iter().filter_map(|text| Pattern::new(&deployment.root, text).ok()).collect();
         let mut wanted: BTreeMap<PathBuf, RecursiveMode> =
             folders.into_iter().map(|folder| (folder, RecursiveMode::NonRecursive)).collect();
-        wanted.extend(
-            link.parent().filter(|_| link.is_symlink()).map(|parent| (parent.to_owned(), RecursiveMode::NonRecursive)),
-        );
+        if link.is_symlink() {
+            wanted.extend(link.parent().map(|parent| (parent.to_owned(), RecursiveMode::NonRecursive)));
+        }
         for pattern in patterns.iter().filter(|pattern| !pattern.location.starts_with(&service.home.state)) {
             let mode = if pattern.location.is_dir() && pattern.is_deep() {
                 RecursiveMode::Recursive

@@ -35,9 +35,11 @@ pub struct HiddenInputs {
 impl HiddenInputs {
     /// Today's date, as far as it decides anything.
     pub fn date(&self, now: DateTime<Utc>) -> Option<String> {
-        let in_zones =
-            self.zones.iter().filter(|_| self.clock == ClockUse::Date).map(|zone| now.with_timezone(zone).date_naive());
-        let dates: Vec<String> = in_zones.chain(self.compiled_on).map(|date| date.to_string()).collect();
+        let mut dates = Vec::new();
+        if self.clock == ClockUse::Date {
+            dates.extend(self.zones.iter().map(|zone| now.with_timezone(zone).date_naive().to_string()));
+        }
+        dates.extend(self.compiled_on.map(|date| date.to_string()));
         (!dates.is_empty()).then(|| dates.join(" "))
     }
 }

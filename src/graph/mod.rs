@@ -115,8 +115,9 @@ impl Graph {
         }
         for (id, node) in &self.nodes {
             let named = node.definition.reads().chain(&node.after);
-            let wanted = named.flat_map(|table| {
-                makers.get(table).filter(|_| !self.defines(table)).cloned().unwrap_or_else(|| vec![table])
+            let wanted = named.flat_map(|table| match makers.get(table) {
+                Some(makers) if !self.defines(table) => makers.clone(),
+                _ => vec![table],
             });
             for parent in wanted.filter(|parent| *parent != id && self.defines(parent)).collect::<Vec<_>>() {
                 self.parents.entry(id.clone()).or_default().insert(parent.clone());

@@ -86,8 +86,9 @@ impl Node {
 
     /// Its table, and the others in BigQuery that it creates, as it spells them.
     pub fn own_tables(&self) -> Vec<TableName> {
-        let hooks = self.hooks.iter().filter(|_| !self.creates.is_empty());
-        let named = hooks.filter_map(|sql| References::of(sql, self.dialect()).ok()).flat_map(|found| found.tables);
+        let hooks = if self.creates.is_empty() { &[] } else { self.hooks.as_slice() };
+        let named =
+            hooks.iter().filter_map(|sql| References::of(sql, self.dialect()).ok()).flat_map(|found| found.tables);
         let others = named
             .filter(|table| self.creates.contains(&table.id))
             .filter_map(|table| google::names::named(&table.parts));

@@ -41,10 +41,12 @@ impl Schedule {
     }
 
     pub fn cron(line: &str, zone: Tz) -> Result<Self, String> {
-        let (mut line, mut zone) = (line.trim(), zone);
+        let mut line = line.trim();
+        let mut zone = zone;
         while let Some(zoned) = line.strip_prefix("CRON_TZ=").or_else(|| line.strip_prefix("TZ=")) {
             let (name, rest) = zoned.split_once(' ').unwrap_or((zoned, ""));
-            (line, zone) = (rest.trim(), parse_zone(name)?);
+            line = rest.trim();
+            zone = parse_zone(name)?;
         }
         if let Some(interval) = line.strip_prefix("@every ") {
             return Self::every(parse_duration(interval)?);

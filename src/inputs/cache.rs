@@ -102,8 +102,8 @@ impl Cache {
         pins: &Pins,
         fetch: impl Fn(&File, &mut dyn Write) -> Result<()> + Sync,
     ) -> Result<PathBuf> {
-        let (store, links) =
-            (self.folder.join("copies"), self.folder.join("links").join(Digest::of([pattern]).to_string()));
+        let store = self.folder.join("copies");
+        let links = self.folder.join("links").join(Digest::of([pattern]).to_string());
         let wanted: Vec<(&File, PathBuf)> =
             files.iter().map(|file| (file, store.join(file.version.and(&file.path).to_string()))).collect();
         let needed: u64 = files.iter().map(|file| file.size).sum();
@@ -146,7 +146,8 @@ impl Cache {
         let copies = contents.copies.get_or_insert_with(|| self.read_folder());
         for (file, path) in wanted {
             let copy = copies.entry(path.clone()).or_insert(Copy { size: file.size, used: SystemTime::now(), pins: 0 });
-            (copy.used, copy.pins) = (SystemTime::now(), copy.pins + 1);
+            copy.used = SystemTime::now();
+            copy.pins += 1;
         }
         Pin {
             contents: self.contents.clone(),
@@ -163,7 +164,9 @@ impl Cache {
         let unused = copies.iter().filter(|(_, copy)| total > limit && copy.pins == 0);
         let mut unused: Vec<(SystemTime, PathBuf)> = unused.map(|(path, copy)| (copy.used, path.clone())).collect();
         unused.sort_by(|one, other| other.cmp(one));
-        while let Some((_, path)) = unused.pop().filter(|_| total > limit) {
+        while let Some((_, path)) = unused.pop()
+            && total > limit
+        {
             total -= copies.remove(&path).map_or(0, |copy| copy.size);
             let _ = fs::remove_file(path);
         }

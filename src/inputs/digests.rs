@@ -87,7 +87,9 @@ impl DigestCache {
 
     pub fn save(&self) -> Result<()> {
         let mut known = self.known.lock();
-        if let Some(file) = self.file.as_ref().filter(|_| known.unsaved > 0) {
+        if let Some(file) = self.file.as_ref()
+            && known.unsaved > 0
+        {
             known.digests.retain(|location, _| location.exists() && location.to_str().is_some());
             fs::write(file, serde_json::to_vec(&known.digests)?)?;
             known.unsaved = 0;

@@ -36,7 +36,8 @@ pub struct Doubts {
 
 impl Doubts {
     pub fn open(folder: &Path) -> Self {
-        let (list, mark) = (folder.join("doubts.json"), folder.join("building"));
+        let list = folder.join("doubts.json");
+        let mark = folder.join("building");
         let files = fs::read(&list).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let cut_off = fs::metadata(&mark).and_then(|mark| mark.modified()).ok();
         Self { list, mark, state: Mutex::new(State { files, cut_off, is_unsaved: false }) }

@@ -51,7 +51,10 @@ impl File {
     /// `None` unless it is a local text file.
     pub fn start(&self) -> Option<FileStart> {
         let is_text = !self.is_database() && !BINARY_FORMATS.contains(&extension(&self.path).as_str());
-        let (_, _, content) = self.local.as_ref().filter(|_| is_text)?;
+        if !is_text {
+            return None;
+        }
+        let (_, _, content) = self.local.as_ref()?;
         let last = self.byte_at(self.size.checked_sub(1)?)?;
         Some(FileStart { size: self.size, content: *content, ends_with_newline: is_newline(last) })
     }

@@ -66,8 +66,8 @@ pub struct Caches {
 
 impl Caches {
     pub fn open(folder: &Path, warehouse: &Path) -> Self {
-        let (digests, copies) =
-            (DigestCache::open(folder.join("digests.json"), warehouse), cache::Cache::new(folder.join("remote")));
+        let digests = DigestCache::open(folder.join("digests.json"), warehouse);
+        let copies = cache::Cache::new(folder.join("remote"));
         Self { digests, copies, doubts: doubts::Doubts::open(folder), ..Self::default() }
     }
 }
@@ -89,7 +89,8 @@ pub struct Files<'a> {
 
 impl<'a> Files<'a> {
     pub fn new(root: &Path, project: &'a Project, caches: &'a Caches, freshness: Freshness, cancel: &Cancel) -> Self {
-        let (root, cancel) = (root.to_owned(), cancel.clone());
+        let root = root.to_owned();
+        let cancel = cancel.clone();
         Self { final_root: root.clone(), root, project, caches, freshness, cancel, listings: Mutex::default() }
     }
 
@@ -109,7 +110,7 @@ impl<'a> Files<'a> {
     /// Those of `files` that another program has open for writing.
     pub fn being_written<'f>(&self, files: &'f [File]) -> Vec<&'f File> {
         let location = |file: &'f File| {
-            file.local.as_ref().filter(|_| !file.is_database()).map(|(location, ..)| location.as_path())
+            if file.is_database() { None } else { file.local.as_ref().map(|(location, ..)| location.as_path()) }
         };
         let open = self.caches.writers.open_among(&Vec::from_iter(files.iter().filter_map(location)));
         files.iter().filter(|file| location(file).is_some_and(|location| open.contains(location))).collect()
@@ -146,7 +147,8 @@ impl<'a> Files<'a> {
     }
 
     fn list_local(&self, pattern: &str) -> Result<Vec<File>> {
-        let (digests, mut found) = (&self.caches.digests, Pattern::new(&self.root, pattern)?.walk()?);
+        let digests = &self.caches.digests;
+        let mut found = Pattern::new(&self.root, pattern)?.walk()?;
         // A commit is unpacked among the warehouse's own files.
         found.retain(|entry| !digests.is_own_file(&entry.location) || digests.is_own_file(&self.root));
         let contents = digests.of_all(&found, &self.cancel)?;
@@ -162,7 +164,8 @@ impl<'a> Files<'a> {
     }
 
     fn list_remote(&self, pattern: &str) -> Result<Vec<File>> {
-        let (policy, properties) = (self.settings().source(pattern), &self.project.graph.setup.buckets);
+        let policy = self.settings().source(pattern);
+        let properties = &self.project.graph.setup.buckets;
         let asking = remote::Asking {
             properties,
             freshness: self.freshness,
@@ -218,7 +221,10 @@ fn version_of<'f>(files: impl Iterator<Item = &'f File>, reader: &Node) -> Diges
     // A doubt alone must not make it load the same rows twice.
     let only_appends = reader.accumulates() && reader.loading.strategy == Strategy::Append;
     Digest::of(files.flat_map(|file| {
-        let content = file.local.as_ref().filter(|_| only_appends).map(|(_, _, content)| content);
-        [file.path.as_bytes(), content.unwrap_or(&file.version).as_ref()]
+        let version = match &file.local {
+            Some((_, _, content)) if only_appends => content,
+            _ => &file.version,
+        };
+        [file.path.as_bytes(), version.as_ref()]
     }))
 }

@@ -41,7 +41,8 @@ impl Files<'_> {
         if !is_stored && !sql.contains(['[', '?']) && !is_url(sql) {
             return Ok((sql.to_owned(), Vec::new()));
         }
-        let (mut edits, mut all_copies) = (Vec::new(), Vec::new());
+        let mut edits = Vec::new();
+        let mut all_copies = Vec::new();
         for FileReference { pattern, range, listing } in References::of(sql, Dialect::DuckDb)?.files {
             edits.extend(match listing {
                 _ if range.is_empty() => None,
@@ -55,7 +56,7 @@ impl Files<'_> {
                     Some((range, literal(&local)))
                 }
                 _ => {
-                    let local = Pattern::new(&self.root, &pattern).ok().filter(|_| !is_url(&pattern));
+                    let local = if is_url(&pattern) { None } else { Pattern::new(&self.root, &pattern).ok() };
                     let spelled = local.map(|local| local.for_engine(is_stored)).filter(|spelled| *spelled != pattern);
                     spelled.map(|spelled| (range, literal(&spelled)))
                 }
@@ -66,7 +67,8 @@ impl Files<'_> {
 
     /// Gives a local path or glob for the same files.
     fn fetch(&self, pattern: &str, pins: &Pins, cancel: &Cancel) -> Result<(String, Copies)> {
-        let (files, properties) = (self.list(pattern)?, &self.project.graph.setup.buckets);
+        let files = self.list(pattern)?;
+        let properties = &self.project.graph.setup.buckets;
         let limit = self.settings().cache_size.map_or(DEFAULT_CACHE_SIZE, |size| size.0);
         let folder = self.caches.copies.provide(pattern, &files, limit, pins, |file, into| {
             self.caches.remote.fetch(file, into, properties, cancel)

@@ -48,12 +48,18 @@ pub fn is_on_the_web(url: &str) -> bool {
 
 /// Where the first wildcard stands, or the end.
 fn literal_length(pattern: &str) -> usize {
-    pattern.find(['*', '?', '[', '{']).filter(|_| !is_on_the_web(pattern)).unwrap_or(pattern.len())
+    if is_on_the_web(pattern) {
+        return pattern.len();
+    }
+    pattern.find(['*', '?', '[', '{']).unwrap_or(pattern.len())
 }
 
 /// A URL can hold a signature.
 pub fn shown(url: &str) -> String {
-    redact_credentials(url.split_once('?').filter(|_| is_on_the_web(url)).map_or(url, |(start, _)| start))
+    match url.split_once('?') {
+        Some((start, _)) if is_on_the_web(url) => redact_credentials(start),
+        _ => redact_credentials(url),
+    }
 }
 
 fn folder_of(url: &str) -> &str {

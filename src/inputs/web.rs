@@ -35,7 +35,8 @@ fn get(url: &str) -> Result<Response<Body>> {
 pub fn head(url: &str) -> Result<File> {
     let response = crate::http::agent(PATIENCE).head(url).call()?;
     let mut response = if response.status().is_success() && tag(&response).is_some() { response } else { get(url)? };
-    let (tag, size) = (tag(&response), header(&response, "content-length").and_then(|length| length.parse().ok()));
+    let tag = tag(&response);
+    let size = header(&response, "content-length").and_then(|length| length.parse().ok());
     let modified = header(&response, "last-modified").and_then(|time| DateTime::parse_from_rfc2822(time).ok());
     Ok(File {
         path: url.to_owned(),

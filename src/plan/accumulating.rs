@@ -60,7 +60,9 @@ fn logic_change(case: &Case<'_>, built: &Built) -> Option<Reason> {
 }
 
 fn after_logic_change(case: &Case<'_>, built: &Built, reason: Reason) -> Step {
-    let (node, facts, consent) = (case.node, case.facts, case.consent());
+    let node = case.node;
+    let facts = case.facts;
+    let consent = case.consent();
     let hold_for = |risk: Risk| hold(case, built, Some(&reason), &risk);
     let logic = ancestry::whole_logic(node, facts.ledger);
     let standing = &case.record.status.standing;
@@ -122,7 +124,8 @@ fn guarded(case: &Case<'_>, built: &Built, reason: Reason, work: Work) -> Step {
 }
 
 fn rebuild(case: &Case<'_>, built: &Built, reason: Reason) -> Step {
-    let (node, guard) = (case.node, guard(case));
+    let node = case.node;
+    let guard = guard(case);
     let work = if guard == Guard::NoHistory {
         derived::whole(node, Changed::Rows)
     } else if node.partitioning.is_some() {
@@ -151,7 +154,8 @@ fn patch(case: &Case<'_>, built: &Built, reason: Reason) -> Step {
 }
 
 fn kept_with_same_logic<'a>(case: &Case<'a>) -> Option<(Generation, &'a Built)> {
-    let (node, facts) = (case.node, case.facts);
+    let node = case.node;
+    let facts = case.facts;
     let fitting = |(generation, kept): (&Generation, &'a Kept)| {
         let built = kept.built.as_ref()?;
         let fits = !built.is_patched
@@ -192,7 +196,8 @@ fn meanwhile(case: &Case<'_>, built: &Built) -> Meanwhile {
 
 /// What the table lacks, whatever logic it was built from.
 fn loads(case: &Case<'_>, built: &Built) -> Option<(Reason, Vec<Load>)> {
-    let (node, ask) = (case.node, case.facts.ask);
+    let node = case.node;
+    let ask = case.facts.ask;
     let asked = ask.is_forced().then_some(Reason::REFRESH);
     if node.partitioning.is_some() {
         let mut reason = asked.or_else(|| case.input_reason(built)).or_else(|| case.debt_reason());

@@ -94,7 +94,8 @@ impl Walk<'_> {
 
     /// Follows some of a node's columns up through the graph, and digests how each is computed.
     fn upstream(&mut self, definition: &Definition, columns: Wanted) -> Logic {
-        let (own_id, ledger) = (definition.table.id(), self.ledger);
+        let own_id = definition.table.id();
+        let ledger = self.ledger;
         let mut wanted: BTreeMap<TableId, Wanted> = [(own_id.clone(), columns)].into();
         let mut parts: BTreeMap<TableId, Logic> = BTreeMap::new();
         let mut pending = vec![(own_id.clone(), definition)];

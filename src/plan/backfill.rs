@@ -24,7 +24,10 @@ pub struct Wanted {
 
 fn parse_date(text: &str) -> Option<NaiveDate> {
     let format = if text.contains('-') { "%Y-%m-%d" } else { "%Y%m%d" };
-    NaiveDate::parse_from_str(text, format).ok().filter(|_| text.len() >= 8)
+    if text.len() < 8 {
+        return None;
+    }
+    NaiveDate::parse_from_str(text, format).ok()
 }
 
 /// The date in a value or a path: `2027-01-31`, `20270131`, `2027/01/31` or `y=2027/m=01/d=31`.
@@ -44,7 +47,8 @@ impl Wanted {
             .split_once('=')
             .filter(|(column, _)| column.chars().all(|letter| letter.is_alphanumeric() || letter == '_'));
         let (column, value) = named.map_or((None, text), |(column, value)| (Some(column.to_owned()), value));
-        let dates = match value.split_once("..").filter(|_| !value.contains('/')) {
+        let range = if value.contains('/') { None } else { value.split_once("..") };
+        let dates = match range {
             Some((first, last)) => match parse_date(first).zip(parse_date(last)) {
                 Some((first, last)) if (0..=LONGEST_RANGE_IN_DAYS).contains(&(last - first).num_days()) => {
                     Some((first, last))

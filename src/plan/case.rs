@@ -55,7 +55,8 @@ impl<'a> Case<'a> {
 
     /// Its last failure, if another attempt would only repeat it and nobody asks for one.
     pub fn standing_failure(&self) -> Option<Failure> {
-        let (failure, facts) = (self.record.status.failure()?, self.facts);
+        let failure = self.record.status.failure()?;
+        let facts = self.facts;
         let is_retried = facts.ask.is_by_user() || self.is_due || failure.is_due(facts.now);
         let is_same = || failure.attempt == super::facts::attempt(self.node, facts.inputs, facts.ledger);
         (!is_retried && is_same()).then(|| failure.clone())
@@ -75,7 +76,8 @@ impl<'a> Case<'a> {
     }
 
     pub fn input_reason(&self, built: &Built) -> Option<Reason> {
-        let (now, then) = (&self.facts.inputs.versions, &built.inputs.versions);
+        let now = &self.facts.inputs.versions;
+        let then = &built.inputs.versions;
         // A path is stored under another name once a part of it has become a secret, or has ceased to be one.
         let was_renamed = |version| then.iter().any(|(name, known)| known == version && !now.contains_key(name));
         let mut changed = Vec::new();
@@ -89,7 +91,8 @@ impl<'a> Case<'a> {
 
     /// What has changed around a derived node, beside its files and tables.
     pub fn surroundings_reason(&self, built: &Built) -> Option<Reason> {
-        let (now, then) = (self.facts.inputs, &built.inputs);
+        let now = self.facts.inputs;
+        let then = &built.inputs;
         if let (Some(then), Some(now), Kind::Table) = (&then.engine, &now.engine, self.node.kind())
             && then != now
         {

@@ -24,7 +24,8 @@ pub(super) fn whole(node: &Node, affected: Changed) -> Work {
 }
 
 pub(super) fn step(case: &Case<'_>, built: &Built) -> Step {
-    let (node, facts) = (case.node, case.facts);
+    let node = case.node;
+    let facts = case.facts;
     let build_whole = |reason, affected| Step::build(reason, [whole(node, affected)]);
     if built.definition.logic != node.definition.logic {
         return after_edit(case, built);
@@ -65,7 +66,8 @@ pub(super) fn step(case: &Case<'_>, built: &Built) -> Step {
 }
 
 fn after_edit(case: &Case<'_>, built: &Built) -> Step {
-    let (node, facts) = (case.node, case.facts);
+    let node = case.node;
+    let facts = case.facts;
     let needs_consent = node.policy.change_mode == ChangeMode::Manual && facts.profile.protects_history;
     if needs_consent && case.consent() == Consent::None {
         let reason = Reason::Edited(Default::default());
@@ -99,8 +101,10 @@ fn affected_by_debts(case: &Case<'_>) -> Changed {
 
 /// What an edit, with whatever is owed, can change in the table.
 fn affected_by_edit(case: &Case<'_>, built: &Built) -> Changed {
-    let (node, facts) = (case.node, case.facts);
-    let (old, new) = (&built.definition, &node.definition);
+    let node = case.node;
+    let facts = case.facts;
+    let old = &built.definition;
+    let new = &node.definition;
     let is_plain = |definition: &Definition| {
         let is_its_query = match definition.shape {
             Shape::Plain => true,

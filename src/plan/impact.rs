@@ -307,7 +307,8 @@ impl Debt {
 
     /// The entry for this debt, together with what the reader already owed for the same table.
     pub fn into_entry(self, table: &Built, ledger: &Ledger) -> Entry {
-        let (id, mut owed) = (table.definition.table.id(), self.owed);
+        let id = table.definition.table.id();
+        let mut owed = self.owed;
         if let Some(earlier) = ledger.node(&self.reader).owed.get(&id) {
             owed.affected = owed.affected.and(&earlier.affected);
             owed.extent = match (owed.extent, &earlier.extent) {

@@ -12,7 +12,8 @@ use crate::sql::TableId;
 
 /// What happens in place of `needed`, if the node may not run now.
 pub(super) fn gate(case: &Case<'_>, needed: &Step) -> Option<Step> {
-    let (node, chosen) = (case.node, case.facts.ask.chosen);
+    let node = case.node;
+    let chosen = case.facts.ask.chosen;
     // To repeat what cannot be undone takes a request that names it, and is more than a retry.
     let is_allowed_again = chosen == Chosen::ByName && case.consent() != Consent::None;
     if case.record.status.standing == Standing::Interrupted && !is_allowed_again {

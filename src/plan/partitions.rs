@@ -103,7 +103,8 @@ pub fn choose<'a>(
     let mut load =
         if pick.is_empty() { listed.iter().filter(is_stale).collect() } else { picked(listed, recorded, pick)? };
     let keys: HashSet<&String> = listed.iter().map(|partition| &partition.key).collect();
-    let (mut gone, mut returned) = (Vec::new(), Vec::new());
+    let mut gone = Vec::new();
+    let mut returned = Vec::new();
     for (key, known) in recorded {
         match (keys.contains(key), known.is_missing) {
             (false, false) => gone.push(key.clone()),

@@ -245,7 +245,8 @@ impl<'g> Preview<'g> {
     }
 
     fn built(&mut self, decided: &Decided<'_>, reason: &Reason, work: &[Work]) -> Result<Planned> {
-        let (node, record) = (decided.node, self.ledger.node(&decided.node.id));
+        let node = decided.node;
+        let record = self.ledger.node(&decided.node.id);
         let mut line =
             Planned { scope: work.last().map(Work::scope), ..self.line(node, Verdict::Build, reason.to_string()) };
         if !decided.is_certain {

@@ -33,7 +33,8 @@ impl Window {
     /// The rows of `table` within `reaches` times the reach.
     pub fn around(&self, table: &Built, reaches: u32) -> Option<Days> {
         let margin = chrono::Days::new(u64::from(self.reach * reaches));
-        let (least, most) = (NaiveDate::from_ymd_opt(1, 1, 1)?, NaiveDate::from_ymd_opt(9999, 12, 31)?);
+        let least = NaiveDate::from_ymd_opt(1, 1, 1)?;
+        let most = NaiveDate::from_ymd_opt(9999, 12, 31)?;
         let mut ranges: Vec<(NaiveDate, NaiveDate)> = Vec::new();
         for (first, last) in self.days.iter().map(|day| ((*day - margin).max(least), (*day + margin).min(most))) {
             match ranges.last_mut() {

@@ -50,7 +50,8 @@ pub fn for_hold(node: &Node, record: &NodeRecord) -> Vec<Remedy> {
 impl Remedy {
     /// `flags` ends each command, so that it works on the same project and warehouse.
     pub fn text(self, name: &str, flags: &str) -> String {
-        let (word, in_yaml) = (shell_word(name), serde_json::Value::from(name));
+        let word = shell_word(name);
+        let in_yaml = serde_json::Value::from(name);
         let refresh = format!("downriver refresh --model {word}");
         match self {
             Self::Apply => format!("to apply the change: {refresh}{flags}"),

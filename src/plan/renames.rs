@@ -29,7 +29,9 @@ type Exists<'a> = &'a dyn Fn(&TableId) -> bool;
 /// Each is given after those of the tables that it reads.
 pub fn find(graph: &Graph, ledger: &Ledger, exists: Exists<'_>) -> Vec<Rename> {
     let (orphans, new_nodes) = orphans_and_new_nodes(graph, ledger, exists);
-    let (mut renames, mut names, mut after) = (Vec::new(), NewNames::default(), Cow::Borrowed(ledger));
+    let mut renames = Vec::new();
+    let mut names = NewNames::default();
+    let mut after = Cow::Borrowed(ledger);
     for node in graph.order.iter().map(|id| &graph.nodes[id]) {
         let predecessor = match ledger.built(&node.id) {
             Some(built) => {
@@ -125,7 +127,8 @@ impl NewNames {
     /// Whether the two differ only in what they call their own table, and those that have been renamed.
     fn is_unedited(&self, old: &Definition, new: &Definition) -> bool {
         let names = self.clone().and(old, new);
-        let (queries, recipe) = (names.queries(old), names.recipe(old));
+        let queries = names.queries(old);
+        let recipe = names.recipe(old);
         // A hook that names a table changes the context.
         let has_same_hooks = old.context == new.context || recipe.is_some() && recipe == names.recipe(new);
         old.kind == new.kind && queries.is_some() && queries == names.queries(new) && has_same_hooks
@@ -171,12 +174,15 @@ impl NewNames {
 
 /// `after` is `ledger` with the renames that come before this one.
 fn moved_records(built: &Built, node: &Node, names: &NewNames, ledger: &Ledger, after: &Ledger) -> Vec<Entry> {
-    let (old, new) = (&built.definition, &node.definition);
-    let (old_id, new_id) = (old.table.id(), node.id.clone());
+    let old = &built.definition;
+    let new = &node.definition;
+    let old_id = old.table.id();
+    let new_id = node.id.clone();
     let record = ledger.node(&old_id);
     // Under its old logic it counts as edited, and is rebuilt or held like any edited model.
     let as_edited = |built: &Built| {
-        let (name, table) = (new.name.clone(), new.table.clone());
+        let name = new.name.clone();
+        let table = new.table.clone();
         let definition = Definition { name, table, recipe: None, ..Definition::clone(&built.definition) };
         Built { definition: Arc::new(definition), ..built.clone() }
     };

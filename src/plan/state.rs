@@ -90,7 +90,8 @@ pub fn of(id: &TableId, graph: &Graph, record: &NodeRecord) -> (State, Vec<Probl
 }
 
 fn problems(record: &NodeRecord) -> Vec<(State, Problem)> {
-    let (status, mut problems) = (&record.status, Vec::new());
+    let status = &record.status;
+    let mut problems = Vec::new();
     match &status.standing {
         Standing::Held(hold) => problems.push((State::Held, Problem::Other(hold.reason.clone()))),
         Standing::Interrupted if status.setback.is_none() => {

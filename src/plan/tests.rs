@@ -100,7 +100,8 @@ impl Given {
             Past::Restored => standing(Standing::Pinned(ancestry::whole_logic(node, ledger))),
             Past::Interrupted => standing(Standing::Interrupted),
             Past::Failed => {
-                let (attempt, logic) = (attempt(node, &self.inputs(node), ledger), node.definition.logic);
+                let attempt = attempt(node, &self.inputs(node), ledger);
+                let logic = node.definition.logic;
                 let failure = Failure {
                     attempt,
                     logic,
@@ -116,10 +117,12 @@ impl Given {
 
     /// Gives the ledger afterwards, and each node's step. Every write is taken to change all that it can.
     fn play(&self, project: &Project, ledger: Ledger) -> (Ledger, Vec<(String, Step)>) {
-        let (graph, now) = (&project.graph, Utc::now());
+        let graph = &project.graph;
+        let now = Utc::now();
         let mut tables: BTreeSet<TableId> = ledger.built_nodes().map(|(id, _)| id.clone()).collect();
         tables.retain(|id| !self.dropped.contains(&id.as_str()));
-        let (mut preview, mut steps) = (Preview::new(graph, ledger, now), Vec::new());
+        let mut preview = Preview::new(graph, ledger, now);
+        let mut steps = Vec::new();
         for node in graph.in_order() {
             let status = self.status(node, &preview.ledger);
             preview.ledger.extend(status.map(|status| Entry::status(&node.id, status)));
@@ -230,8 +233,8 @@ fn a_change_reaches_only_what_reads_it() {
 
 #[test]
 fn history_is_replaced_only_under_a_guard() {
-    let (edited, of_outside) =
-        (Given::edit("log.yaml", "amount", "-amount AS amount"), Given::edit("raw.yaml", "SELECT n", "SELECT -n AS n"));
+    let edited = Given::edit("log.yaml", "amount", "-amount AS amount");
+    let of_outside = Given::edit("raw.yaml", "SELECT n", "SELECT -n AS n");
     check([
         (edited.clone(), "log:Rebuild(Protected)"),
         (
@@ -266,8 +269,8 @@ fn a_manual_change_needs_a_request_that_names_it() {
 
 #[test]
 fn what_ended_badly_is_not_repeated_unasked() {
-    let (derived, accumulating) =
-        (Given::edit("grand.sql", "sum", "max"), Given::edit("log.yaml", "amount", "-amount AS amount"));
+    let derived = Given::edit("grand.sql", "sum", "max");
+    let accumulating = Given::edit("log.yaml", "amount", "-amount AS amount");
     check([
         (derived.clone().after("grand", Past::Failed), "grand:StillFailing"),
         (derived.after("grand", Past::Failed).asking("grand", run()), "grand:Whole"),

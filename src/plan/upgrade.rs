@@ -79,7 +79,8 @@ fn is_counted_otherwise(node: &Node, graph: &Graph) -> bool {
 }
 
 fn has_same_text(node: &Node, built: &Built) -> bool {
-    let (old, new) = (&built.definition, &node.definition);
+    let old = &built.definition;
+    let new = &node.definition;
     let queries = |queries: &[String]| Vec::from_iter(queries.iter().map(|query| redact(query)));
     let recipe = |recipe: &Option<serde_json::Value>| recipe.as_ref().map(|recipe| redact(&recipe.to_string()));
     old.kind == new.kind && queries(&old.queries) == queries(&new.queries) && recipe(&old.recipe) == recipe(&new.recipe)

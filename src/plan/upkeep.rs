@@ -47,7 +47,8 @@ pub fn lacks_metadata(node: &Node, record: &NodeRecord) -> bool {
 /// The record of a table whose rows are up to date, with what has changed around it, such as its file's path.
 /// `None` if nothing has.
 pub fn restamped(node: &Node, record: &NodeRecord, ledger: &Ledger) -> Option<Built> {
-    let (built, definition) = (record.built.as_ref()?, &node.definition);
+    let built = record.built.as_ref()?;
+    let definition = &node.definition;
     let has_new_ancestors = node.accumulates()
         && record.owed.is_empty()
         && record.status.standing == Standing::Following

@@ -33,7 +33,9 @@ pub fn claim(deployment: &Deployment, ledger: &Ledger, force: bool) -> Result<Pr
 }
 
 fn check_owner(deployment: &Deployment, ledger: &Ledger, folder: Option<&String>) -> Result<()> {
-    let (known, environment, graph) = (&ledger.project, &deployment.options.environment, &deployment.project.graph);
+    let known = &ledger.project;
+    let environment = &deployment.options.environment;
+    let graph = &deployment.project.graph;
     if !known.environment.is_empty() && known.environment != *environment {
         refuse!(
             "this warehouse holds the `{}` environment, not `{environment}`\n  hint: give another --db, or --force to take it over",

@@ -37,7 +37,9 @@ pub fn reconcile(
     request: &Request,
     on_node: &(dyn Fn(&NodeReport) + Sync),
 ) -> Result<Report> {
-    let (project, profile, started) = (&deployment.project, deployment.options.profile(), Instant::now());
+    let project = &deployment.project;
+    let profile = deployment.options.profile();
+    let started = Instant::now();
     let mut report = Report {
         revision: deployment.revision(),
         trigger: request.trigger,
@@ -51,7 +53,8 @@ pub fn reconcile(
     if project.graph.is_unusable {
         return Ok(report);
     }
-    let (warehouse, cancel) = (workspace.warehouse(), &ticket.cancel);
+    let warehouse = workspace.warehouse();
+    let cancel = &ticket.cancel;
     let files = workspace.files(deployment, request.trigger.freshness(profile));
     let store = prepare::store(workspace, &gate, deployment, &files, cancel)?;
     let owner = admission::claim(deployment, &store.ledger(), request.force)?;
@@ -132,7 +135,8 @@ fn record_owner(observer: Observer<'_>, owner: &Project) -> Result<()> {
 
 /// Adds to a report what follows from its nodes.
 fn complete(report: &mut Report, run: &Run<'_>, turns: &Turns<'_>) {
-    let (graph, observer) = (run.graph, run.observer);
+    let graph = run.graph;
+    let observer = run.observer;
     report.stale_sources = sources::stale(observer, graph);
     let ledger = observer.store.ledger();
     report.still_building = turns.building.iter().map(|id| graph.name_of(id).to_owned()).collect();

@@ -23,7 +23,8 @@ pub struct Tested {
 /// Leaves out the tests of models that are not built.
 pub fn run(workspace: &Workspace, gate: Gate<'_>, deployment: &Deployment, cancel: &Cancel) -> Result<Vec<Tested>> {
     prepare::set_up(workspace, &gate, deployment, cancel)?;
-    let (store, warehouse) = (workspace.store(&gate, cancel)?, workspace.warehouse());
+    let store = workspace.store(&gate, cancel)?;
+    let warehouse = workspace.warehouse();
     drop(gate);
     let files = workspace.files(deployment, Freshness::for_user(Recheck::All));
     let observer = Observer { files: &files, store: &store, warehouse: &*warehouse, cancel, meter: &Meter::default() };

@@ -130,7 +130,9 @@ pub(super) fn conclude(
     folder: Option<String>,
 ) -> Result<()> {
     let store = observer.store;
-    let gate = workspace.try_gate().filter(|_| ticket.is_alone());
+    let gate = workspace.try_gate();
+    // Asked with the gate in hand, since no run is admitted without it.
+    let gate = if ticket.is_alone() { gate } else { None };
     match workspace.caches.doubts.save().and_then(|()| workspace.caches.digests.save()) {
         Ok(()) if gate.is_some() => workspace.caches.doubts.end_builds(),
         Ok(()) => {}
@@ -173,7 +175,9 @@ pub fn update_project(
     report: Option<(&Report, usize)>,
     change: impl FnOnce(&mut Project),
 ) -> Result<()> {
-    let (open, warehouse, cancel) = (workspace.keep_open(), workspace.warehouse(), &workspace.shutdown);
+    let open = workspace.keep_open();
+    let warehouse = workspace.warehouse();
+    let cancel = &workspace.shutdown;
     let store = workspace.store(gate, cancel)?;
     let mut project = store.ledger().project.clone();
     change(&mut project);

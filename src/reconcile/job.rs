@@ -51,7 +51,8 @@ struct Decision {
 impl Job<'_> {
     /// `culprit` is the node upstream that could not be built, if there is one.
     pub fn take(&self, task: &Task, culprit: Option<TableId>, writes: &BTreeSet<SharedWrite>) -> Turn {
-        let (node, stop) = (self.node, self.turns.stop_of(&self.node.id));
+        let node = self.node;
+        let stop = self.turns.stop_of(&self.node.id);
         let ended = |ended| Turn::Ended(Box::new(ended));
         match (task, stop, culprit) {
             (Task::LateTests(_), Some(_), _) | (Task::LateTests(_), _, Some(_)) => return ended(Ended::default()),
@@ -73,7 +74,8 @@ impl Job<'_> {
     }
 
     fn take_turn(&self, observer: Observer<'_>, ask: &Ask, stop: Option<Stop>) -> Turn {
-        let (node, store) = (self.node, observer.store);
+        let node = self.node;
+        let store = observer.store;
         self.forget_idleness();
         let mut account = Account::open(self.run, node, ask);
         let glance = stop.map(|_| Cancel::after(GLANCE));
@@ -112,7 +114,9 @@ impl Job<'_> {
     }
 
     fn decide(&self, observer: Observer<'_>, ask: &Ask) -> Result<Decision> {
-        let (run, node, store) = (self.run, self.node, observer.store);
+        let run = self.run;
+        let node = self.node;
+        let store = observer.store;
         let inputs = observe::inputs(observer, node)?;
         let earlier = observe::earlier(observer, node, &store.node(&node.id));
         let ledger = store.ledger();
@@ -142,7 +146,8 @@ impl Job<'_> {
         ask: &Ask,
         account: &mut Account<'_>,
     ) -> Result<()> {
-        let (node, store) = (self.node, observer.store);
+        let node = self.node;
+        let store = observer.store;
         if matches!(decision.step, Step::StillFailing(_) | Step::Interrupted) {
             return Ok(());
         }
@@ -266,7 +271,8 @@ impl Job<'_> {
     }
 
     fn is_still_idle(&self, observer: Observer<'_>) -> bool {
-        let (node, store) = (self.node, observer.store);
+        let node = self.node;
+        let store = observer.store;
         let Some(idle) = store.memory.idle.lock().get(&node.id).cloned() else { return false };
         self.asks.are_routine()
             && Arc::ptr_eq(&idle.node, node)

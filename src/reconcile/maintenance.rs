@@ -41,14 +41,16 @@ pub fn perform(
     maintenance: &Maintenance,
     force: bool,
 ) -> Result<Vec<String>> {
-    let (graph, profile) = (&deployment.project.graph, deployment.options.profile());
+    let graph = &deployment.project.graph;
+    let profile = deployment.options.profile();
     // While a file does not compile, a model that is merely broken could be taken for an orphan.
     if let Some(error) = graph.errors.first() {
         return Err(error.clone().into());
     }
     workspace.scheduler.wait_until_quiet(PATIENCE);
-    let (warehouse, cancel, files) =
-        (workspace.warehouse(), &ticket.cancel, workspace.files(deployment, Trigger::Run.freshness(profile)));
+    let warehouse = workspace.warehouse();
+    let cancel = &ticket.cancel;
+    let files = workspace.files(deployment, Trigger::Run.freshness(profile));
     let store = prepare::store(workspace, gate, deployment, &files, cancel)?;
     admission::claim(deployment, &store.ledger(), force)?;
     let graph = &*prepare::resolved(&deployment.project, Cow::Borrowed(graph), &store, &*warehouse, cancel)?;
@@ -106,7 +108,8 @@ fn with_build<T>(
 }
 
 fn restore(run: &Run<'_>, node: &Node) -> Result<String> {
-    let (name, record) = (node.name(), run.observer.store.node(&node.id));
+    let name = node.name();
+    let record = run.observer.store.node(&node.id);
     if run.ticket.scheduler().is_busy(&node.id) {
         refuse!(
             "a run is working on `{name}`\n  hint: wait for it, or end it with: downriver stop {}{}",

@@ -116,7 +116,9 @@ impl<'a> Account<'a> {
             tests: if node.tests.is_empty() { None } else { known.tests.clone() },
             ..Status::default()
         };
-        let (standing, done, started) = (known.standing.clone(), Done::default(), Instant::now());
+        let standing = known.standing.clone();
+        let done = Done::default();
+        let started = Instant::now();
         Self {
             run,
             node,
@@ -146,7 +148,8 @@ impl<'a> Account<'a> {
 
     /// Gives the entries that the ledger lacks, too. `step` is `None` if the node could not be decided.
     pub fn close(mut self, step: Option<&Step>, result: Result<()>) -> (Ended, Vec<Entry>) {
-        let (node, record) = (self.node, self.run.observer.store.node(&self.node.id));
+        let node = self.node;
+        let record = self.run.observer.store.node(&self.node.id);
         match &result {
             Err(error @ Error::Refused(_)) if self.ask.is_forced() => {
                 return (Ended::refused(node, error.clone()), Vec::new());
@@ -221,7 +224,8 @@ impl<'a> Account<'a> {
     }
 
     fn failure(&self, error: &Error) -> Failure {
-        let (node, ledger) = (self.node, self.run.observer.store.ledger());
+        let node = self.node;
+        let ledger = self.run.observer.store.ledger();
         let kind = match error.stop() {
             Some(Stop::OverBudget { .. }) => FailureKind::OverBudget,
             Some(Stop::Requested) => FailureKind::Stopped,
@@ -256,7 +260,8 @@ impl<'a> Account<'a> {
     }
 
     fn report(&mut self, step: Option<&Step>, record: &NodeRecord) -> NodeReport {
-        let (node, done) = (self.node, std::mem::take(&mut self.done));
+        let node = self.node;
+        let done = std::mem::take(&mut self.done);
         let reason = done.reason.as_ref().or(self.attempt.as_ref().map(|attempt| &attempt.reason));
         let outcome = if done.scope.is_some() { Outcome::Built } else { Outcome::Unchanged };
         let mut report = NodeReport {
@@ -276,7 +281,8 @@ impl<'a> Account<'a> {
         match &self.status.setback {
             Some(Setback::WaitsFor(file)) => (report.outcome, report.reason) = (Outcome::Held, waiting_for(file)),
             Some(Setback::Failed(failure)) if failure.kind == FailureKind::OverBudget => {
-                (report.outcome, report.reason) = (Outcome::Held, failure.error.message.clone());
+                report.outcome = Outcome::Held;
+                report.reason = failure.error.message.clone();
                 remedies.push(Remedy::ExceedBudget);
             }
             Some(Setback::Failed(failure)) => {
@@ -293,14 +299,16 @@ impl<'a> Account<'a> {
         match (step, &self.standing) {
             (Some(Step::Skip(skip)), _) => (report.outcome, report.reason) = (Outcome::Skipped, skip.to_string()),
             (Some(Step::Interrupted), _) => {
-                (report.outcome, report.reason) = (Outcome::Held, INTERRUPTED.to_owned());
+                report.outcome = Outcome::Held;
+                report.reason = INTERRUPTED.to_owned();
                 remedies.push(Remedy::RunOnce);
             }
             (Some(Step::Pinned(_)), _) => {
                 report.notes.push("it was restored, and stays so until the next edit or refresh".to_owned())
             }
             (Some(Step::Hold(..) | Step::Build { .. }), Standing::Held(hold)) => {
-                (report.outcome, report.reason) = (Outcome::Held, hold.reason.clone());
+                report.outcome = Outcome::Held;
+                report.reason = hold.reason.clone();
                 remedies.extend(remedies::for_hold(node, record));
                 // Only a build could show it, so it is news even if the last one showed the same.
                 report.is_repeat &= !(hold.was_built && matches!(step, Some(Step::Build { .. })));
@@ -324,7 +332,8 @@ impl<'a> Account<'a> {
         let Some(results) = self.status.tests.as_ref().filter(|results| !results.failed.is_empty() && !run_late) else {
             return false;
         };
-        let (mut failures, do_block) = (results.failed.values().cloned(), self.node.policy.failed_tests_block);
+        let mut failures = results.failed.values().cloned();
+        let do_block = self.node.policy.failed_tests_block;
         if do_block {
             report.error = report.error.take().or_else(|| failures.next());
             if report.outcome != Outcome::Held {
@@ -366,7 +375,8 @@ impl<'a> Account<'a> {
 
     /// Whether a reader would find no table. Only then does a node that is skipped by choice hold it back.
     fn is_missed(&self) -> bool {
-        let (graph, id) = (self.run.graph, &self.node.id);
+        let graph = self.run.graph;
+        let id = &self.node.id;
         let mut children = graph.children(id).iter().filter_map(|child| graph.nodes.get(child));
         !matches!(self.node.kind(), Kind::Assertion | Kind::Operation)
             && self.run.observer.store.object(id).is_none()
@@ -390,7 +400,8 @@ impl<'a> Account<'a> {
     }
 
     fn entries(self, record: &NodeRecord, is_idle: bool) -> Vec<Entry> {
-        let (id, ledger) = (&self.node.id, self.run.observer.store.ledger());
+        let id = &self.node.id;
+        let ledger = self.run.observer.store.ledger();
         let pay =
             |upstream: &TableId| Entry::Paid(id.clone(), upstream.clone(), record.owed[upstream].version, Payment::All);
         let mut entries: Vec<Entry> = upkeep::stray_debts(record, &ledger).into_iter().map(pay).collect();

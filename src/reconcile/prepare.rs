@@ -19,7 +19,8 @@ use crate::warehouse::{Warehouse, init_sql_record};
 
 /// Makes the project's settings and folder those of each session from now on.
 pub fn set_up(workspace: &Workspace, _: &Gate<'_>, deployment: &Deployment, cancel: &Cancel) -> Result<()> {
-    let (warehouse, setup) = (workspace.warehouse(), &deployment.project.graph.setup);
+    let warehouse = workspace.warehouse();
+    let setup = &deployment.project.graph.setup;
     workspace.scheduler.supersede(deployment);
     deployment.enter()?;
     if warehouse.must_restart_for(setup) {
@@ -39,7 +40,9 @@ pub fn store(
     cancel: &Cancel,
 ) -> Result<Arc<Store>> {
     set_up(workspace, gate, deployment, cancel)?;
-    let (warehouse, started, known) = (workspace.warehouse(), Instant::now(), workspace.last_store());
+    let warehouse = workspace.warehouse();
+    let started = Instant::now();
+    let known = workspace.last_store();
     let store = workspace.store(gate, cancel)?;
     if warehouse.capabilities().is_shared {
         let datasets = &deployment.project.graph.setup.datasets;

@@ -56,13 +56,15 @@ pub struct Question<'a> {
 
 pub fn plan(workspace: &Workspace, store: &Store, question: &Question<'_>, cancel: &Cancel) -> Result<Plan> {
     let Question { deployment, request, from } = *question;
-    let (project, profile) = (&deployment.project, deployment.options.profile());
+    let project = &deployment.project;
+    let profile = deployment.options.profile();
     if project.graph.is_unusable {
         return Ok(Plan { errors: project.graph.errors.clone(), commit: deployment.commit.clone(), ..Plan::default() });
     }
     store.unmask(&project.graph);
     let recheck = if from.is_some() { Recheck::Unseen } else { Recheck::All };
-    let (warehouse, files) = (workspace.warehouse(), workspace.files(deployment, Freshness::for_user(recheck)));
+    let warehouse = workspace.warehouse();
+    let files = workspace.files(deployment, Freshness::for_user(recheck));
     let observer = Observer { files: &files, store, warehouse: &*warehouse, cancel, meter: &Meter::default() };
     let (graph, orphans, mut nodes) = match from {
         Some(from) => {
@@ -72,7 +74,8 @@ pub fn plan(workspace: &Workspace, store: &Store, question: &Question<'_>, cance
             let built: BTreeSet<TableId> = ledger.built_nodes().map(|(id, _)| id.clone()).collect();
             let player =
                 Player { observer, graph: &graph, profile, has_table: &|id| built.contains(id), replaced: None };
-            let (orphans, nodes) = (orphans(&graph, &ledger), player.play(ledger, request)?.steps);
+            let orphans = orphans(&graph, &ledger);
+            let nodes = player.play(ledger, request)?.steps;
             (graph, orphans, nodes)
         }
         None => against_warehouse(observer, deployment, request)?,
@@ -109,8 +112,11 @@ fn against_warehouse<'d>(
     deployment: &'d Deployment,
     request: &Request,
 ) -> Result<(Cow<'d, Graph>, Vec<String>, Vec<Planned>)> {
-    let (store, warehouse, project) = (observer.store, observer.warehouse, &deployment.project);
-    let (mut ledger, profile) = (store.ledger().clone(), deployment.options.profile());
+    let store = observer.store;
+    let warehouse = observer.warehouse;
+    let project = &deployment.project;
+    let mut ledger = store.ledger().clone();
+    let profile = deployment.options.profile();
     // An empty ledger names no dataset in which to look for tables.
     if warehouse.capabilities().is_shared && ledger.nodes().next().is_none() {
         warehouse.configure(&project.graph.setup);
@@ -125,7 +131,8 @@ fn against_warehouse<'d>(
         renamed.insert(rename.node.id.clone());
     }
     ledger.extend(sources::changes(observer, &graph, &Asks::new(request, &graph, &ledger)?, &ledger, &[])?);
-    let (orphans, replaced) = (orphans(&graph, &ledger), Replaced::of(&graph, &ledger));
+    let orphans = orphans(&graph, &ledger);
+    let replaced = Replaced::of(&graph, &ledger);
     let has_table = |id: &TableId| store.has_table(id) || renamed.contains(id);
     let player = Player { observer, graph: &graph, profile, has_table: &has_table, replaced: Some(&replaced) };
     let mut nodes = player.play(ledger, request)?.steps;
@@ -145,7 +152,8 @@ fn against_warehouse<'d>(
 
 /// The ledger of a warehouse that has `deployment` in full.
 fn as_if_built(observer: Observer<'_>, deployment: &Deployment) -> Result<Ledger> {
-    let (graph, real) = (&deployment.project.graph, observer.store.ledger().clone());
+    let graph = &deployment.project.graph;
+    let real = observer.store.ledger().clone();
     let player =
         Player { observer, graph, profile: deployment.options.profile(), has_table: &|_| false, replaced: None };
     let mut ledger = player.play(Ledger::default(), &Request::default())?.ledger;
@@ -184,13 +192,15 @@ struct Player<'a> {
 
 impl<'a> Player<'a> {
     fn play(&self, ledger: Ledger, request: &Request) -> Result<Preview<'a>> {
-        let (asks, now) = (Asks::new(request, self.graph, &ledger)?, Utc::now());
+        let asks = Asks::new(request, self.graph, &ledger)?;
+        let now = Utc::now();
         let mut preview = Preview::new(self.graph, ledger, now);
         for node in self.graph.in_order().filter(|node| asks.includes(&node.id)) {
             if preview.add_if_blocked(node) {
                 continue;
             }
-            let (ask, record) = (asks.of(&node.id), preview.ledger.node(&node.id));
+            let ask = asks.of(&node.id);
+            let record = preview.ledger.node(&node.id);
             let mut inputs = observe::inputs(self.observer, node)?;
             let is_certain = ask.is_forced()
                 || preview.has_real_debts(node)
@@ -252,7 +262,8 @@ fn price(observer: Observer<'_>, graph: &Graph, steps: &mut [Planned]) {
     }
     let estimate = |sql: &String| observer.warehouse.estimate(observer.cancel, sql).ok()?;
     let estimates = in_parallel(steps, |step| {
-        let (node, record) = (&graph.nodes[&step.id], observer.store.node(&step.id));
+        let node = &graph.nodes[&step.id];
+        let record = observer.store.node(&step.id);
         let incremental = match step.action {
             Verdict::Build => step.scope == Some(Scope::Incremental),
             Verdict::Hold => false,

@@ -35,7 +35,8 @@ pub fn chosen(run: &Run<'_>, prune: &Prune) -> Result<Vec<TableId>> {
 
 /// Gives a line for each table. `may_destroy` is the consent to drop rows that cannot be computed again.
 pub fn tables(run: &Run<'_>, id: &TableId, prune: &Prune, may_destroy: bool) -> Result<Vec<String>> {
-    let (store, record) = (run.observer.store, run.observer.store.node(id));
+    let store = run.observer.store;
+    let record = run.observer.store.node(id);
     let verb = if prune.dry_run { "would drop" } else { "dropped" };
     let mut pruning =
         Pruning { run, id, verb, may_destroy, lines: Vec::new(), doomed: Vec::new(), entries: Vec::new() };
@@ -94,7 +95,8 @@ impl Pruning<'_> {
     }
 
     fn add_orphan(&mut self, record: &NodeRecord) {
-        let (id, store) = (self.id, self.run.observer.store);
+        let id = self.id;
+        let store = self.run.observer.store;
         if let Some(reader) = self.run.graph.nodes.values().find(|node| node.definition.reads().any(|read| read == id))
         {
             self.lines.push(format!("left the orphan {id}, which {} still reads", reader.name()));

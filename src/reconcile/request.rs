@@ -89,7 +89,8 @@ impl Request {
 
     /// What was asked, as on the command line. Just the trigger for a run that no user asked for.
     pub fn words(&self) -> String {
-        let (selection, refresh) = (&self.selection, self.refresh.clone().unwrap_or_default());
+        let selection = &self.selection;
+        let refresh = self.refresh.clone().unwrap_or_default();
         let mut words = vec![if self.adopt { "adopt".to_owned() } else { self.trigger.to_string() }];
         let partitions = Vec::from_iter(refresh.partitions);
         for (option, values) in

@@ -76,13 +76,16 @@ pub fn verify(
         return Err(error.clone().into());
     }
     prepare::set_up(workspace, &gate, deployment, cancel)?;
-    let (store, warehouse) = (workspace.store(&gate, cancel)?, workspace.warehouse());
+    let store = workspace.store(&gate, cancel)?;
+    let warehouse = workspace.warehouse();
     let graph = &*prepare::resolved(project, Cow::Borrowed(&project.graph), &store, &*warehouse, cancel)?;
     let building =
         workspace.scheduler.activity().progress.into_iter().flat_map(|progress| progress.running.into_keys());
-    let (unsettled, at_start) = (graph.with_descendants(building.collect()), store.ledger().clone());
+    let unsettled = graph.with_descendants(building.collect());
+    let at_start = store.ledger().clone();
     drop(gate);
-    let (selected, files) = (selection.resolve(graph)?, workspace.files(deployment, Freshness::for_user(Recheck::All)));
+    let selected = selection.resolve(graph)?;
+    let files = workspace.files(deployment, Freshness::for_user(Recheck::All));
     let observer = Observer { files: &files, store: &store, warehouse: &*warehouse, cancel, meter: &Meter::default() };
     let mut verifier = Verifier {
         observer,
@@ -92,7 +95,8 @@ pub fn verify(
         changed_in_place: graph.nodes.values().flat_map(|node| node.changes.clone()).collect(),
     };
     verifier.session.try_late_init_sql();
-    let (needed, mut results) = (graph.with_ancestors(selected.clone()), Vec::new());
+    let needed = graph.with_ancestors(selected.clone());
+    let mut results = Vec::new();
     for node in graph.in_order().filter(|node| needed.contains(&node.id)) {
         let in_work = || Verified::new(node, Verdict::Skipped, "a run is working on it, or on what it reads");
         let mut result = if unsettled.contains(&node.id) { in_work() } else { verifier.verify(node)? };
@@ -222,7 +226,8 @@ impl Verifier<'_> {
 
     /// The node's script, writing `copy` and reading the copies upstream.
     fn script(&self, node: &Node, copy: &TableName, bindings: Bindings<'_>) -> Result<Script> {
-        let (mut script, observer) = (node.template.script(bindings)?, self.observer);
+        let mut script = node.template.script(bindings)?;
+        let observer = self.observer;
         for hooks in [&mut script.before, &mut script.after] {
             hooks.retain(|sql| !waits_for_publication(sql, node.dialect()));
         }
@@ -268,7 +273,8 @@ impl Verifier<'_> {
         )?;
         let size = if can_batch(node) { MOST_IN_ONE_STATEMENT } else { 1 };
         // The next to load is at the end.
-        let (mut batches, mut columns) = (Vec::from_iter(listed.chunks(size).rev()), Vec::new());
+        let mut batches = Vec::from_iter(listed.chunks(size).rev());
+        let mut columns = Vec::new();
         while let Some(batch) = batches.pop() {
             match self.load(node, copy, batch, &columns) {
                 Err(_) if batch.len() > 1 => {

@@ -105,7 +105,8 @@ impl<'a> Walk<'a> {
     }
 
     fn supervise<'s>(&'s self, scope: &'s Scope<'s, '_>) {
-        let (mut last_tick, mut last_progress) = (Instant::now(), Instant::now());
+        let mut last_tick = Instant::now();
+        let mut last_progress = Instant::now();
         let mut state = self.state.lock();
         while !state.frontier.is_finished() {
             while state.workers < state.slots.min(state.busy_workers + state.frontier.ready_count()) {
@@ -189,7 +190,8 @@ impl<'a> Walk<'a> {
     }
 
     fn end(&self, state: &mut State<'a>, task: &Task, ended: Ended) {
-        let (id, mut report) = (task.id(), ended.report);
+        let id = task.id();
+        let mut report = ended.report;
         if let Some(notes) = state.notes.remove(id) {
             let unchanged = || NodeReport::new(id, self.run.graph.name_of(id), Outcome::Unchanged, "");
             report.get_or_insert_with(unchanged).notes.extend(notes);
@@ -229,7 +231,8 @@ impl<'a> Walk<'a> {
     /// A file that was written while a node read it gets another version, so that the node runs again.
     fn doubt_written_files(&self) {
         let ids = std::mem::take(&mut self.state.lock().worked);
-        let (graph, observer) = (self.run.graph, self.run.observer);
+        let graph = self.run.graph;
+        let observer = self.run.observer;
         let worked: Vec<&Node> = ids.iter().map(|id| &*graph.nodes[id]).collect();
         let read = observer
             .store

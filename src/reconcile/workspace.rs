@@ -49,7 +49,8 @@ impl Workspace {
         flags: String,
     ) -> Self {
         let (shutdown, budget, recording, gate, store, rejections) = Default::default();
-        let (scheduler, selected) = (Arc::new(scheduler), Mutex::new((None, warehouse)));
+        let scheduler = Arc::new(scheduler);
+        let selected = Mutex::new((None, warehouse));
         Self { caches, scheduler, shutdown, flags, state_folder, budget, recording, gate, selected, store, rejections }
     }
 

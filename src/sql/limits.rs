@@ -42,7 +42,8 @@ impl Level {
 
 /// Call before parsing. The error's message names the construct that is past a limit.
 pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
-    let (mut level, mut outer) = (Level::default(), Vec::new());
+    let mut level = Level::default();
+    let mut outer = Vec::new();
     for TokenWithSpan { token, span } in tokens {
         let keyword = if let Token::Word(word) = token { Some(word.keyword) } else { None };
         let is_case = keyword == Some(Keyword::CASE);
@@ -58,7 +59,8 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<(), SyntaxError> {
             (Token::Comma | Token::SemiColon, _) => level.run = 0,
             (_, Some(Keyword::WHEN)) if level.is_case => level.run = 0,
             (_, Some(Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT | Keyword::MINUS)) => {
-                (level.set_operations, level.run) = (level.set_operations + 1, 0);
+                level.set_operations += 1;
+                level.run = 0;
             }
             (Token::Whitespace(_) | Token::Period | Token::Number(..) | Token::SingleQuotedString(_), _)
             | (_, Some(Keyword::NoKeyword)) => {}

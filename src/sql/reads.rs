@@ -42,8 +42,11 @@ impl Read {
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
         let files = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql).files;
         let copies_a_table = matches!(&all[..], [verb, subject, ..] if verb.is("copy") && !subject.is("("));
-        let (mut reads, mut next) = (Vec::new(), 0);
-        while let Some(token) = all.get(next).filter(|_| !copies_a_table) {
+        let mut reads = Vec::new();
+        let mut next = 0;
+        while let Some(token) = all.get(next)
+            && !copies_a_table
+        {
             let is_call =
                 all.get(next + 1).is_some_and(|next| next.is("(")) && super::functions::reads_files(&token.value);
             let own = &all[next..=if is_call { tokens::closing(&all, next + 1) } else { next }];
@@ -61,7 +64,8 @@ impl Read {
                 .next()
                 .unwrap_or_default()
                 .split('.');
-            let (name, extension) = (name_parts.next().unwrap_or_default(), name_parts.next_back().unwrap_or_default());
+            let name = name_parts.next().unwrap_or_default();
+            let extension = name_parts.next_back().unwrap_or_default();
             let reader = is_call.then(|| token.value.clone());
             if is_meant(reader.as_deref(), &extension.to_lowercase()) && follows_keyword && !patterns.is_empty() {
                 let implied_alias = (!all.get(next).is_some_and(super::references::starts_alias))

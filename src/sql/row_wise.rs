@@ -62,7 +62,8 @@ impl<'a> Batch<'a> {
                 word => word.is("from").then_some((start, true)),
             }
         });
-        let (lists, pattern_place) = (lists.collect::<Option<_>>()?, file.range.clone());
+        let lists = lists.collect::<Option<_>>()?;
+        let pattern_place = file.range.clone();
         let alias = identifier(alias.unwrap_or(if names_no_reader { PARQUET_READERS[0] } else { reader }));
         Some(Self { sql, patterns, pattern_place, names_no_reader, strings, lists, alias })
     }

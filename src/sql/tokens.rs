@@ -179,7 +179,8 @@ pub fn fingerprint(sql: &str, tokens: &[Token]) -> Digest {
 /// The items of a list. A comma within brackets parts none, and a last comma starts none.
 pub fn split_at_commas(tokens: &[Token]) -> Vec<&[Token]> {
     let mut items = Vec::new();
-    let (mut start, mut index) = (0, 0);
+    let mut start = 0;
+    let mut index = 0;
     while let Some(token) = tokens.get(index) {
         if token.is(",") {
             items.push(&tokens[start..index]);

@@ -64,7 +64,7 @@ pub async fn require_own_site(State(site): State<Arc<Site>>, request: Request, n
 
 /// Only the page takes it from its address. No link or form can then call the API.
 pub async fn require_token(State(site): State<Arc<Site>>, request: Request, next: Next) -> Response {
-    let query = request.uri().query().filter(|_| request.uri().path() == "/").unwrap_or_default();
+    let query = if request.uri().path() == "/" { request.uri().query().unwrap_or_default() } else { "" };
     let in_address = url::form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "token");
     let in_header = header_of(&request, header::AUTHORIZATION).and_then(|value| value.strip_prefix("Bearer "));
     let given = in_header.or(in_address.as_ref().map(|(_, token)| &**token)).unwrap_or_default();

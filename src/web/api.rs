@@ -72,8 +72,8 @@ pub fn routes() -> Router<Arc<Site>> {
 
 /// Axum words its own refusals, such as that of a bad parameter, as plain text.
 async fn error_as_json(response: Response) -> Response {
-    let (status, is_json) =
-        (response.status(), response.headers().get("content-type").is_some_and(|kind| kind == "application/json"));
+    let status = response.status();
+    let is_json = response.headers().get("content-type").is_some_and(|kind| kind == "application/json");
     if is_json {
         return response;
     }
@@ -119,13 +119,14 @@ struct After {
 }
 
 async fn status(site: Shared, Query(After { after }): Query<After>) -> Answer {
-    let (started, longest) =
-        (Instant::now(), if pause::is_paused(&site.service) { LONGEST_WAIT_WHILE_PAUSED } else { LONGEST_WAIT });
+    let started = Instant::now();
+    let longest = if pause::is_paused(&site.service) { LONGEST_WAIT_WHILE_PAUSED } else { LONGEST_WAIT };
     while after == Some(version(&site.service)) && started.elapsed() < longest {
         tokio::time::sleep(LOOK_INTERVAL).await;
     }
     answer(site, |service, _| {
-        let (version, mut status) = (version(service), json!(daemon::status::of(service)?));
+        let version = version(service);
+        let mut status = json!(daemon::status::of(service)?);
         status["version"] = json!(version);
         status["graph"] = json!(Lineage::of(service)?.digest());
         status["last_run"] = json!(service.health().last_report);
@@ -172,7 +173,8 @@ async fn list_partitions(
     Query(filter): Query<partitions::Filter>,
 ) -> Answer {
     answer(site, move |service, _| {
-        let (record, none) = (service.store()?.node(&id), partitions::Filter::default());
+        let record = service.store()?.node(&id);
+        let none = partitions::Filter::default();
         let all = partitions::listed(&record);
         let admitted = |filter: partitions::Filter| all.iter().filter(move |(_, partition)| filter.admits(partition));
         let shown = admitted(filter).skip(page.offset).take(page.limit());

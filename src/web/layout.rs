@@ -20,13 +20,15 @@ pub struct Drawing {
 
 /// Each node is right of what it reads, and one that reads nothing is next to its first reader.
 fn columns(count: usize, edges: &[(usize, usize)]) -> Vec<usize> {
-    let (mut readers, mut waiting) = (vec![Vec::new(); count], vec![0; count]);
+    let mut readers = vec![Vec::new(); count];
+    let mut waiting = vec![0; count];
     for &(from, to) in edges {
         readers[from].push(to);
         waiting[to] += 1;
     }
     let roots: Vec<usize> = (0..count).filter(|node| waiting[*node] == 0).collect();
-    let (mut columns, mut ready) = (vec![0; count], roots.clone());
+    let mut columns = vec![0; count];
+    let mut ready = roots.clone();
     while let Some(node) = ready.pop() {
         for &reader in &readers[node] {
             columns[reader] = columns[reader].max(columns[node] + 1);
@@ -65,7 +67,8 @@ pub fn arrange(count: usize, edges: &[(usize, usize)]) -> Drawing {
     let mut by_length: Vec<usize> =
         (0..edges.len()).filter(|edge| columns[edges[*edge].0] < columns[edges[*edge].1]).collect();
     by_length.sort_by_key(|edge| columns[edges[*edge].1] - columns[edges[*edge].0]);
-    let (mut steps, mut routes) = (Vec::new(), vec![0..0; edges.len()]);
+    let mut steps = Vec::new();
+    let mut routes = vec![0..0; edges.len()];
     for edge in by_length {
         let ((from, to), first) = (edges[edge], columns.len());
         let skipped = columns[from] + 1..columns[to];
@@ -84,7 +87,8 @@ pub fn arrange(count: usize, edges: &[(usize, usize)]) -> Drawing {
         Config { vertex_spacing: GAP, transpose: vertices.len() <= MOST_VERTICES_TO_UNTANGLE, ..Config::default() };
     let mut parts = rust_sugiyama::from_vertices_and_edges(&vertices, &steps, &config);
     parts.sort_by_key(|(part, ..)| (std::cmp::Reverse(part.len()), part.iter().map(|(vertex, _)| *vertex).min()));
-    let (mut places, mut top) = (vec![(0, 0.0); columns.len()], 0.0);
+    let mut places = vec![(0, 0.0); columns.len()];
+    let mut top = 0.0;
     for (part, ..) in parts {
         let least = part.iter().map(|(_, (x, _))| *x).fold(f64::MAX, f64::min);
         part.iter().for_each(|(vertex, (x, _))| places[*vertex] = (columns[*vertex], top + (x - least) / ROW));

@@ -44,7 +44,8 @@ pub struct Lineage(BTreeMap<String, Item>);
 
 impl Lineage {
     pub fn of(service: &Service) -> Result<Self> {
-        let (store, deployment) = (service.store()?, service.last_deployment());
+        let store = service.store()?;
+        let deployment = service.last_deployment();
         let no_graph = Graph::default();
         Ok(Self::new(deployment.as_ref().map_or(&no_graph, |deployment| &deployment.project.graph), &store.ledger()))
     }

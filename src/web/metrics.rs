@@ -25,7 +25,8 @@ pub fn render(service: &Service) -> String {
     };
     let one = |value: f64| vec![(None, value)];
     let flag = |is_set: bool| one(f64::from(u8::from(is_set)));
-    let (nodes, health) = (status::of_applied_nodes(service), service.health().clone());
+    let nodes = status::of_applied_nodes(service);
+    let health = service.health().clone();
     let in_state = |state: State| one(nodes.iter().filter(|node| node.state == state).count() as f64);
     let last_millis = health.last_report.as_ref().map_or(0, |report| report.elapsed_ms);
     let results = [("ok", health.runs_ok), ("failed", health.runs_failed)];

@@ -52,8 +52,10 @@ struct TestResult {
 }
 
 pub fn detail(service: &Service, id: &TableId) -> Result<Detail> {
-    let (store, deployment) = (service.store()?, service.last_deployment());
-    let (record, node) = (store.node(id), deployment.as_ref().and_then(|found| found.project.graph.nodes.get(id)));
+    let store = service.store()?;
+    let deployment = service.last_deployment();
+    let record = store.node(id);
+    let node = deployment.as_ref().and_then(|found| found.project.graph.nodes.get(id));
     let built = record.built.as_ref();
     let Some(definition) = node.map(|node| &node.definition).or(built.map(|built| &built.definition)) else {
         refuse!("`{id}` is not built, and no file that compiles defines it");
@@ -83,7 +85,8 @@ fn rendered(definition: &Definition) -> String {
 }
 
 fn change(old: &Definition, new: &Definition, is_built: bool) -> Option<Change> {
-    let (old, new) = (rendered(old), rendered(new));
+    let old = rendered(old);
+    let new = rendered(new);
     let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
     let lines = diff.iter_all_changes().map(|line| {
         let sign = match line.tag() {

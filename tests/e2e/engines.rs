@@ -266,7 +266,7 @@ fn operations_and_assertions_run(site: Site) {
     site.run();
     site.run().did("");
     assert_eq!(site.rows("SELECT * FROM copied"), "1 2");
-    site.cli("test").exits(0);
+    site.cli("test --data").exits(0);
     site.edit("definitions/made.sqlx", "(2)", "(1)");
     site.cli("run").exits(1).says("uniqueKey");
 }

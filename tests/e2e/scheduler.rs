@@ -142,9 +142,9 @@ fn a_reader_that_is_built_while_its_input_changes_ends_up_with_the_new_rows() {
         eventually("it builds", || state(&project, "slow") == "building");
         project.write("in.csv", format!("k,n\n1,{round}\n2,1\n3,1\n"));
         daemon.next_work().did("source:full");
-        eventually("it has the new row", || {
-            query(&project, "SELECT n, round FROM slow WHERE k = 1") == format!("{round},{round}")
-        });
+        daemon.next_work().did("slow:full");
+        daemon.next_work().did("slow:full");
+        assert_eq!(query(&project, "SELECT n, round FROM slow WHERE k = 1"), format!("{round},{round}"));
     }
 }
 

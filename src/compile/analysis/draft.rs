@@ -146,7 +146,7 @@ impl<'a> Draft<'a> {
     fn overwritten(&self) -> BTreeSet<TableId> {
         let overwrites = |(effect, sql): &(Effect, String)| {
             let all = tokens::tokenize(sql, self.dialect()).ok()?;
-            effect.target().filter(|_| statement::overwrites(&all)).map(TableId::from_parts)
+            if statement::overwrites(&all) { effect.target().map(TableId::from_parts) } else { None }
         };
         self.effects.iter().filter_map(overwrites).collect()
     }
@@ -236,7 +236,9 @@ impl<'a> Draft<'a> {
                 self.note_sql(pass, logic);
                 self.logic_hooks += 1;
             }
-            if let Some(name) = statement::defined_name(statement).filter(|_| effect == Effect::Attaches) {
+            if let Some(name) = statement::defined_name(statement)
+                && effect == Effect::Attaches
+            {
                 self.attached.insert(name, statement::attached_file(statement).map(str::to_owned));
             }
             self.search_path.splice(0..0, setting::search_path(statement).unwrap_or_default());
@@ -362,7 +364,8 @@ impl<'a> Draft<'a> {
         kind: Kind,
         recipe: Option<serde_json::Value>,
     ) -> Analysed {
-        let (id, branches) = (table.id(), self.branches());
+        let id = table.id();
+        let branches = self.branches();
         let (all, attached_tables) = self.all_reads(&id, kind);
         let hidden = HiddenInputs { search_path: self.search_path.clone(), attached_tables, ..all.hidden_inputs() };
         let overwrites = self.overwritten();

@@ -13,7 +13,8 @@ impl Prelude {
     /// `statements` are all that were added, each after its file and line.
     pub fn init_statements(&self, statements: &[(String, usize, String)]) -> Vec<InitStatement> {
         let mut objects: BTreeMap<(InitKind, TableId), InitObject> = BTreeMap::new();
-        let (mut analysed, mut copied) = (Vec::new(), BTreeSet::new());
+        let mut analysed = Vec::new();
+        let mut copied = BTreeSet::new();
         for (file, line, sql) in statements {
             let all = tokens::tokenize(sql, Dialect::DuckDb).unwrap_or_default();
             // Each statement is safe to repeat, and they are recorded in transactions of their own.
@@ -24,7 +25,9 @@ impl Prelude {
             let key = self.note_object(&mut objects, sql, &all, &reads);
             if let Some(key @ (InitKind::Table, id)) = &key {
                 // The earlier copy, when it is made again, must find this table as it was then.
-                if let Some(table) = objects.get_mut(key).filter(|_| copied.contains(id)) {
+                if let Some(table) = objects.get_mut(key)
+                    && copied.contains(id)
+                {
                     table.rows = InitRows::Unversioned;
                 }
                 copied.extend(reads.all_tables().into_iter().filter(|table| table != id));

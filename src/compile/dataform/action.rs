@@ -159,7 +159,8 @@ impl Action {
         let list = List::deserialize(&value["kind"]).map_err(|fault| error(fault.to_string()))?;
         let fields: Fields = serde_path_to_error::deserialize(&value["proto"])
             .map_err(|fault| error(format!("`{}`: {}", fault.path(), fault.inner())))?;
-        let (target, options) = (&fields.target, &fields.bigquery);
+        let target = &fields.target;
+        let options = &fields.bigquery;
         let problem = match fields.incremental_strategy {
             _ if target.name.is_empty() => Some("the action has no name"),
             _ if list != List::Declarations
@@ -193,7 +194,8 @@ impl Action {
     }
 
     pub fn layout(&self) -> Layout {
-        let (options, descriptor) = (&self.fields.bigquery, &self.fields.action_descriptor);
+        let options = &self.fields.bigquery;
+        let descriptor = &self.fields.action_descriptor;
         let note = |column: &Descriptor| {
             let note = ColumnNote {
                 description: column.description.clone(),

@@ -66,7 +66,9 @@ impl Config {
             .filter(|(key, value)| !value.is_null() && *key != "dataformCoreVersion")
         {
             let known = KEYS.iter().find(|(new, old)| new == key || old == key).map(|(_, old)| *old);
-            if let Some(hint) = did_you_mean(key, KEYS.iter().map(|(new, _)| *new)).filter(|_| known.is_none()) {
+            if let Some(hint) = did_you_mean(key, KEYS.iter().map(|(new, _)| *new))
+                && known.is_none()
+            {
                 return Err(file.error(key, format!("`{key}` is not a setting")).hint(hint));
             }
             values.insert(known.unwrap_or(key).to_owned(), value.clone());
@@ -85,7 +87,8 @@ impl Config {
             .iter()
             .filter(|(name, _)| crate::secrets::is_secret_name(name))
             .for_each(|(_, value)| crate::secrets::register(value.as_str().unwrap_or_default()));
-        let (own, asked) = (&settings.naming, &options.naming);
+        let own = &settings.naming;
+        let asked = &options.naming;
         let overrides = [
             ("defaultDatabase", &asked.default_database, &own.default_database),
             ("defaultSchema", &asked.default_schema, &own.default_schema),
@@ -119,7 +122,8 @@ impl Config {
 
     /// On DuckDB a dataset is a schema, and the project is left out.
     pub fn table(&self, target: &Target) -> TableName {
-        let (project, dataset) = (target.database.as_deref().filter(|name| !name.is_empty()), target.schema.as_deref());
+        let project = target.database.as_deref().filter(|name| !name.is_empty());
+        let dataset = target.schema.as_deref();
         match &self.home {
             Some(home) => {
                 Dataset::new(project.unwrap_or(&home.project), dataset.unwrap_or(&home.name)).table(&target.name)

@@ -89,13 +89,15 @@ fn module_code(path: &str, content: &Content) -> Result<String, Diagnostic> {
 
 fn evaluate_as<'js>(context: &Ctx<'js>, code: String, path: String) -> rquickjs::Result<Value<'js>> {
     let mut options = EvalOptions::default();
-    (options.strict, options.filename) = (false, Some(path));
+    options.strict = false;
+    options.filename = Some(path);
     context.eval_with_options(code, options)
 }
 
 fn host<'js>(context: &Ctx<'js>, files: &Files) -> rquickjs::Result<Object<'js>> {
     let host = Object::new(context.clone())?;
-    let (readable, listed) = (files.clone(), files.clone());
+    let readable = files.clone();
+    let listed = files.clone();
     let read = move |context: Ctx<'js>, path: String| {
         let code = readable.get(&path).map(|content| contained(&path, || module_code(&path, content))?).transpose();
         code.map_err(|error| Exception::throw_message(&context, &json!(error).to_string()))
@@ -178,11 +180,10 @@ fn locate(files: &Files, problem: &Problem) -> Diagnostic {
         .filter_map(|frame| Some((frame.get(1)?.as_str(), frame[2].parse::<usize>().ok()?)));
     let own = frames.filter(|(path, _)| files.contains_key(*path) && !path.starts_with("node_modules/"));
     let mut places = own.map(|(path, line)| {
-        let code = files[path]
-            .as_ref()
-            .ok()
-            .filter(|_| extension(path) == "sqlx")
-            .and_then(|text| sqlx::translate(path, text).ok());
+        let code = match &files[path] {
+            Ok(text) if extension(path) == "sqlx" => sqlx::translate(path, text).ok(),
+            _ => None,
+        };
         (
             path,
             code.map_or(line, |code| {

@@ -88,7 +88,8 @@ fn update(
 /// seen. So an edit must keep the file's JavaScript as it is, or that must name no shared code.
 fn leaves_shared_code_alone(path: &str, versions: [&Files; 2], job: &Job) -> Option<bool> {
     let [old, new] = versions.map(|files| sqlx::scripts(path, files[path].as_ref().ok()?));
-    let (old, new) = (old?, new?);
+    let old = old?;
+    let new = new?;
     let includes = job.includes.iter().map(|include| file_name(without_extension(include)));
     let shared: Vec<&str> = includes.chain(["require", "global", "this", "eval", "Function"]).collect();
     Some(old == new || !old.iter().chain(&new).any(|code| shared.iter().any(|name| code.contains(name))))

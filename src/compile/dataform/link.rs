@@ -66,10 +66,13 @@ pub fn link(config: &Config, evaluation: &Evaluation, foreign: &[Known]) -> Comp
         let twin = find(&fields.target)
             .into_iter()
             .find(|other| *other != own && actions[*other].fields.target == fields.target);
-        if let Some(twin) = twin.filter(|_| action.list != List::Tests) {
+        if let Some(twin) = twin
+            && action.list != List::Tests
+        {
             fail(format!("`{}` is also defined in {}", fields.target, actions[twin].fields.file_name));
         }
-        let (mut dependencies, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut dependencies = Vec::new();
+        let mut seen = BTreeSet::new();
         for dependency in &fields.dependency_targets {
             let wanted = &dependency.target;
             let found: Vec<(Target, List)> = match find(wanted).as_slice() {

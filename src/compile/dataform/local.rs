@@ -31,7 +31,8 @@ fn query(table: &str, files: &str) -> Result<String, String> {
 
 impl Maker<'_> {
     pub fn view_of_files(&self, linked: &Linked, files: &str) -> Result<Node, Diagnostic> {
-        let (name, file) = (&linked.target.name, crate::compile::settings::FILE);
+        let name = &linked.target.name;
+        let file = crate::compile::settings::FILE;
         let error = |message: String| Diagnostic::new(file, 1, format!("the source {name}: {message}"));
         let rendered = Rendered {
             full: Script { query: query(name, files).map_err(error)?, ..Script::default() },

@@ -139,12 +139,9 @@ impl Dataform {
             if matches!(linked.action.list, List::Declarations | List::Tests) {
                 graph.errors.extend(linked.errors.iter().cloned());
                 if linked.action.list == List::Declarations {
-                    match input
-                        .settings
-                        .source(&linked.target.to_string())
-                        .files
-                        .filter(|_| input.config.home.is_none())
-                    {
+                    let is_local = input.config.home.is_none();
+                    let files = if is_local { input.settings.source(&linked.target.to_string()).files } else { None };
+                    match files {
                         None => drop(graph.declared.insert(id)),
                         Some(files) => match maker.view_of_files(linked, &files) {
                             Ok(view) => graph.add(Arc::new(view)),
@@ -164,7 +161,8 @@ impl Dataform {
                 Some(node) => Ok(node),
                 None => maker.node(linked, &source).map(Arc::new).map_err(|error| vec![error]),
             };
-            match (made, input.ledger.filter(|_| evaluation.has_read_clock && input.can_run)) {
+            let ledger = if evaluation.has_read_clock && input.can_run { input.ledger } else { None };
+            match (made, ledger) {
                 (Err(errors), _) => graph.reject(id, errors),
                 (Ok(node), ledger) => {
                     self.nodes.insert(linked.target.clone(), (linked.clone(), node.clone()));

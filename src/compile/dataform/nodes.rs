@@ -32,7 +32,8 @@ impl Maker<'_> {
     }
 
     fn make(&self, linked: &Linked, source: &Arc<str>) -> Result<Node, Diagnostic> {
-        let (action, fields) = (&linked.action, &linked.action.fields);
+        let action = &linked.action;
+        let fields = &linked.action.fields;
         let is_sqlx = self.can_run && fields.file_name.ends_with(".sqlx") && fields.parent_action.is_none();
         let line = is_sqlx.then(|| sqlx::first_sql_line(&fields.file_name, source)).flatten().unwrap_or(1);
         let error =
@@ -50,7 +51,8 @@ impl Maker<'_> {
             _ if fields.bigquery.iceberg.is_some() && self.config.home.is_some() => Some("an Iceberg table"),
             _ => fields.jit_code.as_ref().map(|_| "compiled just in time"),
         };
-        let (table, mut draft) = (self.config.table(&linked.target), Draft::new(self.prelude));
+        let table = self.config.table(&linked.target);
+        let mut draft = Draft::new(self.prelude);
         let mut speller = Speller::new(self.config);
         let rendered = match self.can_run && hosted.is_none() && !fields.disabled {
             true => self
@@ -80,8 +82,10 @@ impl Maker<'_> {
         node.layout = Arc::new(layout);
         node.after =
             linked.dependencies.iter().map(|(target, _)| self.config.table(target).id()).collect::<BTreeSet<TableId>>();
-        (node.source, node.line) = (source.clone(), line);
-        (node.tags, node.description) = (fields.tags.clone(), action.description().map(str::to_owned));
+        node.source = source.clone();
+        node.line = line;
+        node.tags = fields.tags.clone();
+        node.description = action.description().map(str::to_owned);
         node.policy.passed_over = speller.passed_over();
         node.policy
             .passed_over
@@ -91,7 +95,8 @@ impl Maker<'_> {
             .map(|what| format!("it is {what}, which only the hosted service can run"))
             .or(fields.disabled.then(|| "it is disabled".to_owned()));
         if kind == Kind::Assertion {
-            let (query, reads) = (format!("SELECT * FROM {}", node.table()), [node.id.clone()].into());
+            let query = format!("SELECT * FROM {}", node.table());
+            let reads = [node.id.clone()].into();
             node.tests.push(Test {
                 name: node.name().to_owned(),
                 query,

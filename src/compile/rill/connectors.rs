@@ -18,7 +18,7 @@ pub fn check(context: &Context, resource: &Resource) -> Result<bool, Diagnostic>
     let nested =
         ["state", "partitions"].map(|key| (key, properties.get(key).filter(|inner| inner.get("sql").is_some())));
     let engines = [
-        ("connector", input.as_deref().filter(|_| !names_file)),
+        ("connector", if names_file { None } else { input.as_deref() }),
         ("output", output.or(Some(&context.default_connector))),
     ]
     .into_iter()

@@ -3,6 +3,8 @@
 
 use gotmpl::{Result, Template, TemplateError, Value};
 
+use itertools::Itertools;
+
 use crate::snapshot::file_name;
 use crate::sql::{Dialect, identifier};
 
@@ -28,7 +30,7 @@ fn items(value: &Value) -> &[Value] {
 }
 
 fn joined(list: &Value, separator: &str, spell: impl Fn(&Value) -> String) -> String {
-    items(list).iter().map(spell).collect::<Vec<_>>().join(separator)
+    items(list).iter().map(spell).join(separator)
 }
 
 fn sql_value(value: &Value, dialect: Dialect) -> String {

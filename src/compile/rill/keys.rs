@@ -216,7 +216,10 @@ pub fn read(resource: &Resource, warnings: &mut Vec<Diagnostic>) -> Result<Model
     }
     let model =
         yaml::typed(properties, |key, message| resource.error(key, message)).map_err(|error| errors.push(error));
-    model.ok().filter(|_| errors.is_empty()).ok_or(errors)
+    match model {
+        Ok(model) if errors.is_empty() => Ok(model),
+        _ => Err(errors),
+    }
 }
 
 /// `output: duckdb` is short for `output: {connector: duckdb}`.

@@ -52,8 +52,11 @@ pub struct Builder<'a> {
 
 impl Builder<'_> {
     fn build(&self) -> Result<Node, Diagnostic> {
-        let (model, resource) = (self.model, self.resource);
-        let (mut kind, template, id) = (self.kind()?, self.template()?, self.table.id());
+        let model = self.model;
+        let resource = self.resource;
+        let mut kind = self.kind()?;
+        let template = self.template()?;
+        let id = self.table.id();
         let mut draft = Draft::new(&self.context.prelude);
         self.analyse(&template, Pass::Full, &mut draft)?;
         if draft.reads(&id) && model.partitions.is_none() {
@@ -209,7 +212,7 @@ impl Builder<'_> {
             after: hooks(&[("output.post_exec", &model.output.post_exec), ("post_exec", &model.post_exec)])?,
             state: self.lenient_piece(
                 "state.sql",
-                model.state.as_ref().map(|state| &state.sql).filter(|_| model.incremental),
+                if model.incremental { model.state.as_ref().map(|state| &state.sql) } else { None },
             )?,
             partitions: listing.map(|(key, sql)| self.lenient_piece(key, sql)).transpose()?.flatten(),
         })

@@ -24,7 +24,8 @@ impl Builder<'_> {
         let glob = partitions.glob.as_ref().map(|glob| self.glob(glob, partitions.connector.as_ref())).transpose()?;
         let watermark =
             self.model.partitions_watermark.clone().or_else(|| glob.as_ref().map(|_| "updated_on".to_owned()));
-        let (mut logic, mut reads) = (Digest::of_json(&(&glob, &watermark)), Reads::default());
+        let mut logic = Digest::of_json(&(&glob, &watermark));
+        let mut reads = Reads::default();
         for (piece, pass) in
             template.partitions.iter().flat_map(|piece| [(piece, Pass::Full), (piece, Pass::Incremental)])
         {
@@ -85,9 +86,11 @@ impl Builder<'_> {
         }
         let piece = self.piece("partitions.glob", &glob.path)?;
         let pattern = piece.text.render_plain(&self.scope).map_err(|error| piece.error(error))?;
-        let scheme = driver
-            .filter(|_| !is_url(&pattern))
-            .and_then(|driver| [("s3", "s3"), ("gcs", "gs")].into_iter().find(|(name, _)| *name == driver));
+        let scheme = if is_url(&pattern) {
+            None
+        } else {
+            [("s3", "s3"), ("gcs", "gs")].into_iter().find(|(name, _)| Some(*name) == driver)
+        };
         if let Some((_, scheme)) = scheme {
             return Err(self
                 .resource

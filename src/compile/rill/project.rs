@@ -136,7 +136,8 @@ impl Context {
         let driver =
             if driver == "duckdb" && is_elsewhere { "duckdb with a database of its own".to_owned() } else { driver };
         let is_warehouse = driver == "duckdb" && self.engine() == "duckdb";
-        for key in ["boot_queries", "init_sql", "conn_init_sql"].into_iter().filter(|_| is_warehouse) {
+        let init_keys: &[&str] = if is_warehouse { &["boot_queries", "init_sql", "conn_init_sql"] } else { &[] };
+        for &key in init_keys {
             let Some(source) = text_at(properties, key) else { continue };
             let error = |message: String| file.error(key, format!("{key}: {message}"));
             let text = Text::parse(&source).map_err(|fault| error(fault.message))?;
@@ -150,14 +151,18 @@ impl Context {
                 self.init_statements.push((file.path.clone(), line.or(file.line_of(key)).unwrap_or(1), statement));
             }
         }
-        for (key, value) in properties.iter().filter(|_| buckets::DRIVERS.contains(&driver.as_str())) {
+        self.drivers.insert(name.clone(), driver.clone());
+        if !buckets::DRIVERS.contains(&driver.as_str()) {
+            return Ok(());
+        }
+        for (key, value) in properties {
             let Some((key, source)) = key.as_str().zip(scalar_text(value)) else { continue };
             let value = Text::parse(&source).and_then(|text| text.lenient().render_plain(&Scope::new(self, &name)));
             let value = value.map_err(|fault| file.error(key, format!("{key}: {}", fault.message)))?;
             buckets::check(key, &value).map_err(|message| file.error(key, message))?;
             self.buckets.entry(driver.clone()).or_default().insert(key.to_owned(), value);
         }
-        self.drivers.insert(name, driver);
+
         Ok(())
     }
 

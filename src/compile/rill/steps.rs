@@ -116,12 +116,14 @@ fn build(
     model: &keys::Model,
     operations: Operations,
 ) -> Result<Node, Diagnostic> {
-    let (file, name) = (resource.main_file(), model.name.as_ref().map_or(resource.stem(), |name| &name.0));
+    let file = resource.main_file();
+    let name = model.name.as_ref().map_or(resource.stem(), |name| &name.0);
     let mut context = context.clone();
     for (variable, value) in operations.variables {
         context.variables.values.entry(variable).or_insert(value.0);
     }
-    let (scope, variables) = (Scope::new(&context, name), &context.variables.values);
+    let scope = Scope::new(&context, name);
+    let variables = &context.variables.values;
     let main_name = render(operations.table.as_deref().unwrap_or(name), &scope, variables)
         .map_err(|message| file.error("table", message))?;
     let main = table_named(&main_name, &context);
@@ -169,8 +171,11 @@ fn build(
     draft.lay_out(&layout);
     let side_effects = draft.side_effects(Kind::Incremental, &steps.iter().map(|step| step.table.id()).collect());
     let mut node = rendered.into_node(draft, name, main, &file.path, Kind::Incremental);
-    (node.layout, node.side_effects) = (layout.into(), side_effects);
-    (node.source, node.line, node.reads_itself) = (file.text.clone(), query_line, true);
+    node.layout = layout.into();
+    node.side_effects = side_effects;
+    node.source = file.text.clone();
+    node.line = query_line;
+    node.reads_itself = true;
     node.creates = steps.iter().map(|step| step.table.id()).filter(|id| *id != node.id).collect();
     node.tests = model
         .tests
@@ -178,13 +183,15 @@ fn build(
         .map(|test| checks::test(&context, resource, node.table(), test))
         .collect::<Result<_, _>>()?;
     node.after = scope.referenced();
-    (node.tags, node.description) = (model.tags.0.clone(), model.description.as_ref().map(|text| text.0.clone()));
+    node.tags = model.tags.0.clone();
+    node.description = model.description.as_ref().map(|text| text.0.clone());
     node.policy = crate::graph::Policy { reruns_on_its_rows: true, ..model.policy(resource, &context)? };
     Ok(node)
 }
 
 fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &Context) -> Result<Ready, String> {
-    let (variables, dialect) = (&context.variables.values, scope.dialect);
+    let variables = &context.variables.values;
+    let dialect = scope.dialect;
     let named = step
         .table
         .as_ref()
@@ -192,7 +199,8 @@ fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &
         .transpose()?
         .map(|name| table_named(&name, context));
     let sql = render(&step.sql, scope, variables)?;
-    let (kind, run) = (step.kind, step.run);
+    let kind = step.kind;
+    let run = step.run;
     if matches!(kind, StepKind::Overwrite | StepKind::Append) {
         return Ok(Ready {
             line,
@@ -211,8 +219,10 @@ fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &
     };
     let spelled =
         References::of(sql, dialect).ok().and_then(|found| google::names::named(&found.tables.first()?.parts));
-    let table =
-        spelled.filter(|_| dialect == Dialect::GoogleSql).unwrap_or_else(|| table_named(&target.join("."), context));
+    let table = match spelled {
+        Some(spelled) if dialect == Dialect::GoogleSql => spelled,
+        _ => table_named(&target.join("."), context),
+    };
     match named {
         Some(named) if named.id() != table.id() => {
             Err(format!("its `table` is {}, but its SQL changes {}", named.name, table.name))
@@ -223,9 +233,12 @@ fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &
 
 /// `None` if a first run would never make the main table.
 fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
-    let (mut script, mut has_query) = (Script::default(), false);
+    let mut script = Script::default();
+    let mut has_query = false;
     for (step, number) in steps.iter().zip(1..).filter(|(step, _)| step.run == Run::Always || step.run == run) {
-        let (table, sql, is_main) = (&step.table, &step.sql, step.table.id() == main.id());
+        let table = &step.table;
+        let sql = &step.sql;
+        let is_main = step.table.id() == main.id();
         let hooks = if has_query { &mut script.after } else { &mut script.before };
         let mut add = |sql: String| hooks.push(format!("{LINE_MARK}{}\n{sql}", step.line));
         let is_empty = run == Run::First && !has_query;
@@ -254,7 +267,8 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
             _ => sql.clone(),
         };
         if is_main && !has_query {
-            (script.query, has_query) = (rows, true);
+            script.query = rows;
+            has_query = true;
         } else {
             if !is_main {
                 add(format!("CREATE TABLE IF NOT EXISTS {table} AS SELECT * FROM ({rows}\n) LIMIT 0"));

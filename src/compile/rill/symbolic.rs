@@ -94,7 +94,8 @@ impl Rewrite {
     }
 
     fn forcible(&mut self, mut branch: BranchNode, rebinds_dot: bool, place: &Place) -> BranchNode {
-        let (number, position) = (self.branches.len() as i64, branch.pos);
+        let number = self.branches.len() as i64;
+        let position = branch.pos;
         let mut inside = place.clone();
         inside.forced.insert(number);
         inside.dot_is_unknown |= rebinds_dot;

@@ -77,7 +77,9 @@ impl Scope {
         for (name, value) in self.variables.iter() {
             variables.insert(name.clone(), json!(value));
             // `a.b` can be read as `.env.a.b`, unless `a` has a value of its own.
-            if let Some((parents, last)) = name.rsplit_once('.').filter(|_| !yaml::nests_too_deep(name)) {
+            if let Some((parents, last)) = name.rsplit_once('.')
+                && !yaml::nests_too_deep(name)
+            {
                 let parent = parents
                     .split('.')
                     .try_fold(&mut variables, |map, key| map.entry(key).or_insert(json!({})).as_object_mut());
@@ -97,7 +99,9 @@ impl Scope {
     fn template(&self, incremental: bool) -> Template {
         let constant = |flag: bool| move |_: &[Value]| Ok(Value::Bool(flag));
         let note_reference = |prints: bool| {
-            let (references, tables, dialect) = (self.references.clone(), self.tables.clone(), self.dialect);
+            let references = self.references.clone();
+            let tables = self.tables.clone();
+            let dialect = self.dialect;
             move |arguments: &[Value]| {
                 let Some(name) = arguments.last().map(ToString::to_string) else {
                     return fail("ref needs a model's name");
@@ -188,7 +192,8 @@ impl Text {
         let conditions = Arc::new(Mutex::new(Digest::default()));
         let mut variants = Vec::new();
         for forced in std::iter::once(BTreeSet::new()).chain(rewrite.branches) {
-            let (symbols, branches) = (conditions.clone(), conditions.clone());
+            let symbols = conditions.clone();
+            let branches = conditions.clone();
             let template = scope
                 .template(incremental)
                 .func(symbolic::SYMBOL_FUNCTION, move |parts| {

@@ -56,7 +56,8 @@ impl Layout {
         } else {
             Box::new(file) as Box<dyn io::Read>
         });
-        let (mut text, mut start) = (Vec::new(), (&mut file).take(MOST_SAMPLED_BYTES));
+        let mut text = Vec::new();
+        let mut start = (&mut file).take(MOST_SAMPLED_BYTES);
         let mut lines_left = read.number("sample_size").unwrap_or(0).max(SAMPLED_LINES);
         while lines_left > 0 && start.read_until(b'\n', &mut text)? > 0 {
             lines_left -= 1;
@@ -74,7 +75,8 @@ impl Layout {
         });
         let Some((header, doubt, sample)) = samples.next() else { return Ok(None) };
         let (title, rows) = sample.rows.split_at(header);
-        let (header_line, width) = (rows[0].0, rows[0].1.len());
+        let header_line = rows[0].0;
+        let width = rows[0].1.len();
         if let Some((line, row)) = sample.uneven_row(header) {
             let is_other_dialect = row.iter().any(|field| field.starts_with(b" \""))
                 || separator == b'|' && sample.rows[0].1.len() == 1
@@ -85,7 +87,9 @@ impl Layout {
             let hint = "mend it, or pass null_padding or ignore_errors to read_csv";
             return if is_other_dialect { Ok(None) } else { Err(misread(&entry.path, *line, &message, hint)) };
         }
-        if let Some(line) = doubt.filter(|_| !read.has_any(&["header"])) {
+        if let Some(line) = doubt
+            && !read.has_any(&["header"])
+        {
             let hint = format!("if it is a title, pass skip = {line}, header = true to read_csv; if not, skip = 0");
             return Err(misread(&entry.path, line, "it cannot be told whether this line is a title", &hint));
         }
@@ -128,7 +132,10 @@ impl Layout {
 
     /// Notes what can stand anywhere in the file.
     fn scan(&mut self, mut file: impl BufRead) -> Result<()> {
-        let (mut line, mut number, mut first_end, mut is_quoted) = (Vec::new(), 0, None, false);
+        let mut line = Vec::new();
+        let mut number = 0;
+        let mut first_end = None;
+        let mut is_quoted = false;
         while file.read_until(b'\n', &mut line)? > 0 {
             number += 1;
             let is_blank = |byte: &u8| *byte == self.separator || b"\"\r\n".contains(byte);

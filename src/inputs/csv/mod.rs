@@ -42,7 +42,8 @@ pub fn read_cleanly(sql: &str, root: &Path) -> Result<String> {
         let survey = Survey { are_all: files.len() == entries.len(), files, read: &read, rest };
         let options =
             [survey.separator(), survey.title()?, survey.comments()?, survey.line_ends()?, survey.decimals()?];
-        let (options, filter) = (Vec::from_iter(options.into_iter().flatten()), survey.filter()?);
+        let options = Vec::from_iter(options.into_iter().flatten());
+        let filter = survey.filter()?;
         if !options.is_empty() || filter.is_some() {
             edits.push((read.range.clone(), read.respelled(sql, "read_csv", &options, filter)));
         }
@@ -78,7 +79,8 @@ impl Survey<'_> {
     }
 
     fn title(&self) -> Result<Option<String>> {
-        let (first, lines) = (self.files[0].0, self.files[0].1.title_lines);
+        let first = self.files[0].0;
+        let lines = self.files[0].1.title_lines;
         match self.find(|layout| (layout.title_lines != lines).then_some(layout.title_lines + 1)) {
             Some((path, line)) => {
                 let message = format!("the header is on another line than in {first}");

@@ -11,7 +11,8 @@ use crate::reconcile::observe::partitions;
 use crate::warehouse::{Object, Session};
 
 pub fn adopt(build: &Build<'_>) -> Result<Done> {
-    let (id, table) = (&build.node.id, build.node.table());
+    let id = &build.node.id;
+    let table = build.node.table();
     let mut session = build.session()?;
     let built = Built {
         columns: session.columns_of(table)?,

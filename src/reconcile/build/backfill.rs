@@ -30,7 +30,8 @@ fn replace_period<'b>(
     entries: fn(&Build<'b>) -> Vec<Entry>,
 ) -> Result<Done> {
     retrying(build, |shortcuts| {
-        let (node, built) = (build.node, build.continued_record()?);
+        let node = build.node;
+        let built = build.continued_record()?;
         let mut session = build.session()?;
         let (expression, values) = match period {
             Period::Changed { expression, values } => (expression.clone(), values.clone()),

@@ -85,13 +85,15 @@ impl<'a> Batches<'a> {
 
     /// A batch that fails is halved until the fault is one partition's, which is recorded as errored.
     pub fn load_all(&mut self, pending: &[&Listed]) -> Result<()> {
-        let (build, can_batch) = (self.build, partitions::can_batch(self.build.node));
+        let build = self.build;
+        let can_batch = partitions::can_batch(self.build.node);
         if pending.len() > 1 {
             self.keeps_order = self.may_need_order();
             self.record_pending(pending)?;
         }
         let mut size = if can_batch && pending.len() <= SMALL_CHANGE { pending.len() } else { 1 };
-        let (mut done, mut has_split) = (0, false);
+        let mut done = 0;
+        let mut has_split = false;
         while done < pending.len() || !self.removed.is_empty() {
             build.run.ticket.scheduler().show(&build.node.id, format!("{done} of {} partitions", pending.len()));
             let batch = &pending[done..pending.len().min(done + size)];
@@ -159,7 +161,8 @@ impl<'a> Batches<'a> {
     }
 
     fn record_pending(&self, pending: &[&Listed]) -> Result<()> {
-        let (generation, record) = (self.target()?.generation, self.build.record());
+        let generation = self.target()?.generation;
+        let record = self.build.record();
         let new = pending.iter().filter(|listed| !record.partitions_of(generation).contains_key(&listed.key));
         let entries: Vec<Entry> = new.map(|listed| self.entry(generation, listed, |_| {})).collect();
         if entries.is_empty() { Ok(()) } else { self.build.commit(&mut *self.build.session()?, entries) }
@@ -170,7 +173,8 @@ impl<'a> Batches<'a> {
         if error.has_cause(Cause::Resources) {
             return Err(error);
         }
-        let (build, node) = (self.build, self.build.node);
+        let build = self.build;
+        let node = self.build.node;
         let message = diagnose(node, &error).message;
         tracing::warn!(target: "downriver::progress", model = node.name(), key = listed.key, data = %serde_json::json!(listed.data), "partition errored: {message}");
         let entry = self.entry(self.target()?.generation, listed, |partition| {
@@ -201,7 +205,8 @@ impl<'a> Batches<'a> {
 
     /// The script of each partition. Notes in `built` what can be taken back afterwards.
     fn scripts(&self, batch: &[&Listed], undoing: &Undoing, built: &mut Built) -> Result<Vec<Script>> {
-        let (build, undone) = (self.build, undoing.undone.first());
+        let build = self.build;
+        let undone = undoing.undone.first();
         let (state, staging) = match self.destination {
             Destination::Table { state, .. } => (state, None),
             Destination::Staging => (None, Some(built.staging_name())),
@@ -228,9 +233,13 @@ impl<'a> Batches<'a> {
     }
 
     fn load(&mut self, batch: &[&Listed], shortcuts: Shortcuts) -> Result<()> {
-        let (build, node, started) = (self.build, self.build.node, Instant::now());
-        let (mut built, record) = (self.target()?, build.record());
-        let (recorded, columns) = (record.partitions_of(built.generation), built.columns.clone());
+        let build = self.build;
+        let node = self.build.node;
+        let started = Instant::now();
+        let mut built = self.target()?;
+        let record = build.record();
+        let recorded = record.partitions_of(built.generation);
+        let columns = built.columns.clone();
         let is_restated = matches!(self.destination, Destination::Table { restated, .. } if !restated.is_empty());
         build.pins.release();
         let undoing = match batch {
@@ -258,7 +267,8 @@ impl<'a> Batches<'a> {
             journal: undoing.next.as_ref().and_then(UndoableLoad::journal),
             ..Load::new(sources.collect(), replaces, &columns, build.fit(&built))
         };
-        let (staging, no_hooks) = (built.staging_name(), Script::default());
+        let staging = built.staging_name();
+        let no_hooks = Script::default();
         let table = if matches!(self.destination, Destination::Staging) { &staging } else { node.table() };
         let write = Write {
             undoes: &undoing.undone,
@@ -298,7 +308,9 @@ impl<'a> Batches<'a> {
         started: Instant,
         may_be_patched: bool,
     ) -> Vec<Entry> {
-        let (node, record, generation) = (self.build.node, self.build.record(), built.generation);
+        let node = self.build.node;
+        let record = self.build.record();
+        let generation = built.generation;
         let recorded = record.partitions_of(generation);
         let has_kept_order = self.keeps_order || batch.len() < 2 || written.was_one_scan;
         let is_at_the_end = batch.is_empty() || self.appends_in_order || node.loading.strategy != Strategy::OwnRows;
@@ -322,7 +334,8 @@ impl<'a> Batches<'a> {
         }
         let loaded = |listed: &&Listed| {
             self.entry(generation, listed, |partition| {
-                (partition.error, partition.attempt) = (None, None);
+                partition.error = None;
+                partition.attempt = None;
                 partition.executed_on = Some(now);
                 partition.is_loaded = true;
                 partition.elapsed_millis = started.elapsed().as_millis() as u64 / batch.len() as u64;

@@ -66,7 +66,8 @@ impl<'a> Build<'a> {
     }
 
     pub fn script(&self, bindings: Bindings<'_>) -> Result<Script> {
-        let (node, observer) = (self.node, self.observer);
+        let node = self.node;
+        let observer = self.observer;
         let is_stored = node.kind() == Kind::View;
         node.template
             .script(bindings)?
@@ -92,7 +93,8 @@ impl<'a> Build<'a> {
 
     /// The record of a table that is about to be built from nothing.
     pub fn fresh_record(&self) -> Built {
-        let (definition, store) = (&self.node.definition, self.observer.store);
+        let definition = &self.node.definition;
+        let store = self.observer.store;
         Built {
             as_of: self.as_of,
             inputs: self.inputs.clone(),

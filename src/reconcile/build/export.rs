@@ -17,7 +17,9 @@ pub fn run(build: &Build<'_>) -> Result<Done> {
 }
 
 fn attempt(build: &Build<'_>) -> Result<()> {
-    let (node, record, built) = (build.node, build.record(), build.continued_record()?);
+    let node = build.node;
+    let record = build.record();
+    let built = build.continued_record()?;
     let state = state::current(build, &built)?;
     let loaded = record.partitions().values().filter(|partition| partition.is_loaded && !partition.is_missing);
     let partition = loaded.max_by_key(|partition| partition.executed_on).map(|last| &last.data);

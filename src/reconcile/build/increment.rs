@@ -25,7 +25,8 @@ const MOST_RESTARTS: u32 = 5;
 const RESTART: Backoff = Backoff { first: Duration::from_millis(200), longest: Duration::from_secs(4) };
 
 pub fn run(build: &Build<'_>, owed_backfill: OwedBackfill) -> Result<Done> {
-    let (mut inputs, mut restarts) = (build.inputs.clone(), 0);
+    let mut inputs = build.inputs.clone();
+    let mut restarts = 0;
     let mut done = loop {
         let build = Build { inputs: &inputs, ..build.clone() };
         if let Some(done) = retrying(&build, |shortcuts| attempt(&build, owed_backfill, restarts, shortcuts))? {
@@ -65,7 +66,8 @@ fn attempt(
     restarts: u32,
     shortcuts: Shortcuts,
 ) -> Result<Option<Done>> {
-    let (node, mut built) = (build.node, build.continued_record()?);
+    let node = build.node;
+    let mut built = build.continued_record()?;
     let undoing = undo::of_table(build, Some(&built))?;
     let first_undone = undoing.undone.last();
     let state = match first_undone {
@@ -119,7 +121,8 @@ fn attempt(
 
 /// It reads whatever is upstream by now, so it pays for that, and not only for what it was decided on.
 fn settlement(build: &Build<'_>, owed_backfill: OwedBackfill) -> Vec<Entry> {
-    let (id, record) = (&build.node.id, build.record());
+    let id = &build.node.id;
+    let record = build.record();
     let mut entries = build.status_entries();
     for (upstream, owed) in &record.owed {
         let stays_owed = !owed.backfill.is_empty() && owed_backfill == OwedBackfill::Stays;
@@ -138,7 +141,8 @@ fn settlement(build: &Build<'_>, owed_backfill: OwedBackfill) -> Vec<Entry> {
 
 /// How many rows the full query has that the table lacks, among those that just changed upstream.
 fn rows_passed_by(build: &Build<'_>) -> Result<u64> {
-    let (node, record) = (build.node, build.record());
+    let node = build.node;
+    let record = build.record();
     let Some(built) = record.built.as_ref().filter(|built| built.definition.branches && !built.is_patched) else {
         return Ok(0);
     };

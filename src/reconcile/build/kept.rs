@@ -20,7 +20,9 @@ pub fn keep(
     worth: Worth,
     successor: Option<Generation>,
 ) -> Result<Vec<Entry>> {
-    let (id, record, mut entries) = (&build.node.id, build.record(), Vec::new());
+    let id = &build.node.id;
+    let record = build.record();
+    let mut entries = Vec::new();
     for (generation, kept) in &record.kept {
         let is_wanted = kept.worth != Worth::Replaceable && build.run.profile.protects_history;
         if Some(*generation) != successor && kept.built.is_some() && !is_wanted {
@@ -36,7 +38,8 @@ pub fn keep(
 
 /// Keeps the table, and puts a view or an operation in its place.
 pub fn retire(build: &Build<'_>) -> Result<Done> {
-    let (node, script) = (build.node, build.script(Bindings::default())?);
+    let node = build.node;
+    let script = build.script(Bindings::default())?;
     let old = build.history().context("the table is gone")?;
     let mut session = build.session()?;
     session.rename(node.table(), &old.kept_name(), Object::Table)?;
@@ -54,10 +57,13 @@ pub fn bring_back(build: &Build<'_>, generation: Generation) -> Result<Done> {
 }
 
 fn attempt(build: &Build<'_>, generation: Generation, shortcuts: Shortcuts) -> Result<()> {
-    let (node, record, store) = (build.node, build.record(), build.observer.store);
+    let node = build.node;
+    let record = build.record();
+    let store = build.observer.store;
     let kept = record.kept.get(&generation).context("there is no such kept table")?;
     let built = kept.built.clone().context("downriver did not build that table")?;
-    let (mut session, old) = (build.session()?, build.history());
+    let mut session = build.session()?;
+    let old = build.history();
     let mut entries = build.status_entries();
     entries.push(Entry::Kept(node.id.clone(), generation, None));
     if let Some(old) = &old {

@@ -78,7 +78,8 @@ fn lost_rows(build: &Build<'_>, session: &mut dyn Session, old: Table<'_>, new: 
 
 /// The first test that fails on `table`, and did not on the node's own.
 pub fn newly_failed_test(build: &Build<'_>, session: &mut dyn Session, table: &TableName) -> Result<Option<String>> {
-    let (node, record) = (build.node, build.record());
+    let node = build.node;
+    let record = build.record();
     let run_late = checks::run_late(build.run.graph, node);
     for test in &node.tests {
         let failed_before = record.status.tests.as_ref().is_some_and(|results| results.failed.contains_key(&test.name));

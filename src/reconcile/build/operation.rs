@@ -11,7 +11,8 @@ use crate::plan::Scope;
 use crate::warehouse::{Change, Write};
 
 pub fn run(build: &Build<'_>) -> Result<Done> {
-    let (node, script) = (build.node, build.script(Bindings::default())?);
+    let node = build.node;
+    let script = build.script(Bindings::default())?;
     let mut session = build.session()?;
     let mut entries = build.settlement();
     // What it creates would outlast a crash, so a revert after one must not find all in order.

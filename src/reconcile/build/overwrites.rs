@@ -8,7 +8,8 @@ use crate::sql::{TableId, TableName, statement};
 use crate::warehouse::{Object, Session};
 
 pub fn keep_unknown_tables(build: &Build<'_>) -> Result<Done> {
-    let (store, mut done) = (build.observer.store, Done::default());
+    let store = build.observer.store;
+    let mut done = Done::default();
     for (table, object) in unknown_tables(build).iter().filter_map(|id| store.object(id)) {
         let mut session = build.observer.session()?;
         if has_copy(build, &mut *session, &table)? {
@@ -25,7 +26,8 @@ pub fn keep_unknown_tables(build: &Build<'_>) -> Result<Done> {
 }
 
 fn unknown_tables(build: &Build<'_>) -> Vec<TableId> {
-    let (node, ledger) = (build.node, build.observer.store.ledger());
+    let node = build.node;
+    let ledger = build.observer.store.ledger();
     let mut tables = node.definition.overwrites.clone();
     // Ordered steps adopt their main table, and may then empty it.
     if node.policy.reruns_on_its_rows && node.hooks.iter().any(|sql| statement::may_change(sql, node.table())) {

@@ -17,7 +17,9 @@ use crate::warehouse::{Change, Fit, Load, Predicate, Replaces, Write};
 use crate::wording::some_of;
 
 pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Done> {
-    let (node, before, built) = (build.node, build.record(), build.continued_record()?);
+    let node = build.node;
+    let before = build.record();
+    let built = build.continued_record()?;
     let rebuild = || rebuild::by_partitions(build, &Changed::Rows, Guard::NoHistory);
     let state = state::current(build, &built)?;
     let bindings =
@@ -83,7 +85,8 @@ pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Don
 
 /// Marks the partitions of an accumulating table that have left its list, or are back in it.
 fn record_missing(build: &Build<'_>, record: &NodeRecord, built: &Built, changes: &Changes<'_>) -> Result<Done> {
-    let (recorded, mut done) = (record.partitions(), Done::default());
+    let recorded = record.partitions();
+    let mut done = Done::default();
     let mut entries = Vec::new();
     for (keys, is_missing) in [(&changes.missing, true), (&changes.returned, false)] {
         for key in keys {
@@ -107,13 +110,15 @@ fn record_missing(build: &Build<'_>, record: &NodeRecord, built: &Built, changes
 
 /// Deletes `rows`, which are those of the missing partitions, and forgets these. Gives their number.
 pub fn delete_missing(build: &Build<'_>, rows: Predicate<'_>) -> Result<u64> {
-    let (node, record, built) = (build.node, build.record(), build.continued_record()?);
+    let node = build.node;
+    let record = build.record();
+    let built = build.continued_record()?;
     let forget = |(key, _): (&String, _)| Entry::Partition(node.id.clone(), built.generation, key.clone(), None);
     let written = retrying(build, |shortcuts| {
         let mut session = build.session()?;
         let load = Load::new(Vec::new(), Replaces::Where(session.condition(rows)), &built.columns, Fit::Exact);
-        let (write, entries) =
-            (Write::new(node.table(), Change::Load(load)), record.missing_partitions().map(forget).collect());
+        let write = Write::new(node.table(), Change::Load(load));
+        let entries = record.missing_partitions().map(forget).collect();
         publish(
             build,
             &mut *session,

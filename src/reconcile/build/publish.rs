@@ -69,7 +69,9 @@ pub fn publish_with(
     publication: Publication<'_>,
     complete: impl FnOnce(&mut dyn Session, &Written, &mut Built) -> Result<Vec<Entry>>,
 ) -> Result<Written> {
-    let (node, store, record) = (build.node, build.observer.store, build.record());
+    let node = build.node;
+    let store = build.observer.store;
+    let record = build.record();
     let ledger = store.ledger();
     let impact = Impact::of(&ledger, &publication.built.definition, publication.affected.clone());
     let mut unfinished = build.run.ticket.owned_by_others();
@@ -118,7 +120,8 @@ pub fn publish_with(
 
 /// About how many old and new rows there are to compare. `None` if they cannot be compared.
 fn compared_rows(build: &Build<'_>, publication: &Publication<'_>) -> Option<u64> {
-    let (node, write) = (build.node, &publication.write);
+    let node = build.node;
+    let write = &publication.write;
     if publication.shortcuts == Shortcuts::Avoided
         || !node.kind().is_table()
         || !build.observer.store.has_table(&node.id)
@@ -184,7 +187,9 @@ fn update_record(build: &Build<'_>, session: &mut dyn Session, written: &Written
 /// Frees the node's name for an object of its kind. What the ledger does not know is kept under
 /// another name, and this gives the entry and the note for that.
 pub fn clear_place(build: &Build<'_>, session: &mut dyn Session) -> Result<Option<(Entry, String)>> {
-    let (store, id, record) = (build.observer.store, &build.node.id, build.record());
+    let store = build.observer.store;
+    let id = &build.node.id;
+    let record = build.record();
     let Some((table, object)) = store.object(id) else { return Ok(None) };
     if record.built.is_some() && store.has_table(id) {
         if object != Object::of(build.node.kind()) && !record.accumulates() {

@@ -21,11 +21,10 @@ pub fn at_once(build: &Build<'_>, start: Start, guard: Guard) -> Result<Done> {
     retrying(build, |shortcuts| {
         let purged_rows = loss::purged_rows(build, guard)?;
         let undoing = undo::of_table(build, None)?;
-        let (old, mut built) = (build.history().context("the table is gone")?, build.fresh_record());
-        let (staging, script) = (
-            built.staging_name(),
-            build.script(Bindings { incremental: start == Start::OwnRows, ..Bindings::default() })?,
-        );
+        let old = build.history().context("the table is gone")?;
+        let mut built = build.fresh_record();
+        let staging = built.staging_name();
+        let script = build.script(Bindings { incremental: start == Start::OwnRows, ..Bindings::default() })?;
         let redirected = script.redirected(node, &staging)?;
         let mut session = build.session()?;
         let change = match start {
@@ -50,7 +49,8 @@ pub fn at_once(build: &Build<'_>, start: Start, guard: Guard) -> Result<Done> {
 
 /// The staging table is in the ledger, so that a long rebuild goes on after a crash.
 pub fn by_partitions(build: &Build<'_>, affected: &Changed, guard: Guard) -> Result<Done> {
-    let (node, old) = (build.node, build.record());
+    let node = build.node;
+    let old = build.record();
     let (listed, epoch) = Batches::list(build, Bindings::default())?;
     let unlisted = history::risk_in_list(&old, &listed);
     if let (Some(risk), Guard::Protected) = (&unlisted, guard) {

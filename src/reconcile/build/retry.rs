@@ -25,12 +25,14 @@ pub enum Shortcuts {
 
 /// Runs `work` again after an error that may pass, and without shortcuts if one of those failed.
 pub fn retrying<T>(build: &Build<'_>, mut work: impl FnMut(Shortcuts) -> Result<T>) -> Result<T> {
-    let (node, retry) = (build.node, &build.node.policy.retry);
+    let node = build.node;
+    let retry = &build.node.policy.retry;
     let backoff = Backoff {
         first: retry.delay,
         longest: if retry.doubles { LONGEST_DELAY.max(retry.delay) } else { retry.delay },
     };
-    let (mut attempt, mut shortcuts) = (1, Shortcuts::Taken);
+    let mut attempt = 1;
+    let mut shortcuts = Shortcuts::Taken;
     loop {
         let error = match work(shortcuts) {
             Err(error) if !error.is_stop() => error,

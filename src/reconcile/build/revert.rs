@@ -11,7 +11,8 @@ use crate::plan::history::{self, LostRows};
 use crate::plan::{Guard, Load, Reason};
 
 pub fn revert(build: &Build<'_>, generation: Generation, catch_up: &[Load], guard: Guard) -> Result<Done> {
-    let (replaced, purged_rows) = (build.history(), loss::purged_rows(build, guard)?);
+    let replaced = build.history();
+    let purged_rows = loss::purged_rows(build, guard)?;
     let mut done = bring_back(build, generation)?;
     let restored = build.record();
     for load in catch_up {
@@ -22,8 +23,8 @@ pub fn revert(build: &Build<'_>, generation: Generation, catch_up: &[Load], guar
     let kept_name = old.kept_name();
     if guard == Guard::Protected {
         // Rows that came and went while the other logic ran cannot be caught up with.
-        let (old_table, new_table) =
-            (Table { name: &kept_name, built: old }, Table { name: build.node.table(), built: new });
+        let old_table = Table { name: &kept_name, built: old };
+        let new_table = Table { name: build.node.table(), built: new };
         let mut measured = loss::measure(build, &mut *build.session()?, old_table, new_table, purged_rows, guard)?;
         // This logic has loaded the same sources before, so no other row passes for one of theirs.
         measured.lost_rows = measured.lost_rows.map(|lost| LostRows { is_sure: true, ..lost });

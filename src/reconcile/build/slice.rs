@@ -36,8 +36,10 @@ pub fn build(build: &Build<'_>, keys: &Keys, affected: &Changed) -> Result<Done>
 
 /// The inner error says why a whole build is cheaper.
 fn attempt(build: &Build<'_>, keys: &Keys, affected: &Changed) -> Result<Result<Done, WhyWhole>> {
-    let (built, script) = (build.continued_record()?, build.script(Bindings::default())?);
-    let (mut session, window) = (build.session()?, Window::of(&built, keys));
+    let built = build.continued_record()?;
+    let script = build.script(Bindings::default())?;
+    let mut session = build.session()?;
+    let window = Window::of(&built, keys);
     let slicer = Slicer { build, built: &built, query: &script.query, window: window.as_ref() };
     let (whole, candidates) = slicer.measure(&mut *session, keys)?;
     let Candidate { column, values, share, .. } = match slice::choose(&built, whole, &candidates) {
@@ -47,7 +49,8 @@ fn attempt(build: &Build<'_>, keys: &Keys, affected: &Changed) -> Result<Result<
     let upstream = build.decided.owed.keys().map(|id| build.observer.store.ledger().name_of(id).to_owned()).collect();
     let reason = Reason::Slice { column: column.to_owned(), values: values.values.len(), upstream };
     let query = slicer.restricted(&mut *session, column, values)?;
-    let (expression, days) = (build.node.dialect().identifier(column), slicer.own_days());
+    let expression = build.node.dialect().identifier(column);
+    let days = slicer.own_days();
     let replacement = Replacement {
         script: &Script { query, ..script.clone() },
         rows: Predicate { expression: &expression, values, days: days.as_ref() },
@@ -111,7 +114,8 @@ impl Slicer<'_> {
 
     /// What a whole build would cost, and a slice by each key.
     fn measure<'k>(&self, session: &mut dyn Session, keys: &'k Keys) -> Result<(WholeBuild, Vec<Candidate<'k>>)> {
-        let (observer, dialect) = (self.build.observer, self.build.node.dialect());
+        let observer = self.build.observer;
+        let dialect = self.build.node.dialect();
         let mut candidates = Vec::new();
         let Costs::Bytes { least, .. } = self.build.capabilities().costs else {
             for (column, values) in &keys.values {
@@ -121,8 +125,10 @@ impl Slicer<'_> {
             return Ok((WholeBuild::Timed, candidates));
         };
         let bytes = |query: &str| observer.warehouse.estimate(observer.cancel, query)?.context("a table is missing");
-        let (table, days) = (session.select_all(self.build.node.table())?, self.own_days());
-        let (whole, stored) = (bytes(self.query)?, bytes(&table)?);
+        let table = session.select_all(self.build.node.table())?;
+        let days = self.own_days();
+        let whole = bytes(self.query)?;
+        let stored = bytes(&table)?;
         for (column, values) in &keys.values {
             let taken = if values.are_times() { usize::MAX } else { VALUES_IN_A_DRY_RUN };
             let some = Values {
@@ -146,14 +152,16 @@ impl Slicer<'_> {
 
     /// The query, reading only the rows behind some values of a key. It may give other rows too.
     pub fn restricted(&self, session: &mut dyn Session, column: &str, values: &Values) -> Result<String> {
-        let (key, store) = (column.to_ascii_lowercase(), self.build.observer.store);
+        let key = column.to_ascii_lowercase();
+        let store = self.build.observer.store;
         let Ok(lineage) = Lineage::of(self.query, self.build.node.dialect(), &*store.ledger()) else {
             return Ok(self.query.to_owned());
         };
         let lineage = lineage.named_as(&self.built.columns);
         let mut conditions = BTreeMap::new();
         for (table, expression) in lineage.filters(&key) {
-            let (read, source) = (store.ledger().table(table).cloned(), store.ledger().source(table).cloned());
+            let read = store.ledger().table(table).cloned();
+            let source = store.ledger().source(table).cloned();
             let condition = match (read, source) {
                 (Some(read), Some(source)) if read.definition.table.shard_prefix().is_some() => {
                     self.shards_with(session, &source, expression, values)?

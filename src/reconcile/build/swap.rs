@@ -31,10 +31,14 @@ pub fn swap_in(
     shortcuts: Shortcuts,
 ) -> Result<Done> {
     let Successor { built, script, affected, guard, purged_rows } = *successor;
-    let (node, record, staging, history) = (build.node, build.record(), built.staging_name(), build.history());
+    let node = build.node;
+    let record = build.record();
+    let staging = built.staging_name();
+    let history = build.history();
     let mut entries = build.settlement();
     if let Some(old) = &history {
-        let (old_table, new_table) = (Table { name: node.table(), built: old }, Table { name: &staging, built });
+        let old_table = Table { name: node.table(), built: old };
+        let new_table = Table { name: &staging, built };
         let mut measured = loss::measure(build, session, old_table, new_table, purged_rows, guard)?;
         if guard == Guard::Protected {
             if history::judge(&measured).is_none() {
@@ -54,7 +58,8 @@ pub fn swap_in(
     }
     let (kept, note) = clear_place(build, session)?.unzip();
     entries.extend(kept);
-    let (deferred, keep_as) = (script.deferred(node.dialect()), history.as_ref().map(Built::kept_name));
+    let deferred = script.deferred(node.dialect());
+    let keep_as = history.as_ref().map(Built::kept_name);
     let write = Write {
         after: &deferred,
         ..Write::new(node.table(), Change::Swap { with: &staging, keep_as: keep_as.as_ref() })

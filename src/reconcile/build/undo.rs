@@ -119,7 +119,8 @@ pub fn of_table(build: &Build<'_>, built: Option<&Built>) -> Result<Undoing> {
     if !can_undo(build) {
         return Ok(Undoing::default());
     }
-    let (node, sources) = (build.node, sources(build)?);
+    let node = build.node;
+    let sources = sources(build)?;
     // It appends all of a file each time, so that even whole lines would come twice.
     let appends_all = node.loading.strategy == Strategy::Append
         && !node.definition.branches
@@ -177,7 +178,8 @@ pub struct PartitionLoad<'a> {
 }
 
 pub fn of_partition(build: &Build<'_>, built: &Built, partition: &PartitionLoad<'_>) -> Result<Undoing> {
-    let (node, listed) = (build.node, partition.listed);
+    let node = build.node;
+    let listed = partition.listed;
     let mut undoing = Undoing { earlier: built.undoable.clone(), ..Undoing::default() };
     if !can_undo(build) {
         return Ok(undoing);

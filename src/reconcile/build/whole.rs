@@ -17,7 +17,8 @@ pub fn build(build: &Build<'_>, affected: &Changed) -> Result<Done> {
 }
 
 pub fn attempt(build: &Build<'_>, affected: &Changed, shortcuts: Shortcuts) -> Result<Done> {
-    let (node, record) = (build.node, build.record());
+    let node = build.node;
+    let record = build.record();
     let script = build.script(Bindings::default())?;
     let undoing = undo::of_table(build, None)?;
     let mut session = build.session()?;

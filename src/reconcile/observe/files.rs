@@ -69,7 +69,8 @@ pub fn defer_unfinished(observer: Observer<'_>, node: &Node, pending: &mut Vec<&
     if open.is_empty() {
         return Ok(None);
     }
-    let (record, mut waits_for) = (observer.store.node(&node.id), None);
+    let record = observer.store.node(&node.id);
+    let mut waits_for = None;
     for listed in std::mem::take(pending) {
         // An error in the template belongs to the partition, and comes again when it is loaded.
         let own = of_partition(observer, node, listed).unwrap_or_default();

@@ -47,7 +47,8 @@ pub fn list(
     if found.len() > MOST_PARTITIONS {
         bail!("the model has more than {MOST_PARTITIONS} partitions");
     }
-    let (mut keys, mut listed) = (HashSet::new(), Vec::new());
+    let mut keys = HashSet::new();
+    let mut listed = Vec::new();
     for (mut data, own_files) in found {
         let watermark = take_watermark(partitioning, &mut data)?;
         // Content is a better guide than a date: a file that was only touched is not loaded again.

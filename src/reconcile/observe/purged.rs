@@ -57,7 +57,8 @@ fn run_earlier_sql(
         Some(_) => listed.iter().map(|listed| Some(&listed.data)).collect(),
         None => vec![None],
     };
-    let (pins, dialect) = (Pins::default(), earlier.dialect());
+    let pins = Pins::default();
+    let dialect = earlier.dialect();
     let mut scripts: Vec<Script> = Vec::new();
     for partition in each_partition {
         let mut script = earlier.template.script(Bindings { partition, ..Bindings::default() })?;

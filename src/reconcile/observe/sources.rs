@@ -27,7 +27,8 @@ const WHOLE: &str = "";
 
 /// Checks a table again if that is due.
 fn sighting(observer: Observer<'_>, watcher: &dyn SourceWatcher, table: &TableName) -> Result<Option<Arc<Inspected>>> {
-    let (id, sightings) = (table.id(), &observer.store.memory.sightings);
+    let id = table.id();
+    let sightings = &observer.store.memory.sightings;
     let interval = observer.files.settings().source(id.as_str()).check_interval();
     if let Some(known) = sightings.read().get(&id)
         && !observer.files.freshness().is_due(known.at, known.found.is_ok(), interval)
@@ -91,8 +92,10 @@ struct Check<'a> {
 
 impl Check<'_> {
     fn entries(&self, table: &TableName) -> Result<Vec<Entry>> {
-        let (id, ledger) = (table.id(), self.ledger);
-        let (old, found) = (ledger.source(&id), sighting(self.observer, self.watcher, table)?);
+        let id = table.id();
+        let ledger = self.ledger;
+        let old = ledger.source(&id);
+        let found = sighting(self.observer, self.watcher, table)?;
         let mut new = match (&found, old) {
             (None, None) => return Ok(Vec::new()),
             (Some(found), Some(old)) if found.version == old.version => return Ok(Vec::new()),
@@ -146,7 +149,8 @@ impl Check<'_> {
             parts.insert(WHOLE.to_owned(), whole);
         }
         let settle = if observer.files.freshness().is_automatic { policy.settle } else { None };
-        let (mut versions, mut is_settled) = (BTreeMap::new(), true);
+        let mut versions = BTreeMap::new();
+        let mut is_settled = true;
         for (name, part) in parts {
             let known = old.map(|old| old.parts.get(&name).copied().unwrap_or_default());
             let is_fresh = settle.is_some_and(|settle| part.modified + settle.0 > Utc::now());

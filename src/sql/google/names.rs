@@ -75,7 +75,8 @@ pub fn other_mentions(
         let parts: Vec<&str> = name.iter().step_by(2).map(|part| part.value.as_str()).collect();
         let other = (parts.len() > 2).then(|| target(&TableId::from_parts(&parts))).flatten();
         edits.extend(other.map(|other| (tokens::extent(name), other.to_string())));
-        for found in IN_TEXT.find_iter(&sql[token.range.clone()]).filter(|_| executes && token.kind == Kind::Text) {
+        let executed = if executes && token.kind == Kind::Text { &sql[token.range.clone()] } else { "" };
+        for found in IN_TEXT.find_iter(executed) {
             let other = target(&TableId::from_parts(&[found.as_str().replace('`', "")]));
             let start = token.range.start;
             edits.extend(other.map(|other| (start + found.start()..start + found.end(), other.to_string())));

@@ -14,8 +14,11 @@ struct Piece {
 }
 
 fn pieces(all: &[Token]) -> Vec<Piece> {
-    let (mut pieces, mut start, mut depth) = (Vec::new(), 0, 0_usize);
-    let (mut procedure_depth, mut end) = (None, 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_usize;
+    let mut procedure_depth = None;
+    let mut end = 0;
     while let Some(first) = all.get(start) {
         if first.is(";") {
             start += 1;

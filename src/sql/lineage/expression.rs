@@ -287,7 +287,10 @@ impl Walk<'_, '_> {
         self.include(result);
         let empty = Values { explicit_row: false, value_keyword: false, rows: Vec::new() };
         *query.body = SetExpr::Values(empty);
-        (query.with, query.order_by, query.limit_clause, query.fetch) = (None, None, None, None);
+        query.with = None;
+        query.order_by = None;
+        query.limit_clause = None;
+        query.fetch = None;
         Ok(())
     }
 }

@@ -148,7 +148,8 @@ impl Resolver<'_> {
         };
         let columns = known.columns.iter().map(|column| {
             let keys = Keys::from([(scan, Key { expression: self.dialect.identifier(&column.name), same_type: true })]);
-            let (name, trace) = (column.name.to_ascii_lowercase(), source(&column.name, &column.data_type));
+            let name = column.name.to_ascii_lowercase();
+            let trace = source(&column.name, &column.data_type);
             self.add_column(Some(name), trace, Some(column.data_type.clone()), keys)
         });
         Ok(Relation {
@@ -179,11 +180,15 @@ impl Resolver<'_> {
             .map_err(|Unproved(why)| Unproved(format!("{why} in the view {}", site.table)))?;
         self.path.push(site);
         let text = std::mem::replace(&mut self.text, Outline::of(sql, self.dialect)?.into());
-        let (scopes, ctes) = (std::mem::take(&mut self.scopes), std::mem::take(&mut self.ctes));
+        let scopes = std::mem::take(&mut self.scopes);
+        let ctes = std::mem::take(&mut self.ctes);
         let recursing = std::mem::take(&mut self.recursing);
         let mut relation = self.query(&query)?;
         relation.rows.digest = relation.rows.digest.and(self.text.frame);
-        (self.text, self.scopes, self.ctes, self.recursing) = (text, scopes, ctes, recursing);
+        self.text = text;
+        self.scopes = scopes;
+        self.ctes = ctes;
+        self.recursing = recursing;
         self.path.pop();
         Ok(relation)
     }

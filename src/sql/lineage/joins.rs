@@ -37,7 +37,8 @@ impl Resolver<'_> {
             }
             (true, ..) => return unproved("this kind of ASOF JOIN"),
         };
-        let (first_right_column, first_right_item) = (self.columns.len(), self.scope().items.len());
+        let first_right_column = self.columns.len();
+        let first_right_item = self.scope().items.len();
         self.factor(&join.relation)?;
         let mut condition = match constraint {
             JoinConstraint::On(expression) => self.condition(expression, kind == JoinKind::Inner)?,
@@ -63,7 +64,8 @@ impl Resolver<'_> {
             let merged = merged.unwrap_or_else(|| {
                 let mut trace = left_value.trace.clone();
                 trace.absorb("coalesce", &right_value.trace);
-                let data_type = left_value.data_type.clone().filter(|_| left_value.data_type == right_value.data_type);
+                let data_type =
+                    if left_value.data_type == right_value.data_type { left_value.data_type.clone() } else { None };
                 self.add_column(
                     Some(name.clone()),
                     trace,

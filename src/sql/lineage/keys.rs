@@ -36,7 +36,8 @@ impl Resolver<'_> {
                     condition.equate("is", self.value(left)?, self.value(right)?);
                 }
                 Expr::In { expr, target: InTarget::Subquery(query), negated: false, .. } if filters => {
-                    let (value, relation) = (self.value(expr)?, self.query(query)?);
+                    let value = self.value(expr)?;
+                    let relation = self.query(query)?;
                     condition.trace.absorb("in", &value.trace);
                     condition.trace.absorb("of", &self.whole_row(&relation).trace);
                     condition.trace.absorb("rows", &relation.rows);

@@ -48,7 +48,8 @@ impl Outline {
         let all = tokens::tokenize(sql, dialect).map_err(|error| Unproved(error.message))?;
         let mut frame = Digest::default();
         let mut lists = BTreeMap::new();
-        let (mut frame_start, mut index) = (0, 0);
+        let mut frame_start = 0;
+        let mut index = 0;
         while index < all.len() {
             if !all[index].is("select") || index > 0 && all[index - 1].is(".") {
                 index += 1;

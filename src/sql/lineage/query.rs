@@ -27,7 +27,8 @@ impl Resolver<'_> {
         }
         let outer_ctes = self.ctes.len();
         for with in query.with.iter() {
-            let (recursive, depth) = (with.recursive, self.scopes.len());
+            let recursive = with.recursive;
+            let depth = self.scopes.len();
             self.ctes.extend(with.cte_tables.iter().map(|cte| CteDefinition {
                 cte: Rc::new(cte.clone()),
                 recursive,
@@ -66,10 +67,12 @@ impl Resolver<'_> {
 
     /// As the engine does, calls the second `a` `a_1`.
     fn make_names_unique(&mut self, columns: &[ColumnId]) {
-        let (mut taken, mut suffixes) = (HashSet::new(), HashMap::new());
+        let mut taken = HashSet::new();
+        let mut suffixes = HashMap::new();
         for id in columns {
             let Some(name) = &mut self.columns[*id].name else { continue };
-            let (stem, suffix) = (name.clone(), suffixes.entry(name.clone()).or_insert(0));
+            let stem = name.clone();
+            let suffix = suffixes.entry(name.clone()).or_insert(0);
             while !taken.insert(name.clone()) {
                 *suffix += 1;
                 *name = format!("{stem}_{suffix}");

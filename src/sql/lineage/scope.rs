@@ -189,7 +189,8 @@ impl<'a> Resolver<'a> {
         if self.columns.len() > MOST_COLUMNS || self.begun >= MOST_QUERIES {
             return unproved("more CTEs and views than are analysed");
         }
-        (self.depth, self.begun) = (self.depth + 1, self.begun + 1);
+        self.depth += 1;
+        self.begun += 1;
         let resolved = resolve(self);
         self.depth -= 1;
         resolved
@@ -282,14 +283,17 @@ impl<'a> Resolver<'a> {
         let item = |name: &String| scope.items.iter().find(|(alias, _)| alias.as_ref() == Some(name));
         // `table.column`, or `schema.table.column`.
         for start in 0..parts.len().saturating_sub(1).min(2) {
-            if let Some((_, relation)) = item(&parts[start]).filter(|_| start == 0 || parts[0] == "main") {
+            if let Some((_, relation)) = item(&parts[start])
+                && (start == 0 || parts[0] == "main")
+            {
                 let (candidates, _) = self.candidates(relation, &parts[start + 1], depth);
                 if !candidates.is_empty() {
                     return (candidates, true, start + 2);
                 }
             }
         }
-        let (mut found, mut is_sure) = (Vec::new(), false);
+        let mut found = Vec::new();
+        let mut is_sure = false;
         for relation in &scope.visible {
             let (candidates, is_there) = self.candidates(relation, &parts[0], depth);
             // If a table of unknown columns had this one too, the name would be an error.
@@ -302,12 +306,16 @@ impl<'a> Resolver<'a> {
             is_sure |= is_there;
         }
         let alias = scope.aliases.iter().rev().find(|(alias, _)| *alias == parts[0]);
-        if let Some((_, value)) = alias.filter(|_| !is_sure && !self.is_google() || scope.aliases_compete) {
+        if let Some((_, value)) = alias
+            && (!is_sure && !self.is_google() || scope.aliases_compete)
+        {
             found.push(value.clone());
             is_sure = true;
         }
         // In GoogleSQL a table's alias hides a column.
-        if let Some((_, relation)) = item(&parts[0]).filter(|_| !is_sure || self.is_google()) {
+        if let Some((_, relation)) = item(&parts[0])
+            && (!is_sure || self.is_google())
+        {
             found.push(self.whole_row(relation));
             is_sure = true;
         }
@@ -337,7 +345,8 @@ pub fn one_of(mut candidates: Vec<Value>) -> Option<Value> {
     for candidate in &candidates {
         value.include(candidate);
         value.text = format!("?{}", value.text);
-        (value.is_opaque, value.data_type) = (true, None);
+        value.is_opaque = true;
+        value.data_type = None;
     }
     Some(value)
 }

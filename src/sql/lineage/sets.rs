@@ -57,7 +57,8 @@ impl Resolver<'_> {
     }
 
     fn union_column(&mut self, pair: [Option<ColumnId>; 2]) -> ColumnId {
-        let (mut trace, mut keys) = (Trace::default(), Keys::new());
+        let mut trace = Trace::default();
+        let mut keys = Keys::new();
         for side in pair {
             trace.absorb("branch", &side.map(|id| self.columns[id].trace.clone()).unwrap_or_default());
             keys.extend(side.into_iter().flat_map(|id| self.columns[id].keys.clone()));

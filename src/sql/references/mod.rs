@@ -151,7 +151,9 @@ impl References {
                 frame.recursive = next_is(&["recursive"]);
                 frame.in_with = cte_body(tokens, index + 1 + usize::from(frame.recursive)).is_some();
             } else if frame.in_with {
-                if let Some(body) = cte_body(tokens, index).filter(|_| previous_is(&["with", "recursive", ","])) {
+                if let Some(body) = cte_body(tokens, index)
+                    && previous_is(&["with", "recursive", ","])
+                {
                     let name = token.value.to_ascii_lowercase();
                     frame.ctes.extend(frame.recursive.then(|| name.clone()));
                     frame.pending_cte = Some((name, tokens::closing(tokens, body)));
@@ -159,23 +161,30 @@ impl References {
             } else if token.is("from") {
                 let compares = previous_is(&["distinct"]) && index > 1 && tokens[index - 2].is_any(&["is", "not"]);
                 if !compares && !frame.ignores_from {
-                    (frame.in_table_list, expects_table) = (true, true);
+                    frame.in_table_list = true;
+                    expects_table = true;
                     in_from = true;
                 }
             } else if token.is("join") || (token.is(",") && frame.in_table_list) || (at_table && token.is("lateral")) {
-                (expects_table, in_from) = (true, true);
+                expects_table = true;
+                in_from = true;
             } else if token.is_any(&["pivot", "unpivot", "pivot_wider", "pivot_longer", "summarize", "describe"]) {
                 if previous.is_none() || previous_is(&["(", ";", "as"]) || !frame.in_table_list {
-                    (frame.in_table_list, frame.is_pivot, expects_table, in_from) = (false, true, true, false);
+                    frame.in_table_list = false;
+                    frame.is_pivot = true;
+                    expects_table = true;
+                    in_from = false;
                 }
             } else if token.is("using") {
                 if next_is(&["sample"]) {
                     found.volatile.get_or_insert_with(|| "USING SAMPLE".to_owned());
                 } else if !frame.is_pivot && !next_is(&["("]) && (!is_google || is_in_merge(&tokens[..index])) {
-                    (expects_table, in_from) = (true, true);
+                    expects_table = true;
+                    in_from = true;
                 }
             } else if starts_target(tokens, index, dialect) && !frame.is_pivot {
-                (expects_table, in_from) = (true, token.is("update"));
+                expects_table = true;
+                in_from = token.is("update");
             } else if at_table && token.is_any(&["if", "not", "exists", "only"])
                 || at_table && is_google && token.is("function")
             {
@@ -240,7 +249,8 @@ fn starts_target(tokens: &[Token], index: usize, dialect: Dialect) -> bool {
         let is_at = |at: Option<usize>, words: &[&str]| {
             at.and_then(|at| tokens.get(at)).is_some_and(|token| token.is_any(words))
         };
-        let (word, previous) = (&tokens[index], index.checked_sub(1));
+        let word = &tokens[index];
+        let previous = index.checked_sub(1);
         let is_ddl = || {
             tokens[0].is_any(&["create", "alter", "drop"]) && !tokens[..index].iter().any(|earlier| earlier.is("as"))
         };

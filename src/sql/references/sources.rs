@@ -82,7 +82,9 @@ impl References {
         if functions::generates_rows(name) {
             return;
         }
-        match literal_arguments(call, name == "query_table").filter(|_| self.dialect == Dialect::DuckDb) {
+        let arguments =
+            if self.dialect == Dialect::DuckDb { literal_arguments(call, name == "query_table") } else { None };
+        match arguments {
             Some(paths) if functions::reads_files(name) => self.files.extend(paths),
             Some(names) if name == "query_table" => {
                 for source in names {
@@ -141,7 +143,8 @@ fn literal_arguments(call: &[Token], takes_names: bool) -> Option<Vec<FileRefere
 
 impl TableReference {
     fn new(parts: &[&str], range: Range<usize>, names_its_columns: bool) -> Self {
-        let (id, parts) = (TableId::from_parts(parts), parts.iter().map(|part| (*part).to_owned()).collect());
+        let id = TableId::from_parts(parts);
+        let parts = parts.iter().map(|part| (*part).to_owned()).collect();
         Self { id, parts, range, names_its_columns }
     }
 }

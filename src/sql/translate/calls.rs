@@ -82,8 +82,10 @@ impl Translator {
 
     /// Only the function's own errors become NULL, so its arguments are computed outside `try`.
     fn safely(&mut self, name: &str, function: &Function, arguments: &[&Expr]) -> Result {
-        let (holder, mut fields, mut names, mut inner) =
-            (self.next_name("arguments"), Vec::new(), Vec::new(), Vec::new());
+        let holder = self.next_name("arguments");
+        let mut fields = Vec::new();
+        let mut names = Vec::new();
+        let mut inner = Vec::new();
         for (index, argument) in arguments.iter().enumerate() {
             let is_plain = matches!(argument, Expr::Value(_) | Expr::Identifier(_) | Expr::CompoundIdentifier(_));
             if is_plain || crate::sql::functions::keyword_argument(name, crate::sql::Dialect::GoogleSql) == Some(index)
@@ -140,7 +142,9 @@ impl Translator {
             }
             _ => {}
         }
-        if let Some(template) = Template::of(name, arguments.len()).filter(|_| !name.starts_with('_')) {
+        if let Some(template) = Template::of(name, arguments.len())
+            && !name.starts_with('_')
+        {
             return Ok(template.fill(&self.arguments(name, template, arguments)?, failing, &Modifiers::default()));
         }
         let path: Vec<&str> = name.split('.').collect();
@@ -207,7 +211,9 @@ impl Translator {
     }
 
     fn aggregate<'a>(&mut self, mut name: &str, function: &'a Function, arguments: &[&'a Expr]) -> Result {
-        let (mut arguments, mut modifiers, mut limit) = (arguments.to_vec(), Modifiers::default(), None);
+        let mut arguments = arguments.to_vec();
+        let mut modifiers = Modifiers::default();
+        let mut limit = None;
         let ignores_nulls = function.null_treatment == Some(NullTreatment::IgnoreNulls);
         if name == "percentile_cont" && function.null_treatment.is_some() && !ignores_nulls {
             return self.refuse(function, "PERCENTILE_CONT with RESPECT NULLS");

@@ -181,8 +181,8 @@ impl Translator {
     }
 
     fn path(&mut self, path: &[Ident]) -> Result {
-        let (name, fields) =
-            (lower(&path[0]), String::from_iter(path[1..].iter().map(|field| format!(".{}", quoted(field)))));
+        let name = lower(&path[0]);
+        let fields = String::from_iter(path[1..].iter().map(|field| format!(".{}", quoted(field))));
         if path[0].quote_style.is_none() && name.starts_with('@') {
             return self.refuse_at(path[0].span.start.line, format!("the variable {name}"));
         }

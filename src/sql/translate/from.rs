@@ -113,7 +113,8 @@ impl Translator {
                 }
             }
             if let JoinConstraint::Using(names) = constraint {
-                let (names, earlier) = (Vec::from_iter(names.iter().flat_map(parts)), &mut self.scope().joined_on);
+                let names = Vec::from_iter(names.iter().flat_map(parts));
+                let earlier = &mut self.scope().joined_on;
                 earlier.retain(|old| !names.iter().any(|new| lower(new) == lower(old)));
                 earlier.splice(..0, names);
             }
@@ -134,7 +135,8 @@ impl Translator {
         match factor {
             TableFactor::Table { name, alias, args: None, version: None, sample: None, .. } => {
                 let path = parts(name);
-                let (last, alias) = (&path[path.len() - 1], alias.as_ref().map(|alias| &alias.name));
+                let last = &path[path.len() - 1];
+                let alias = alias.as_ref().map(|alias| &alias.name);
                 let is_quoted_path = name.0.len() < path.len() || path.iter().all(|part| part.quote_style.is_some());
                 if path.len() > 1 && !is_quoted_path && self.is_in_from(&lower(&path[0])) {
                     return self.unnest(&Expr::CompoundIdentifier(path.clone()), alias.or(Some(last)), None);
@@ -176,9 +178,11 @@ impl Translator {
 
     /// To a depth of two, `unnest` gives a struct's fields, and any other element as it is.
     fn unnest(&mut self, array: &Expr, alias: Option<&Ident>, offset: Option<Ident>) -> Result {
-        let (array, own) = (self.expression(array)?, self.next_name("unnest"));
+        let array = self.expression(array)?;
+        let own = self.next_name("unnest");
         let name = alias.map_or_else(|| own.clone(), quoted);
-        let (other, has_star) = (format!("{own}_other"), self.scope().has_star);
+        let other = format!("{own}_other");
+        let has_star = self.scope().has_star;
         // A star must show a struct's fields. Without one, the name can be the element's for subqueries too.
         let (table, element, fields) = if has_star { (&name, &other, &name) } else { (&own, &name, &other) };
         let mut columns =

@@ -7,7 +7,8 @@ use crate::sql::{identifier, literal};
 
 /// The bytes that the text between GoogleSQL's quotes stands for.
 fn unescaped(text: &str, is_bytes: bool) -> Option<Vec<u8>> {
-    let (mut bytes, mut rest) = (Vec::new(), text);
+    let mut bytes = Vec::new();
+    let mut rest = text;
     while let Some((plain, escape)) = rest.split_once('\\') {
         bytes.extend(plain.bytes());
         let number = |digits: std::ops::Range<usize>, radix| {

@@ -186,12 +186,16 @@ impl Translator {
     /// In GoogleSQL a column hides a variable. Here it would not, so these statements fail if one does.
     fn take_guards(&mut self) -> Vec<String> {
         self.aliases.clear();
-        let (variables, tables) = (std::mem::take(&mut self.variables_read), std::mem::take(&mut self.tables_read));
+        let variables = std::mem::take(&mut self.variables_read);
+        let tables = std::mem::take(&mut self.tables_read);
         let names = super::comma_list(variables.iter().map(|name| literal(name)));
         let guard = |table: &String| {
             let message = "column_name || ' is both a variable and a column; rename the variable'";
             format!("SELECT error({message}) FROM (DESCRIBE {table}) WHERE lower(column_name) IN ({names})")
         };
-        tables.iter().filter(|_| !variables.is_empty()).map(guard).collect()
+        if variables.is_empty() {
+            return Default::default();
+        }
+        tables.iter().map(guard).collect()
     }
 }

@@ -27,7 +27,8 @@ impl Translator {
     fn output(&mut self, item: &SelectItem) -> Result<Output> {
         let (subject, options) = match item {
             SelectItem::UnnamedExpr(expr) => {
-                let (text, name) = (self.value(expr)?, implied_name(expr).cloned());
+                let text = self.value(expr)?;
+                let name = implied_name(expr).cloned();
                 return Ok(Output::Column {
                     is_renamed: name.as_ref().is_some_and(|name| text != quoted(name)),
                     text,
@@ -64,7 +65,8 @@ impl Translator {
                 outputs.push(self.output(item)?);
                 continue;
             };
-            let (scope, mut options) = (self.scopes.last().expect("a select has a scope"), options.clone());
+            let scope = self.scopes.last().expect("a select has a scope");
+            let mut options = options.clone();
             let mut hidden = scope.hidden.clone();
             hidden.dedup();
             for name in scope.joined_on.clone() {

@@ -112,7 +112,8 @@ impl Translator {
         use ValueTableMode::*;
         let from = clause("\nFROM", Some(self.from(&select.from)))?;
         let mut outputs = self.outputs(&select.projection)?;
-        for output in outputs.iter_mut().filter(|_| shape == Shape::Table) {
+        let stored = if shape == Shape::Table { outputs.as_mut_slice() } else { &mut [] };
+        for output in stored {
             match output {
                 Output::Column { text, .. } if text == "NULL" => "CAST(NULL AS BIGINT)".clone_into(text),
                 Output::Column { text, .. } if text == "([])" => "CAST([] AS BIGINT[])".clone_into(text),

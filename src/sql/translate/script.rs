@@ -23,7 +23,8 @@ fn set(name: &str, value: &str) -> String {
 impl Translator {
     pub fn script(&mut self, sql: &str) -> Result<Vec<String>> {
         let all = tokens::tokenize(sql, Dialect::GoogleSql)?;
-        let (mut statements, mut blocks) = (Vec::new(), vec![Block { test: None, runs: "true".to_owned() }]);
+        let mut statements = Vec::new();
+        let mut blocks = vec![Block { test: None, runs: "true".to_owned() }];
         let last_end = all.iter().rfind(|word| word.is("end")).map_or(0, |word| word.range.start);
         for words in script::flattened(&all) {
             sql[tokens::extent(words)].clone_into(&mut self.text);

@@ -61,7 +61,8 @@ impl Translator {
                 let from = update.from.as_ref().map(
                     |(UpdateTableFromKind::BeforeSet(from) | UpdateTableFromKind::AfterSet(from))| self.from(from),
                 );
-                let (from, assignments) = (from.transpose()?, self.assignments(&update.assignments)?);
+                let from = from.transpose()?;
+                let assignments = self.assignments(&update.assignments)?;
                 let condition = update
                     .selection
                     .as_ref()
@@ -151,7 +152,8 @@ impl Translator {
             return if has("table") { Ok(None) } else { self.function(&sql[tokens::extent(words)]) };
         }
         let name = dotted_name(rest);
-        let (path, rest) = (Vec::from_iter(name.iter().step_by(2).map(|part| &part.value)), &rest[name.len()..]);
+        let path = Vec::from_iter(name.iter().step_by(2).map(|part| &part.value));
+        let rest = &rest[name.len()..];
         let start = Vec::from_iter(head.iter().map(|word| word.value.to_uppercase())).join(" ");
         if path.is_empty() || head.len() < 2 || !["table", "view", "schema", "function"].into_iter().any(has) {
             return Ok(None);
@@ -161,7 +163,8 @@ impl Translator {
         }
         let columns =
             rest.first().filter(|first| first.is("(")).map(|_| &rest[..=tokens::closing(rest, 0)]).unwrap_or_default();
-        let (mut end, rest) = (0, &rest[columns.len()..]);
+        let mut end = 0;
+        let rest = &rest[columns.len()..];
         while rest.get(end).is_some_and(|word| !word.is("as")) {
             end = 1 + if rest[end].opens() { tokens::closing(rest, end) } else { end };
         }
@@ -214,7 +217,8 @@ impl Translator {
         };
         // A subquery in the body could capture an argument's names, so those are bound outside it.
         let value = if body.to_string().to_uppercase().contains("SELECT") { "_value" } else { "" };
-        let (mut names, mut parameters) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut parameters = Vec::new();
         for (index, parameter) in function.args.iter().flatten().enumerate() {
             parameters.push(format!("{PARAMETER}{index}"));
             names.push((

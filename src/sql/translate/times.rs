@@ -115,7 +115,8 @@ impl Translator {
                 (truncated(&time, &part_of(part)).map(|start| format!("cast_to_type({start}, {time})")), part)
             }
             ("trunc", [time, part, zone]) => {
-                let (time, zone) = (self.typed(time, data_type)?, self.expression(zone)?);
+                let time = self.typed(time, data_type)?;
+                let zone = self.expression(zone)?;
                 (
                     truncated(&format!("timezone({zone}, {time})"), &part_of(part))
                         .map(|start| format!("timezone({zone}, {start})")),
@@ -162,9 +163,9 @@ impl Translator {
             self.expression(subject)?,
             comma_list(all.iter().map(|format| literal(format)))
         );
-        Ok(match zone.filter(|_| !has_offset) {
-            Some(zone) => format!("timezone({zone}, {parsed})"),
-            None => format!("CAST({parsed} AS {data_type})"),
+        Ok(match zone {
+            Some(zone) if !has_offset => format!("timezone({zone}, {parsed})"),
+            _ => format!("CAST({parsed} AS {data_type})"),
         })
     }
 
@@ -214,8 +215,10 @@ impl Translator {
     }
 
     pub(super) fn interval(&mut self, interval: &Interval) -> Result {
-        let part =
-            interval.leading_field.as_ref().filter(|_| interval.last_field.is_none()).map(part_of).unwrap_or_default();
+        let part = match (&interval.leading_field, &interval.last_field) {
+            (Some(field), None) => part_of(field),
+            _ => String::new(),
+        };
         let size = match part.as_str() {
             "microsecond" | "millisecond" | "second" | "minute" | "hour" => "BIGINT",
             "day" | "week" | "month" | "quarter" | "year" => "INTEGER",

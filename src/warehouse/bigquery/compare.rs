@@ -36,7 +36,8 @@ impl Lists {
         let name = format!("_downriver_list_{}", Digest::of_json(&(values, data_type)));
         let statements = values.chunks(VALUES_PER_PARAMETER).enumerate().map(|(index, chunk)| {
             let start = if index == 0 { format!("CREATE TEMP TABLE {name} AS") } else { format!("INSERT INTO {name}") };
-            let (parameter, texts) = (format!("p{name}_{index}"), Vec::from_iter(chunk.iter().map(|value| zoned(value, data_type))));
+            let parameter = format!("p{name}_{index}");
+            let texts = Vec::from_iter(chunk.iter().map(|value| zoned(value, data_type)));
             Statement {
                 sql: format!("{start} SELECT CAST(v AS {data_type}) AS _downriver_value FROM UNNEST(JSON_VALUE_ARRAY(@{parameter})) AS v"),
                 parameters: vec![(parameter, serde_json::json!(texts).to_string())],

@@ -142,7 +142,9 @@ impl Client {
 
     /// The result of a job that has ended.
     pub fn results(&self, cancel: &Cancel, id: &str, limit: Option<usize>) -> Result<Rows> {
-        let (mut rows, mut schema, mut token) = (Vec::new(), TableSchema::default(), String::new());
+        let mut rows = Vec::new();
+        let mut schema = TableSchema::default();
+        let mut token = String::new();
         loop {
             let page = send(cancel, || {
                 (self
@@ -168,7 +170,10 @@ impl Client {
 
     /// Ends the jobs whose ids start with `prefix`, and gives the sessions that they may have left open.
     pub fn end_jobs(&self, cancel: &Cancel, prefix: &str, since_millis: u64) -> Result<Vec<String>> {
-        let (mut sessions, mut closed, mut token, mut of_everyone) = (Vec::new(), Vec::new(), String::new(), true);
+        let mut sessions = Vec::new();
+        let mut closed = Vec::new();
+        let mut token = String::new();
+        let mut of_everyone = true;
         loop {
             let list = || {
                 (self.jobs.list_jobs().set_project_id(&self.project).set_all_users(of_everyone))

@@ -54,7 +54,8 @@ pub fn append(
     finished: &[u64],
 ) -> Result<Vec<Statement>> {
     let text = serde_json::to_string(record)?;
-    let (mut parts, mut rest) = (Vec::new(), text.as_str());
+    let mut parts = Vec::new();
+    let mut rest = text.as_str();
     while !rest.is_empty() {
         let part;
         (part, rest) = rest.split_at(rest.floor_char_boundary(LONGEST_PART));
@@ -64,11 +65,15 @@ pub fn append(
         let name = format!("record_{sequence}_{number}");
         let mut parameters = vec![(name.clone(), (*part).to_owned())];
         let mut rows = vec![format!("({sequence}, {number}, {}, @{name}, NULL)", parts.len())];
-        if let Some(report) = report.filter(|_| number == parts.len()) {
+        if let Some(report) = report
+            && number == parts.len()
+        {
             rows.push(format!("({sequence}, 0, 0, NULL, @report)"));
             parameters.push(("report".to_owned(), report.to_owned()));
         }
-        rows.extend(finished.iter().filter(|_| number == 1).map(|earlier| mark(*earlier, FINISHED)));
+        if number == 1 {
+            rows.extend(finished.iter().map(|earlier| mark(*earlier, FINISHED)));
+        }
         Statement { sql: insert(log, rows), parameters }
     });
     Ok(statements.collect())

@@ -2,6 +2,8 @@
 
 use google_cloud_bigquery_v2::model::Table;
 
+use itertools::Itertools;
+
 use super::compare::{OLD_ROWS, Watched, keep_old_rows, select_list};
 use super::runner::Purpose;
 use super::session::BigQuerySession;
@@ -24,7 +26,8 @@ const NEW_ROWS: &str = "_downriver_new";
 impl BigQuerySession<'_> {
     /// One query for all sources.
     pub fn combined(&mut self, table: &TableName, sources: &[(Option<&str>, &str)]) -> Result<String> {
-        let (client, cancel) = (&self.runner.client, &self.runner.cancel);
+        let client = &self.runner.client;
+        let cancel = &self.runner.cancel;
         let described = match sources {
             [] => return Ok(format!("SELECT * FROM {} LIMIT 0", self.all_rows(table)?)),
             [(None, query)] => return Ok((*query).to_owned()),
@@ -43,7 +46,7 @@ impl BigQuerySession<'_> {
             Some(key) => format!("SELECT {} AS {PARTITION_COLUMN}, {others} FROM ({query}\n)", text(key)),
             None => format!("SELECT * FROM ({query}\n)"),
         };
-        Ok(sources.iter().map(branch).collect::<Vec<_>>().join(" UNION ALL "))
+        Ok(sources.iter().map(branch).join(" UNION ALL "))
     }
 
     /// `metadata` is `None` for a temporary table.
@@ -99,7 +102,8 @@ impl BigQuerySession<'_> {
     pub fn insert(&mut self, table: &TableName, columns: &[Column], rows: &str, in_parts: bool) -> Result<u64> {
         let list = comma_list(columns.iter().map(|column| quoted(&column.name)));
         let insert = format!("INSERT INTO {table} ({list}) SELECT {list} FROM");
-        let Some(by) = self.subject.layout.partition_by.clone().filter(|_| in_parts) else {
+        let by = if in_parts { self.subject.layout.partition_by.clone() } else { None };
+        let Some(by) = by else {
             return self.runner.change(&format!("{insert} {rows}"));
         };
         self.runner.queue(format!("CREATE OR REPLACE TEMP TABLE _downriver_parts AS SELECT * FROM {rows}"));
@@ -137,7 +141,8 @@ impl BigQuerySession<'_> {
         columns.retain(|(column, _)| !dropped.contains(&column));
         columns.extend(added.into_iter().map(|column| (column.clone(), Some(column))));
         let value = |(column, source): &(Column, Option<&Column>)| {
-            let (name, data_type) = (quoted(&column.name), &column.data_type);
+            let name = quoted(&column.name);
+            let data_type = &column.data_type;
             match source {
                 None => Ok(format!("CAST(NULL AS {data_type}) AS {name}")),
                 Some(source) if source.data_type == *data_type => Ok(format!("{} AS {name}", quoted(&source.name))),
@@ -199,8 +204,8 @@ impl BigQuerySession<'_> {
             Replaces::Matching(keys) => {
                 let is_key = |column: &String| keys.iter().any(|key| key.eq_ignore_ascii_case(column));
                 let layout = self.subject.layout.clone();
-                if let Some(by) =
-                    layout.partition_by.as_ref().filter(|_| layout.partitioned().is_some_and(|by| is_key(&by.column)))
+                if let Some(by) = layout.partition_by.as_ref()
+                    && layout.partitioned().is_some_and(|by| is_key(&by.column))
                 {
                     let touched = self.runner.distinct_values(rows, by, MOST_PARTITIONS_PER_STATEMENT)?;
                     on_old.extend(touched.map(|touched| format!(" AND {}", self.among(by, &touched))));

@@ -48,7 +48,9 @@ impl Client {
     }
 
     fn row_policies(&self, cancel: &Cancel, table: &TableName) -> Result<Vec<RowPolicy>> {
-        let (all, mut policies, mut token) = (format!("{}/rowAccessPolicies", path(table)), Vec::new(), String::new());
+        let all = format!("{}/rowAccessPolicies", path(table));
+        let mut policies = Vec::new();
+        let mut token = String::new();
         loop {
             let page = self.request(cancel, &format!("{all}?pageToken={}", escaped(&token)), None)?;
             for policy in items(&page["rowAccessPolicies"]) {

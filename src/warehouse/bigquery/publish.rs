@@ -56,7 +56,8 @@ impl Runner<'_> {
 
     /// Replaces all of `to`, at once. It keeps its grants, and takes the policies and tags of `from`.
     fn copy(&mut self, from: &TableName, to: &TableName) -> Result<()> {
-        let (from, to) = (tables::reference(from), tables::reference(to));
+        let from = tables::reference(from);
+        let to = tables::reference(to);
         let copy = json!({"sourceTable": from, "destinationTable": to, "writeDisposition": "WRITE_TRUNCATE"});
         self.run(&json!({"copy": copy}), true).map(drop)
     }
@@ -72,7 +73,9 @@ impl Runner<'_> {
             materializedView externalDataConfiguration encryptionConfiguration expirationTime defaultCollation";
         twin.as_object_mut().context("a table is an object")?.retain(|key, _| alike.split(' ').any(|kept| kept == key));
         let mut twin: Table = serde_json::from_value(twin)?;
-        twin.schema = twin.schema.filter(|_| twin.view.is_none() && twin.materialized_view.is_none());
+        if twin.view.is_some() || twin.materialized_view.is_some() {
+            twin.schema = None;
+        }
         self.delete(copy)?;
         self.client.create(&self.cancel, copy, twin)?;
         // The rows bring their policies with them, which would collide with any that were there.

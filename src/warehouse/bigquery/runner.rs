@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use itertools::Itertools;
+
 use super::client::{Client, backing_off, has_reason, may_pass};
 use super::{BigQuery, jobs};
 use crate::cancel::{Cancel, Stop};
@@ -138,7 +140,8 @@ impl<'a> Runner<'a> {
 
     /// Sends what is queued. Gives the id of the last job.
     pub fn flush(&mut self, purpose: Purpose) -> Result<String> {
-        let (mut rest, mut id) = (&std::mem::take(&mut self.queued)[..], String::new());
+        let mut rest = &std::mem::take(&mut self.queued)[..];
+        let mut id = String::new();
         while !rest.is_empty() {
             let mut size = 0;
             let fits = |statement: &&Statement| {
@@ -156,8 +159,7 @@ impl<'a> Runner<'a> {
     }
 
     fn script(&self, batch: &[Statement], purpose: Purpose) -> Result<Value> {
-        let mut configuration =
-            jobs::query(&batch.iter().map(|statement| &*statement.sql).collect::<Vec<_>>().join("\n;\n"));
+        let mut configuration = jobs::query(&batch.iter().map(|statement| &*statement.sql).join("\n;\n"));
         let parameter = |(name, value): &(String, String)| json!({"name": name, "parameterType": {"type": "STRING"}, "parameterValue": {"value": value}});
         let parameters: Vec<Value> = batch.iter().flat_map(|statement| &statement.parameters).map(parameter).collect();
         let properties =
@@ -231,7 +233,8 @@ impl<'a> Runner<'a> {
 
     /// Ends the session, which rolls back its transaction and drops its temporary tables.
     pub fn close(&mut self) -> Result<()> {
-        (self.needs_session, self.queued) = (false, Vec::new());
+        self.needs_session = false;
+        self.queued = Vec::new();
         let had_transaction = std::mem::take(&mut self.in_transaction);
         let Some(session) = self.session.take() else { return Ok(()) };
         let patience = Cancel::after(Duration::from_secs(if self.cancel.check().is_ok() { 30 } else { 3 }));

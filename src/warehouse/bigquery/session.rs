@@ -197,7 +197,8 @@ impl LedgerLog for BigQuerySession<'_> {
     }
 
     fn objects(&mut self) -> Result<Objects> {
-        let (client, cancel) = (&self.runner.client, &self.runner.cancel);
+        let client = &self.runner.client;
+        let cancel = &self.runner.cancel;
         let listings = in_parallel(&self.runner.engine.datasets(), |dataset: &Dataset| client.list(cancel, dataset));
         let listed = listings.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
         Ok(listed.map(|(name, table)| (name.id(), (name, tables::object(&table.r#type)))).collect())
@@ -321,8 +322,8 @@ impl Reader for BigQuerySession<'_> {
         let Some(schema) = self.metadata(table)?.filter(sources::is_observable).and_then(|found| found.schema) else {
             refuse!("only a table has a preview in BigQuery: to read a view is billed");
         };
-        let (path, mut rows) =
-            (format!("{}/data?formatOptions.useInt64Timestamp=true", protection::path(table)), Vec::new());
+        let path = format!("{}/data?formatOptions.useInt64Timestamp=true", protection::path(table));
+        let mut rows = Vec::new();
         // A page holds 10 MB at most.
         while rows.len() < limit {
             let next = format!("{path}&startIndex={}&maxResults={}", rows.len(), limit - rows.len());
@@ -387,7 +388,8 @@ impl Reader for BigQuerySession<'_> {
     }
 
     fn mismatches(&mut self, actual: &TableName, expected: &TableName, shown: usize) -> Result<(u64, Rows)> {
-        let (actual, columns) = (self.all_rows(actual)?, self.describe(&format!("SELECT * FROM {expected}"))?);
+        let actual = self.all_rows(actual)?;
+        let columns = self.describe(&format!("SELECT * FROM {expected}"))?;
         self.runner.mismatches(&actual, &expected.to_string(), &columns, shown)
     }
 }

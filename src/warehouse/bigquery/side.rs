@@ -28,7 +28,8 @@ impl BigQuerySession<'_> {
         addition: Option<&Load<'_>>,
     ) -> Result<Option<(String, Written)>> {
         let Some(load) = addition else { return self.start_side(table, query, true).map(Some) };
-        let (side, found) = (self.place_of(table), self.describe(query)?);
+        let side = self.place_of(table);
+        let found = self.describe(query)?;
         let existing = self.metadata(&side)?.as_ref().map(tables::columns).unwrap_or_default();
         self.fit(&side, &existing, &found, load, query).map(|_| None)
     }
@@ -45,7 +46,8 @@ impl BigQuerySession<'_> {
             if !needs_rows || self.pending.get(&table.id()).is_some_and(|pending| pending.side.is_some()) {
                 continue;
             }
-            let (side, existing) = (self.new_side(&table)?, self.metadata(&table)?);
+            let side = self.new_side(&table)?;
+            let existing = self.metadata(&table)?;
             existing.iter().try_for_each(|found| self.runner.duplicate(&table, found, &side))?;
             let copied_at = existing.as_ref().map(sources::version);
             self.pending.insert(table.id(), Pending { table, side: Some(side), copied_at, view: None });
@@ -64,9 +66,10 @@ impl BigQuerySession<'_> {
         for Pending { table, side, .. } in
             Vec::from_iter(self.pending.values().cloned()).iter().filter(|other| other.table != *own)
         {
-            let Some((side, old)) =
-                side.as_ref().zip(self.metadata(table)?).filter(|_| self.subject.tables.contains(table))
-            else {
+            if !self.subject.tables.contains(table) {
+                continue;
+            }
+            let Some((side, old)) = side.as_ref().zip(self.metadata(table)?) else {
                 continue;
             };
             if self.metadata(side)?.is_some() {
@@ -115,8 +118,10 @@ impl BigQuerySession<'_> {
     /// Makes a new side table. Where its rows must wait for its protection, it is left empty, with
     /// no total. Also gives the query, which goes on reading the table that the side will replace.
     pub fn start_side(&mut self, table: &TableName, query: &str, stays_empty: bool) -> Result<(String, Written)> {
-        let (query, own) = (self.localized(query)?, self.subject.tables.first().unwrap_or(table).clone());
-        let (side, old) = (self.new_side(table)?, self.metadata(&own)?);
+        let query = self.localized(query)?;
+        let own = self.subject.tables.first().unwrap_or(table).clone();
+        let side = self.new_side(table)?;
+        let old = self.metadata(&own)?;
         let stays_empty = stays_empty
             || self.subject.layout.columns.values().any(|column| !column.policy_tags.is_empty())
             || old.iter().any(|old| tables::has_policy_tags(tables::fields(old)))
@@ -130,7 +135,8 @@ impl BigQuerySession<'_> {
         let pending = Pending { table: table.clone(), side: Some(side), copied_at, view: None };
         self.pending.insert(table.id(), pending);
         let rows = created.num_rows.unwrap_or(0);
-        let (total_rows, columns) = ((!stays_empty).then_some(rows), tables::columns(&created));
+        let total_rows = (!stays_empty).then_some(rows);
+        let columns = tables::columns(&created);
         Ok((query, Written { rows_added: rows, total_rows, columns, ..Written::default() }))
     }
 

@@ -67,15 +67,19 @@ pub fn clustering(table: &Table) -> Vec<String> {
 
 /// A condition that every row meets, for a table that refuses a query with no partition filter.
 pub fn any_partition(table: &Table) -> Option<String> {
-    let by = partitioned(table).filter(|_| table.require_partition_filter == Some(true))?;
-    let (column, least) = (quoted(&by.column), if by.is_by_time() { "'0001-01-02'" } else { "-9223372036854775808" });
+    if table.require_partition_filter != Some(true) {
+        return None;
+    }
+    let by = partitioned(table)?;
+    let column = quoted(&by.column);
+    let least = if by.is_by_time() { "'0001-01-02'" } else { "-9223372036854775808" };
     Some(format!("({column} IS NULL OR {column} >= {least} OR {column} < {least})"))
 }
 
 /// Gives `table` what `layout` says, and takes away what only `earlier` said.
 pub fn describe(table: &mut Table, earlier: &Layout, layout: &Layout) {
     fn changed<T: Clone>(own: Option<T>, earlier: &Option<T>, now: &Option<T>) -> Option<T> {
-        now.clone().or(own.filter(|_| earlier.is_none()))
+        if now.is_some() || earlier.is_some() { now.clone() } else { own }
     }
     fn describe_fields(fields: &mut [TableFieldSchema], parent: &str, earlier: &Layout, layout: &Layout) {
         for field in fields {
@@ -113,7 +117,8 @@ pub fn inherit(table: &mut Table, predecessor: &Table) {
         for field in fields {
             if let Some(old) = earlier.iter().find(|old| old.name.eq_ignore_ascii_case(&field.name)) {
                 field.description = old.description.clone().or(field.description.take());
-                (field.policy_tags, field.data_policies) = (old.policy_tags.clone(), old.data_policies.clone());
+                field.policy_tags = old.policy_tags.clone();
+                field.data_policies = old.data_policies.clone();
                 inherit_fields(&mut field.fields, &old.fields);
             }
         }
@@ -133,7 +138,8 @@ impl Client {
 
     /// Empty if there is no such dataset.
     pub fn list(&self, cancel: &Cancel, dataset: &Dataset) -> Result<Vec<(TableName, ListFormatTable)>> {
-        let (mut tables, mut token) = (Vec::new(), String::new());
+        let mut tables = Vec::new();
+        let mut token = String::new();
         loop {
             let request = || {
                 let request = self.tables.list_tables().set_project_id(&dataset.project).set_dataset_id(&dataset.name);

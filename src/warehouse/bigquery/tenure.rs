@@ -107,14 +107,18 @@ impl BigQuery {
             renewals: 0,
             is_released: false,
         };
-        let (started, mut unchanged_since, mut last) = (Instant::now(), Instant::now(), None);
+        let started = Instant::now();
+        let mut unchanged_since = Instant::now();
+        let mut last = None;
         let (earlier, lease) = loop {
             let seen = self.read_lease(cancel)?;
             if std::mem::replace(&mut last, seen.tenure.clone()) != seen.tenure {
                 unchanged_since = Instant::now();
             }
             let is_other = |holder: &&Tenure| (&holder.host, &holder.installation) != (&own.host, &own.installation);
-            if let Some(holder) = seen.holder().filter(is_other).filter(|_| !seen.has_expired(unchanged_since)) {
+            if let Some(holder) = seen.holder().filter(is_other)
+                && !seen.has_expired(unchanged_since)
+            {
                 let holder = format!("downriver on {}", holder.host);
                 if !self.identity.is_patient && started.elapsed() > PATIENCE.max(2 * own.lasts) {
                     bail!("{holder} is still at work on this warehouse; try again later");
@@ -141,7 +145,8 @@ impl BigQuery {
             }
         };
         let mut state = self.state.lock();
-        (state.lease, state.blocked_by) = (Some(lease), None);
+        state.lease = Some(lease);
+        state.blocked_by = None;
         drop(state);
         self.is_unclean.store(earlier.holder().is_some(), Ordering::SeqCst);
         if let Some(holder) = earlier.holder() {
@@ -173,7 +178,7 @@ impl BigQuery {
         drop((state, lost));
 
         let mut seen = self.read_lease(cancel)?;
-        let mut interrupted = seen.holder().cloned().filter(|_| is_writer);
+        let mut interrupted = if is_writer { seen.holder().cloned() } else { None };
         if interrupted.is_some() && self.state.lock().lease.is_none() {
             interrupted = self.take_lease(cancel)?.holder().cloned();
         }
@@ -219,12 +224,17 @@ impl BigQuery {
         }
         let marked = Runner::new(self, &cancel)?.mark_finished();
         let mut state = self.state.lock();
-        let (lease, was_current) = (state.lease.take(), state.seen.take().is_some());
+        let lease = state.lease.take();
+        let was_current = state.seen.take().is_some();
         drop(state);
         self.existing_datasets.lock().clear();
         let release = |lease: Lease| lease.release(&cancel);
-        match marked.and_then(|()| lease.filter(|_| !self.is_left_unclean()).map(release).transpose()) {
-            Ok(seen) => self.state.lock().seen = seen.flatten().filter(|_| was_current),
+        let released = marked.and_then(|()| match lease {
+            Some(lease) if !self.is_left_unclean() => release(lease),
+            _ => Ok(None),
+        });
+        match released {
+            Ok(seen) => self.state.lock().seen = if was_current { seen } else { None },
             Err(error) => tracing::warn!("the lease was not given back, and will expire: {error}"),
         }
         Ok(())

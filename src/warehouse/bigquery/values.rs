@@ -49,7 +49,8 @@ pub fn row(row: &Map<String, Value>, schema: &TableSchema) -> Vec<Option<String>
 }
 
 fn scalar(value: &str, field: &TableFieldSchema) -> String {
-    let time = value.parse().ok().filter(|_| field.r#type == "TIMESTAMP").and_then(DateTime::from_timestamp_micros);
+    let time =
+        if field.r#type == "TIMESTAMP" { value.parse().ok().and_then(DateTime::from_timestamp_micros) } else { None };
     match time {
         Some(time) => time.format("%F %T%.f").to_string(),
         None if field.r#type == "DATETIME" => value.replace('T', " "),

@@ -42,7 +42,9 @@ impl BigQuerySession<'_> {
         if write.table.schema == TEMPORARY {
             return self.write_scratch(write, query);
         }
-        if let Some(query) = query.as_ref().filter(|_| write.before.is_empty()) {
+        if let Some(query) = query.as_ref()
+            && write.before.is_empty()
+        {
             self.expect_cost_of(query)?;
         }
         self.runner.become_writer()?;
@@ -75,7 +77,8 @@ impl BigQuerySession<'_> {
 
     /// A copy for `verify`. It is temporary, so no one else can read it and it needs no lease.
     fn write_scratch(&mut self, write: &Write<'_>, query: Option<String>) -> Result<Written> {
-        let (table, hooks) = (write.table, Hooks::sort(write.before, write.after)?);
+        let table = write.table;
+        let hooks = Hooks::sort(write.before, write.after)?;
         let in_block = |hooks: &[Hook], statement: &str| {
             let statements = hooks.iter().map(|hook| hook.sql.as_str()).chain([statement]);
             statements.filter(|sql| !sql.is_empty()).map(|sql| format!("{sql}\n;\n")).collect::<String>()
@@ -103,13 +106,14 @@ impl BigQuerySession<'_> {
     }
 
     fn write_view(&mut self, write: &Write<'_>, query: &str) -> Result<Written> {
-        let (table, layout) = (write.table, self.subject.layout.clone());
+        let table = write.table;
+        let layout = self.subject.layout.clone();
         Hooks::sort(write.before, &[])?;
         self.run_hooks(&Hook::all(write.before)?)?;
         self.epilogue = Hook::all(write.after)?;
         let columns = self.describe(query)?;
-        let (existing, kind) =
-            (self.metadata(table)?, if layout.is_materialized_view { "MATERIALIZED_VIEW" } else { "VIEW" });
+        let existing = self.metadata(table)?;
+        let kind = if layout.is_materialized_view { "MATERIALIZED_VIEW" } else { "VIEW" };
         let is_same = |found: &Table| {
             found.view.as_ref().is_some_and(|view| view.query == query) && tables::columns(found) == columns
         };
@@ -160,7 +164,8 @@ impl BigQuerySession<'_> {
     }
 
     fn swap(&mut self, write: &Write<'_>, with: &TableName, keep_as: Option<&TableName>) -> Result<Written> {
-        let (table, old) = (write.table, self.metadata(write.table)?);
+        let table = write.table;
+        let old = self.metadata(write.table)?;
         self.epilogue = Hook::all(write.after)?;
         if let Some((kept, old)) = keep_as.zip(old.as_ref()) {
             self.made.push(kept.clone());
@@ -173,10 +178,11 @@ impl BigQuerySession<'_> {
         let columns = tables::columns(&self.metadata(&side)?.unwrap_or_default());
         if let Some((watch, old)) = write.watch.zip(old.as_ref()) {
             self.pending.remove(&table.id());
-            let (old_rows, new_rows) = (self.all_rows(table)?, self.all_rows(&side)?);
+            let old_rows = self.all_rows(table)?;
+            let new_rows = self.all_rows(&side)?;
             self.watched = Some(Watched::new(Some(old_rows), new_rows, watch, [&tables::columns(old), &columns]));
         }
-        let copied_at = old.as_ref().filter(|_| keep_as.is_some()).map(sources::version);
+        let copied_at = if keep_as.is_some() { old.as_ref().map(sources::version) } else { None };
         self.pending.insert(table.id(), Pending { table: table.clone(), side: Some(side), copied_at, view: None });
         Ok(Written { columns, ..Written::default() })
     }
@@ -185,8 +191,8 @@ impl BigQuerySession<'_> {
         let hooks = Hooks::sort(write.before, write.after)?;
         let is_begun = self.pending.get(&write.table.id()).is_some_and(|pending| pending.side.is_some());
         let needs_ddl = hooks.around().any(|hook| !hook.fits_a_transaction);
-        let (mut approach, earlier) =
-            (Approach { on_side: is_begun || needs_ddl, in_parts: false }, self.pending.clone());
+        let mut approach = Approach { on_side: is_begun || needs_ddl, in_parts: false };
+        let earlier = self.pending.clone();
         loop {
             let error = match self.attempt(write, query, &hooks, approach) {
                 Ok(written) => {
@@ -206,12 +212,14 @@ impl BigQuerySession<'_> {
                 return Err(error);
             }
             self.restart()?;
-            (approach, self.pending) = (next, earlier.clone());
+            approach = next;
+            self.pending = earlier.clone();
         }
     }
 
     fn attempt(&mut self, write: &Write<'_>, query: &str, hooks: &Hooks, mut approach: Approach) -> Result<Written> {
-        let (table, existing) = (write.table, self.metadata(write.table)?);
+        let table = write.table;
+        let existing = self.metadata(write.table)?;
         let load = match &write.change {
             Change::Load(load) => Some(load),
             _ => None,
@@ -221,15 +229,16 @@ impl BigQuerySession<'_> {
             !existing.as_ref().is_some_and(|found| addition.is_some() || self.can_refill(table, found, query));
         let old_rows = existing.as_ref().map(|_| self.all_rows(table)).transpose()?;
         let old_columns = existing.as_ref().map(tables::columns).unwrap_or_default();
-        let watch = write.watch.filter(|_| existing.is_some());
+        let watch = if existing.is_some() { write.watch } else { None };
         if watch.is_some_and(|watch| !watch.iter().all(|name| old_columns.iter().any(|column| column.is_named(name)))) {
             return Err(Error::other("the table has lost a column").in_shortcut());
         }
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
-        let whole_watch = watch.filter(|_| hooks.change(table) || addition.is_none());
+        let whole_watch = if hooks.change(table) || addition.is_none() { watch } else { None };
 
         self.run_hooks(&hooks.prologue)?;
-        let (mut baseline, mut prepared) = (old_rows.clone(), None);
+        let mut baseline = old_rows.clone();
+        let mut prepared = None;
         if approach.on_side {
             self.move_aside(table, addition.is_some(), hooks)?;
             if self.can_commit_with_side(table, hooks) {
@@ -251,7 +260,7 @@ impl BigQuerySession<'_> {
             (Some(load), _) => {
                 let place = self.place_of(table);
                 let found = self.metadata(&place)?.with_context(|| format!("{} is gone", table.name))?;
-                let own_watch = watch.filter(|_| whole_watch.is_none());
+                let own_watch = if whole_watch.is_none() { watch } else { None };
                 self.load(&place, &tables::columns(&found), Some(&found), load, query, own_watch, approach.in_parts)?
             }
             (None, true) => {

@@ -45,7 +45,8 @@ impl Delta for Comparison<'_> {
 
 impl Watched {
     pub fn new(old_rows: Option<&str>, new_rows: &str, columns: &[String]) -> Self {
-        let (old_rows, new_rows) = (old_rows.map(str::to_owned), new_rows.to_owned());
+        let old_rows = old_rows.map(str::to_owned);
+        let new_rows = new_rows.to_owned();
         Self {
             last_difference: new_rows.clone(),
             old_rows,
@@ -62,7 +63,8 @@ impl Watched {
                 return link.number(&format!("SELECT count(*) FROM {}", self.new_rows));
             };
             // A column whose type changed is not asked about, and must not spoil the union.
-            let (old_columns, new_columns) = (link.describe(old_rows)?, link.describe(&self.new_rows)?);
+            let old_columns = link.describe(old_rows)?;
+            let new_columns = link.describe(&self.new_rows)?;
             self.columns
                 .retain(|name| old_columns.iter().any(|column| column.is_named(name) && new_columns.contains(column)));
             let list = select_list(&self.columns);
@@ -238,7 +240,8 @@ pub fn rows_among(table: &Built, expression: &str, values: &Values) -> String {
 pub fn share(link: &Link, table: &Built, expression: &str, values: &Values) -> Result<f64> {
     const RUNS: u64 = 8;
     const RUN_LENGTH: u64 = 2048;
-    let (name, condition) = (&table.definition.table, among(expression, values));
+    let name = &table.definition.table;
+    let condition = among(expression, values);
     if !is_large(table) || values.are_times() {
         return Ok(
             link.number(&format!("SELECT count(*) FROM {name} WHERE {condition}"))? as f64 / table.rows.max(1) as f64
@@ -277,7 +280,8 @@ pub fn mismatches(link: &Link, actual: &TableName, expected: &TableName, shown: 
         )
     };
     let agree = columns.iter().map(|column| {
-        let (one, other) = (format!("one.{}", identifier(&column.name)), format!("other.{}", identifier(&column.name)));
+        let one = format!("one.{}", identifier(&column.name));
+        let other = format!("other.{}", identifier(&column.name));
         let tolerance = match column.data_type.as_str() {
             "DOUBLE" => FLOAT_TOLERANCE,
             "FLOAT" => SINGLE_PRECISION_TOLERANCE,

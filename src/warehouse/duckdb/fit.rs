@@ -23,7 +23,9 @@ pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column]
         columns.push(column.clone());
         sources.push(Some(column));
     }
-    while let Some(position) = sources.iter().position(Option::is_none).filter(|_| !dropped.is_empty()) {
+    while let Some(position) = sources.iter().position(Option::is_none)
+        && !dropped.is_empty()
+    {
         sources.remove(position);
         link.execute(&format!("ALTER TABLE {table} DROP COLUMN {}", identifier(&columns.remove(position).name)))?;
     }
@@ -45,7 +47,8 @@ fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: 
     let Some(value) = first_changed_by_cast(link, NEW_ROWS, source, &column.data_type)? else { return Ok(()) };
     let is_number = |name: &str| matches!(Family::of(name), Family::Integer | Family::Float | Family::Decimal);
     let is_time = |name: &str| Family::of(name).is_temporal();
-    let (old, new) = (column.data_type.as_str(), source.data_type.as_str());
+    let old = column.data_type.as_str();
+    let new = source.data_type.as_str();
     let are_alike = is_number(old) && is_number(new) || is_time(old) && is_time(new);
     if !are_alike || first_changed_by_cast(link, &table.to_string(), column, new)?.is_some() {
         let name = &column.name;

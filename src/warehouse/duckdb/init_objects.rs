@@ -73,7 +73,8 @@ impl<'a> InitObjects<'a> {
     }
 
     fn drop_removed(&self, key: &(String, String), made: &Made) -> Result<()> {
-        let (kind, name) = (&key.0, &made.name);
+        let kind = &key.0;
+        let name = &made.name;
         let has_rows_of_others = kind == "table" && self.content(name).is_some_and(|content| content != made.content);
         if !has_rows_of_others {
             // Something else may depend on it, and then it stays.
@@ -178,7 +179,8 @@ impl<'a> InitObjects<'a> {
 
     /// The statements that put a table's earlier rows back, or keep them under another name.
     fn with_previous_rows(&self, object: &InitObject, content: &str, gives_the_same: bool) -> Result<Vec<String>> {
-        let (name, previous) = (&object.name, previous(object));
+        let name = &object.name;
+        let previous = previous(object);
         let drop_previous = format!("DROP TABLE {previous}");
         if gives_the_same {
             return Ok(vec![
@@ -192,7 +194,8 @@ impl<'a> InitObjects<'a> {
         }
         let mut statements = Vec::new();
         if object.rows == InitRows::None {
-            let (old, new) = (self.link.describe(&previous)?, self.link.describe(name)?);
+            let old = self.link.describe(&previous)?;
+            let new = self.link.describe(name)?;
             let shared = old.iter().filter(|column| new.iter().any(|other| other.is_named(&column.name)));
             let list = comma_list(shared.map(|column| identifier(&column.name)));
             statements.extend(

@@ -24,7 +24,8 @@ pub fn undo(link: &Link, table: &TableName, undone: &UndoableLoad, next: &Load<'
         }
     };
     // The table may have gained, lost or widened a column since.
-    let (columns, noted) = (link.describe(&table.to_string())?, link.describe(&journal.to_string())?);
+    let columns = link.describe(&table.to_string())?;
+    let noted = link.describe(&journal.to_string())?;
     let shaped = columns.iter().map(|column| {
         let value = if noted.iter().any(|old| old.is_named(&column.name)) {
             identifier(&column.name)

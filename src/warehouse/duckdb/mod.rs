@@ -250,7 +250,8 @@ impl DuckDb {
         state.attached_files.clear();
         // A new instance each time, so that nothing which a hook set or attached outlives the run.
         let closed = state.instance.take().map(|instance| instance.execute_batch(&format!("DETACH {CATALOG}")));
-        (state.is_attached, state.applied) = (false, None);
+        state.is_attached = false;
+        state.applied = None;
         state.schemas.clear();
         let is_in_place = self.access == Access::Read || file::inode(&self.path) == state.inode;
         state.left_as = (is_in_place && closed.as_ref().is_some_and(Result::is_ok)).then(|| file::stamps(&self.path));

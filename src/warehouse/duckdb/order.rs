@@ -14,7 +14,8 @@ pub fn keep_sequence(link: &Link, table: &TableName) -> Result<()> {
 
 /// Whether each column that was kept is still there, with the same values in the same order.
 pub fn is_same_sequence(link: &Link, table: &TableName) -> Result<bool> {
-    let (old, new) = (link.describe(OLD_SEQUENCE)?, link.describe(&table.to_string())?);
+    let old = link.describe(OLD_SEQUENCE)?;
+    let new = link.describe(&table.to_string())?;
     let count = |relation: &str| link.number(&format!("SELECT count(*) FROM {relation}"));
     if !old.iter().all(|column| new.contains(column)) || count(OLD_SEQUENCE)? != count(&table.to_string())? {
         return Ok(false);

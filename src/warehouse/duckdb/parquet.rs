@@ -98,7 +98,8 @@ pub fn check_columns(link: &Link, query: &str) -> Result<()> {
         if files.len() < 2 {
             continue;
         }
-        let (targets, words) = (columns_of(link, &list(&read.patterns))?, tokens::tokenize(query, Dialect::DuckDb)?);
+        let targets = columns_of(link, &list(&read.patterns))?;
+        let words = tokens::tokenize(query, Dialect::DuckDb)?;
         let references = References::in_tokens(&words, Dialect::DuckDb);
         let has_star = references.tables.is_empty()
             && references.files.len() == read.patterns.len()

@@ -254,7 +254,8 @@ impl Salvage<'_> {
             !self.accepted.is_empty() || tables.iter().any(|(table, _)| read_all(link, table).is_err());
         link.execute(&format!("ATTACH {} AS {CATALOG} (TYPE duckdb)", literal(&self.repaired.to_string_lossy())))?;
         link.execute_all(&format!("COPY FROM DATABASE {DAMAGED} TO {CATALOG} (SCHEMA)"))?;
-        let (mut recovered, mut corrections) = (Vec::new(), Vec::new());
+        let mut recovered = Vec::new();
+        let mut corrections = Vec::new();
         for (table, size) in tables {
             let is_derived = ledger.definition(&table.id()).is_some_and(|definition| definition.kind == Kind::Table);
             let name = table.id().to_string();
@@ -291,7 +292,8 @@ impl Salvage<'_> {
             }
         }
         if !corrections.is_empty() {
-            let (log, entries) = (format!("{CATALOG}.{OWN_SCHEMA}.log"), serde_json::to_string(&corrections)?);
+            let log = format!("{CATALOG}.{OWN_SCHEMA}.log");
+            let entries = serde_json::to_string(&corrections)?;
             link.execute(&format!("INSERT INTO {log} SELECT max(sequence) + 1, {} FROM {log}", literal(&entries)))?;
         }
         link.execute(&format!("DETACH {CATALOG}"))?;

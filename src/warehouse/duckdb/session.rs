@@ -233,7 +233,8 @@ impl Reader for DuckDbSession<'_> {
         };
         let shape: Row =
             rows.iter().flatten().map(|(key, value)| (key.clone(), data_type(key, value).into())).collect();
-        let (rows, shape) = (literal(&serde_json::to_string(rows)?), literal(&serde_json::to_string(&[shape])?));
+        let rows = literal(&serde_json::to_string(rows)?);
+        let shape = literal(&serde_json::to_string(&[shape])?);
         let query = format!("SELECT row.* FROM (SELECT unnest(from_json({rows}, {shape})) AS row)");
         self.link.execute(&format!("CREATE OR REPLACE TEMP TABLE {} AS {query}", identifier(name))).map(drop)
     }

@@ -35,7 +35,9 @@ impl DuckDbSession<'_> {
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
         let watches_whole = hooks_write || !matches!(write.change, Change::Load(_));
         self.watched = None;
-        if let Some(columns) = write.watch.filter(|_| watches_whole) {
+        if let Some(columns) = write.watch
+            && watches_whole
+        {
             self.keep_old_rows(table, columns, "true")?;
             self.watched = Some(Watched::new(Some(OLD_ROWS), &table.to_string(), columns));
         }
@@ -76,7 +78,8 @@ impl DuckDbSession<'_> {
             }
             Change::Load(load) => {
                 let batch = Batch::of(&self.link, table, load)?;
-                let written = self.load(write, load, &batch, write.watch.filter(|_| !watches_whole))?;
+                let watch = if watches_whole { None } else { write.watch };
+                let written = self.load(write, load, &batch, watch)?;
                 Written { was_one_scan: batch.is_one_scan, ..written }
             }
         };
@@ -128,7 +131,8 @@ impl DuckDbSession<'_> {
     }
 
     fn load(&mut self, write: &Write<'_>, load: &Load<'_>, batch: &Batch, watch: Option<&[String]>) -> Result<Written> {
-        let (table, query) = (write.table, &batch.query);
+        let table = write.table;
+        let query = &batch.query;
         if load.sources.len() > 1 && !batch.is_one_scan {
             // Otherwise the branches of the union run one after the other, each on one core.
             self.is_reusable = false;
@@ -149,7 +153,8 @@ impl DuckDbSession<'_> {
         // Rows that say which partition they are can be read back, so they need no staging.
         let keys: Option<BTreeSet<_>> =
             load.sources.iter().map(|(key, _)| key.map(|key| Some(key.to_owned()))).collect();
-        if let Some(keys) = keys.filter(|_| matches!(load.replaces, Replaces::Nothing))
+        if let Some(keys) = keys
+            && matches!(load.replaces, Replaces::Nothing)
             && batch.columns.clone().map_or_else(|| self.link.describe(query), Ok)? == columns
         {
             written.rows_added = self.link.execute(&format!("INSERT INTO {table} {query}"))?;
@@ -176,8 +181,8 @@ impl DuckDbSession<'_> {
         }
         if let Some(watch) = watch {
             // A patch stores its rows in no order.
-            let patch =
-                old_rows.as_ref().filter(|_| write.order == Order::Any && compare::can_patch(&written.columns, watch));
+            let can_patch = write.order == Order::Any && compare::can_patch(&written.columns, watch);
+            let patch = if can_patch { old_rows.as_ref() } else { None };
             if let Some(patch) = patch.map(|old_rows| Patch::of(&self.link, old_rows, NEW_ROWS, &written.columns)) {
                 let patch = patch.map_err(Error::in_shortcut)?;
                 self.watched = Some(patch.watched(&written.columns));
@@ -223,7 +228,8 @@ impl DuckDbSession<'_> {
                 .iter()
                 .enumerate()
                 .map(|(index, (_, old))| format!("_downriver_key_{index} IS NOT DISTINCT FROM {old}"));
-            let (keys, same) = (comma_list(keys), same.collect::<Vec<_>>().join(" AND "));
+            let keys = comma_list(keys);
+            let same = same.collect::<Vec<_>>().join(" AND ");
             let others = if on_both.is_empty() { "" } else { ", *" };
             format!("EXISTS (FROM (SELECT {keys}{others} FROM {NEW_ROWS}) AS {NEW_ROW} WHERE {same}{})", on_both)
         };
