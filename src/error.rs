@@ -20,7 +20,8 @@ pub enum Error {
     /// The call cannot be honoured as given.
     Refused(String),
     /// A run was to do what a plan showed, and would now do something else.
-    OutdatedPlan,
+    /// With the node at which that showed, if the run had begun.
+    OutdatedPlan(Option<String>),
     /// Another program holds the warehouse, and the caller would not wait.
     Locked(String),
     /// Work that only saves time has failed, so the node can be built without it.
@@ -66,7 +67,7 @@ impl Error {
 
     /// Whether it ends a command with exit status 2.
     pub fn is_users_mistake(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Project(_) | Self::OutdatedPlan)
+        matches!(self, Self::Refused(_) | Self::Project(_) | Self::OutdatedPlan(_))
     }
 
     /// Changes the fault, if it is one.
@@ -90,7 +91,7 @@ impl Error {
     #[must_use]
     pub fn context(self, context: impl Display) -> Self {
         match self {
-            Self::Stopped(_) | Self::Project(_) | Self::Locked(_) | Self::OutdatedPlan => self,
+            Self::Stopped(_) | Self::Project(_) | Self::Locked(_) | Self::OutdatedPlan(_) => self,
             Self::Fault(_) => self.edit_fault(|fault| fault.message = format!("{context}: {}", fault.message)),
             Self::Refused(message) => Self::Refused(format!("{context}: {message}")),
             Self::Shortcut(inner) => inner.context(context).in_shortcut(),
@@ -108,7 +109,10 @@ impl Display for Error {
             Self::Locked(holder) => {
                 write!(formatter, "the warehouse is held by {holder}; close it there and try again")
             }
-            Self::OutdatedPlan => formatter.write_str("the plan is out of date, so nothing was run; plan again"),
+            Self::OutdatedPlan(None) => formatter.write_str("the plan is out of date, so nothing was run; plan again"),
+            Self::OutdatedPlan(Some(node)) => {
+                write!(formatter, "the plan is out of date: {node} needs more than it showed, and was left; plan again")
+            }
             Self::Shortcut(inner) => inner.fmt(formatter),
             Self::Refused(message) | Self::Other(message) => formatter.write_str(message),
         }

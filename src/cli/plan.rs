@@ -11,12 +11,12 @@ use super::output::{print, print_json};
 use super::plan_text;
 use crate::compile::{Compiler, Options};
 use crate::daemon::{self, Call, Caller, Role, Service};
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::graph::{Graph, Kind};
 use crate::ledger::Ledger;
 use crate::plan::preview::{Planned, Verdict};
-use crate::reconcile::preview::{self, Plan, Question};
-use crate::reconcile::{Deployment, Request, Store};
+use crate::reconcile::preview::{self, Plan, Question, Tables};
+use crate::reconcile::{Deployment, Request, Store, Workspace};
 use crate::snapshot::Snapshot;
 use crate::source::folder::{self, Folder};
 use crate::source::tree::{Blobs, Tree};
@@ -77,9 +77,18 @@ fn make_apart(context: &Context, request: &Request, revisions: Revisions<'_>) ->
     };
     let workspace = service.workspace();
     daemon::reading::set_up(&service, &deployment)?;
-    let question = Question { deployment: &deployment, request, from: from.as_ref().map(|from| &from.deployment) };
+    let from = from.as_ref().map(|from| &from.deployment);
+    let question = Question { deployment: &deployment, request, from, tables: tables(workspace) };
     // No run would apply this project, so there is nothing to confirm.
     Ok(Plan { id: String::new(), ..preview::plan(workspace, &store, &question, &workspace.shutdown)? })
+}
+
+fn tables(workspace: &Workspace) -> Tables {
+    let _open = workspace.keep_open();
+    match workspace.warehouse().open_now() {
+        Err(Error::Locked(_)) => Tables::Locked,
+        _ => Tables::Readable,
+    }
 }
 
 struct Compiling<'a> {

@@ -1,14 +1,35 @@
 //! A service's plans, and the check that a confirmed one is still what a run would do.
 
+use std::sync::Arc;
+
 use super::service::{Role, Service};
 use super::{polling, reading};
 use crate::cancel::Cancel;
 use crate::error::{Error, Result};
-use crate::reconcile::preview::{self, Plan, Question};
-use crate::reconcile::{Deployment, Request, Store};
+use crate::reconcile::preview::{self, Plan, Question, Tables};
+use crate::reconcile::{Request, Shown};
 
 /// What the service would do on this request. With a commit waiting, a run would deploy that.
 pub fn of_request(service: &Service, request: &Request, cancel: &Cancel) -> Result<Plan> {
+    plan(service, request, cancel).map(|(plan, _)| plan)
+}
+
+/// The request with the plan that it confirms, which then bounds its run.
+pub(super) fn confirm(service: &Service, request: &Request, cancel: &Cancel) -> Result<Request> {
+    let workspace = &service.workspace;
+    let _open = workspace.keep_open();
+    workspace.store(&workspace.gate(cancel)?, cancel)?;
+    // It may run a slow query, so other runs must not have to wait for it.
+    let (plan, revision) = plan(service, request, cancel)?;
+    if request.confirmed != Some(plan.id) {
+        return Err(Error::OutdatedPlan(None));
+    }
+    let nodes = plan.nodes.into_iter().map(|node| (node.id.clone(), node)).collect();
+    Ok(Request { shown: Some(Arc::new(Shown { revision, nodes })), ..request.clone() })
+}
+
+/// Gives the revision that was planned, too.
+fn plan(service: &Service, request: &Request, cancel: &Cancel) -> Result<(Plan, String)> {
     let is_refresh = request.refresh.is_some();
     // Without the remote, the last tip that was fetched is the best that is known.
     if !is_refresh && let Err(error) = polling::fetch(service) {
@@ -20,28 +41,12 @@ pub fn of_request(service: &Service, request: &Request, cancel: &Cancel) -> Resu
     let tip = if is_refresh { None } else { origin.new_tip() };
     let upcoming = origin.upcoming(tip, &store.ledger())?;
     drop(origin);
-    if service.role == Role::Reader {
-        reading::set_up(service, &upcoming.deployment)?;
-    }
-    plan(service, &store, &upcoming.deployment, request, cancel)
-}
-
-pub(super) fn confirm(
-    service: &Service,
-    store: &Store,
-    deployment: &Deployment,
-    request: &Request,
-    cancel: &Cancel,
-) -> Result<()> {
+    let deployment = &upcoming.deployment;
     if service.role != Role::Daemon {
         reading::set_up(service, deployment)?;
     }
-    let id = plan(service, store, deployment, request, cancel)?.id;
-    if request.confirmed == Some(id) { Ok(()) } else { Err(Error::OutdatedPlan) }
-}
-
-fn plan(service: &Service, store: &Store, deployment: &Deployment, request: &Request, cancel: &Cancel) -> Result<Plan> {
     // To take a warehouse over changes nothing about what is built in it.
     let request = &Request { force: false, ..request.clone() };
-    preview::plan(&service.workspace, store, &Question { deployment, request, from: None }, cancel)
+    let question = Question { deployment, request, from: None, tables: Tables::Readable };
+    Ok((preview::plan(&service.workspace, &store, &question, cancel)?, deployment.revision()))
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::service::{Role, Service};
 use super::{engine, pause, plans, polling};
 use crate::cancel::{Cancel, Stop};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::ledger::Refused;
 use crate::reconcile::maintenance::{self, Maintenance};
 use crate::reconcile::{self, Deployment, Gate, NodeReport, Report, Request, Store, Ticket, Trigger, history};
@@ -57,6 +57,10 @@ pub fn on_request(service: &Service, request: &Request, cancel: &Cancel, on_node
     if request.refresh.is_none() {
         polling::fetch(service)?;
     }
+    let request = &match request.confirmed {
+        Some(_) => plans::confirm(service, request, cancel)?,
+        None => request.clone(),
+    };
     let report = Run { service, request, ticket: &ticket, on_node }.of_origin(None);
     // It may have changed what is watched, or left readers behind.
     service.queue.push(Trigger::Rescan);
@@ -71,6 +75,10 @@ pub(super) fn of_other(
     cancel: &Cancel,
     on_node: OnNode<'_>,
 ) -> Result<Report> {
+    // The plan of another project has no id.
+    if request.confirmed.is_some() {
+        return Err(Error::OutdatedPlan(None));
+    }
     let workspace = &service.workspace;
     let ticket = service.workspace.scheduler.enter(request, cancel);
     let run = Run { service, request, ticket: &ticket, on_node };
@@ -171,9 +179,11 @@ impl Run<'_> {
         let service = self.service;
         let request = self.request;
         let workspace = &self.service.workspace;
-        if request.confirmed.is_some() {
+        if let Some(shown) = &request.shown {
             let upcoming = service.origin.lock().upcoming(tip, &store.ledger())?;
-            plans::confirm(service, store, &upcoming.deployment, request, &self.ticket.cancel)?;
+            if upcoming.deployment.revision() != shown.revision {
+                return Err(Error::OutdatedPlan(None));
+            }
             if tip.is_none() {
                 return Ok(Offer { deployment: Some(upcoming.deployment), refusal: None });
             }

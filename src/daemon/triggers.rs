@@ -206,7 +206,9 @@ impl Loop<'_> {
                 self.is_first &= report.is_refused || !report.errors.is_empty() && report.nodes.is_empty();
                 was_quiet = !report.did_something() && trigger <= Trigger::Save;
             }
-            Err(error) if error.is_requested_stop() || service.workspace.shutdown.check().is_err() => {}
+            // It was stopped in its set-up, which the next rescan would only begin again.
+            Err(error) if error.is_requested_stop() => self.rescan_interval = RESCAN.longest,
+            Err(_) if service.workspace.shutdown.check().is_err() => {}
             Err(error) if self.is_first && error.is_refusal() => return Err(error),
             Err(error) => runs::announce_failure(service, &Report::of_failure(trigger, &error)),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::ask::{Consent, Demand};
+use super::ask::{Consent, Demand, Pick};
 use super::case::Case;
 use super::facts::Facts;
 use super::history::{self, Risk};
@@ -141,15 +141,23 @@ fn rebuild(case: &Case<'_>, built: &Built, reason: Reason) -> Step {
 
 fn patch(case: &Case<'_>, built: &Built, reason: Reason) -> Step {
     let node = case.node;
-    let mut work = vec![Work::Patch];
-    if node.partitioning.is_some() {
+    let pick = case.facts.ask.pick();
+    let work = if node.partitioning.is_some() {
         if built.has_column(PARTITION_COLUMN) != (node.loading.strategy == Strategy::OwnRows) {
             return hold(case, built, None, &Risk::OtherStrategy);
         }
-        work.push(Work::Load(case.partition_load()));
-    } else if let Some((_, loads)) = loads(case, built) {
-        work.extend(loads.into_iter().map(Work::Load));
-    }
+        let catch_up = Load::Partitions { pick: Pick::default(), retries_errored: false };
+        if pick.is_empty() {
+            vec![Work::Patch, Work::Load(case.partition_load())]
+        } else {
+            vec![Work::PatchWith(case.partition_load()), Work::Load(catch_up)]
+        }
+    } else if pick.named.is_empty() {
+        let loads = loads(case, built).into_iter().flat_map(|(_, loads)| loads);
+        [Work::Patch].into_iter().chain(loads.map(Work::Load)).collect()
+    } else {
+        vec![Work::PatchWith(Load::Restate(pick.named))]
+    };
     Step::build(Reason::KeepingRows(Box::new(reason)), work)
 }
 

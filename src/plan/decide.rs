@@ -6,7 +6,8 @@ use super::facts::Facts;
 use super::reason::Reason;
 use super::step::{Skip, Step};
 use super::{accumulating, derived, operations};
-use crate::graph::Node;
+use crate::graph::{Kind, Node};
+use crate::ledger::Built;
 use crate::sql::lineage::Changed;
 
 pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
@@ -30,19 +31,31 @@ pub fn decide(node: &Node, facts: Facts<'_>) -> Step {
 /// What would bring the node up to date, if it may run.
 fn needed(case: &Case<'_>) -> Step {
     let node = case.node;
-    let from_nothing = |reason| Step::build(reason, [derived::whole(node, Changed::Rows)]);
+
     let Some(built) = &case.record.built else {
         let may_replace = case.consent() == Consent::FullRefresh && !node.policy.is_protected;
         if node.accumulates() && case.has_table() && !may_replace {
             return accumulating::adoption(case);
         }
-        return from_nothing(Reason::FirstBuild);
+        return Step::build(Reason::FirstBuild, [derived::whole(node, Changed::Rows)]);
     };
     if !case.has_table() && !built.is_absent {
-        from_nothing(Reason::TableGone)
+        // A reader that appends would otherwise take the same rows for new ones.
+        let affected = if comes_back_alike(case, built) { Changed::NOTHING } else { Changed::Rows };
+        Step::build(Reason::TableGone, [derived::whole(node, affected)])
     } else if node.accumulates() || case.record.accumulates() {
         accumulating::step(case, built)
     } else {
         derived::step(case, built)
     }
+}
+
+/// Whether a table that is gone will have the rows that its readers last saw.
+fn comes_back_alike(case: &Case<'_>, built: &Built) -> bool {
+    case.node.kind() == Kind::Table
+        && built.definition.kind == Kind::Table
+        && case.unobservable().is_none()
+        && !case.record.has_debts()
+        && case.record.errored_partitions().next().is_none()
+        && derived::step(case, built) == Step::Idle
 }

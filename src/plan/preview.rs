@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::ancestry;
-use super::history::{self, LostRows, Measured};
+use super::history::{self, LostRows, Measured, Risk};
 use super::impact::Impact;
 use super::partitions::{self, Choice, Listed};
 use super::reason::Reason;
@@ -71,6 +71,23 @@ pub struct Planned {
     pub estimated_cost: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+impl Planned {
+    /// Whether a step does no more than this line said.
+    pub fn covers(&self, step: &Step) -> bool {
+        match step {
+            Step::Build { work, .. } => {
+                let is_whole = work.iter().any(|work| work.scope() == Scope::Full);
+                let may_be_whole = self.scope == Some(Scope::Full) || self.may_be_full;
+                let is_guarded = work.iter().any(|work| work.guard() == Guard::Protected);
+                // The rows may show a hold that the plan foresaw, and a run has to build to see it.
+                self.action == Verdict::Build && (may_be_whole || !is_whole)
+                    || self.action == Verdict::Hold && is_guarded
+            }
+            _ => !step.has_work() || self.scope.is_some(),
+        }
+    }
 }
 
 /// A node with its step, and what could be measured for that step without building anything.
@@ -212,6 +229,10 @@ impl<'g> Preview<'g> {
     /// The hold that a run would come to before, or after, it has built.
     fn foreseen_hold(&self, decided: &Decided<'_>, reason: &Reason, work: &[Work]) -> Option<Hold> {
         work.iter().find(|work| work.guard() == Guard::Protected)?;
+        Some(history::hold(decided.node, &self.ledger, Some(reason), &self.foreseen_loss(decided, work)?))
+    }
+
+    fn foreseen_loss(&self, decided: &Decided<'_>, work: &[Work]) -> Option<Risk> {
         let in_list = match (&decided.listed, work) {
             (Some(listed), [Work::RebuildPartitions { .. }]) => {
                 history::risk_in_list(&self.ledger.node(&decided.node.id), listed)
@@ -224,7 +245,7 @@ impl<'g> Preview<'g> {
             }
             Purged::NotCounted | Purged::Unknown => None,
         };
-        Some(history::hold(decided.node, &self.ledger, Some(reason), &in_list.or_else(in_rows)?))
+        in_list.or_else(in_rows)
     }
 
     fn held(&mut self, decided: &Decided<'_>, hold: &Hold, meanwhile: &Meanwhile) -> Planned {
@@ -263,14 +284,17 @@ impl<'g> Preview<'g> {
                 line.notes.push(format!("by {}", keys.values.keys().join(" or ")));
                 line.may_be_full = true;
             }
-            ([Work::Load(Load::Partitions { pick, retries_errored })], Some(built), Some(listed)) => {
-                match partitions::choose(node, built, record.partitions(), listed, pick, *retries_errored)? {
-                    Choice::Rebuild => line.scope = Some(Scope::Full),
-                    Choice::Load(changes) => {
-                        line.notes.push(format!("{} to load", changes.load.len() + changes.successors.len()))
-                    }
+            (
+                [Work::Load(Load::Partitions { pick, retries_errored })]
+                | [Work::PatchWith(Load::Partitions { pick, retries_errored }), ..],
+                Some(built),
+                Some(listed),
+            ) => match partitions::choose(node, built, record.partitions(), listed, pick, *retries_errored)? {
+                Choice::Rebuild => line.scope = Some(Scope::Full),
+                Choice::Load(changes) => {
+                    line.notes.push(format!("{} to load", changes.load.len() + changes.successors.len()))
                 }
-            }
+            },
             ([Work::Load(Load::Partitions { .. })], Some(built), None) if !partitions::are_independent(node, built) => {
                 line.scope = Some(Scope::Full);
             }
@@ -285,6 +309,14 @@ impl<'g> Preview<'g> {
             if line.may_be_held || matches!(decided.purged, Purged::NotCounted) {
                 line.notes.push("held if it would lose rows".to_owned());
             }
+        }
+        if record.status.hold().is_some() {
+            line.notes.push("this ends its hold".to_owned());
+        }
+        if work.iter().any(|work| work.guard() == Guard::Consented)
+            && let Some(loss) = self.foreseen_loss(decided, work)
+        {
+            line.notes.push(format!("{loss}; the table that it replaces is kept"));
         }
         let has_other_data = |built: &Built| {
             built.inputs.versions != decided.inputs.versions || built.inputs.partitions != decided.inputs.partitions

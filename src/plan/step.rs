@@ -86,6 +86,9 @@ pub enum Work {
     },
     /// Take the new logic for the table as it is.
     Patch,
+    /// The same, in one commit with a load of the partitions that a user named. If that load is
+    /// refused or stopped, the table keeps its logic.
+    PatchWith(Load),
     /// Run the hooks that export, grant or describe, on the table as it is.
     Export,
 }
@@ -172,7 +175,7 @@ impl Work {
                 Scope::Full
             }
             Self::Slice { .. } => Scope::Slice,
-            Self::Load(load) => load.scope(),
+            Self::Load(load) | Self::PatchWith(load) => load.scope(),
             Self::Revert { catch_up, .. } => catch_up.last().map_or(Scope::Incremental, Load::scope),
             Self::Adopt | Self::Patch | Self::Export => Scope::Incremental,
         }
@@ -185,14 +188,27 @@ impl Work {
                 affected.clone()
             }
             Self::Adopt | Self::Patch | Self::Export => Changed::NOTHING,
-            _ => Changed::Rows,
+            Self::Operation
+            | Self::Load(_)
+            | Self::PatchWith(_)
+            | Self::Rebuild { .. }
+            | Self::Retire
+            | Self::Revert { .. } => Changed::Rows,
         }
     }
 
     pub fn guard(&self) -> Guard {
         match self {
             Self::Rebuild { guard, .. } | Self::RebuildPartitions { guard, .. } | Self::Revert { guard, .. } => *guard,
-            _ => Guard::NoHistory,
+            Self::Operation
+            | Self::Whole(_)
+            | Self::Slice { .. }
+            | Self::Load(_)
+            | Self::Retire
+            | Self::Adopt
+            | Self::Patch
+            | Self::PatchWith(_)
+            | Self::Export => Guard::NoHistory,
         }
     }
 }

@@ -165,6 +165,22 @@ impl Given {
     }
 }
 
+#[test]
+fn a_line_of_a_plan_covers_its_own_step_and_no_greater_one() {
+    let given = Given::data(&["raw.csv"]);
+    let project = compile(&[]);
+    let (built, _) = Given::default().play(&project, Ledger::default());
+    let node = project.graph.find("raw").unwrap();
+    let step_of = |given: &Given| given.steps().into_iter().find(|(name, _)| name == "raw").unwrap().1;
+    let mut preview = Preview::new(&project.graph, built, Utc::now());
+    let inputs = &given.inputs(node);
+    let step = step_of(&given);
+    preview.add(&Decided { node, inputs, step, is_certain: true, listed: None, purged: Purged::NotCounted }).unwrap();
+    let full = given.clone().asking("raw", Ask { demand: Demand::Full, ..Ask::default() });
+    assert!(preview.steps[0].covers(&step_of(&given)));
+    assert!(!preview.steps[0].covers(&step_of(&full)));
+}
+
 /// The name of an enum's variant.
 fn word(value: &impl std::fmt::Debug) -> String {
     format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect()
@@ -263,7 +279,7 @@ fn a_manual_change_needs_a_request_that_names_it() {
         (manual.clone().asking("log", Ask { chosen: Chosen::No, ..user(Demand::Rerun) }), "log:Hold+Increment"),
         (manual.clone().asking("log", Ask { chosen: Chosen::AsRelative, ..user(Demand::Rerun) }), "log:Hold+Increment"),
         (manual.clone().asking("log", user(Demand::Rerun)), "log:Rebuild(Protected)"),
-        (manual.asking("log", partition("id=3")), "log:Patch+Restate"),
+        (manual.asking("log", partition("id=3")), "log:PatchWith"),
     ]);
 }
 

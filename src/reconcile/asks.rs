@@ -8,7 +8,7 @@ use crate::graph::{Graph, Kind, Node};
 use crate::ledger::Ledger;
 use crate::plan::backfill::Wanted;
 use crate::plan::operations::restarted_chains;
-use crate::plan::{Ask, Chosen, Demand, Initiator, Pick};
+use crate::plan::{Ask, Chosen, Demand, Initiator, Pick, Step};
 use crate::sql::TableId;
 
 pub struct Asks<'a> {
@@ -25,8 +25,8 @@ pub struct Asks<'a> {
 
 impl<'a> Asks<'a> {
     pub fn new(request: &'a Request, graph: &Graph, ledger: &Ledger) -> Result<Self> {
-        let (named, forced, restarted) = Default::default();
-        let mut asks = Self { request, named, forced, restarted, scope: None };
+        let none = BTreeSet::new;
+        let mut asks = Self { request, named: none(), forced: none(), restarted: none(), scope: None };
         let selection = &request.selection;
         let Some(refresh) = &request.refresh else {
             asks.restarted = restarted_chains(graph, ledger, request.trigger.initiator());
@@ -58,6 +58,12 @@ impl<'a> Asks<'a> {
 
     pub fn includes(&self, id: &TableId) -> bool {
         self.scope.as_ref().is_none_or(|scope| scope.contains(id))
+    }
+
+    /// A confirmed run can wait long for a node's turn, and things can change meanwhile.
+    pub fn allow(&self, id: &TableId, step: &Step) -> bool {
+        let Some(shown) = &self.request.shown else { return true };
+        shown.nodes.get(id).map_or(!step.has_work(), |planned| planned.covers(step))
     }
 
     pub fn of(&self, id: &TableId) -> Ask {

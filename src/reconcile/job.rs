@@ -15,7 +15,7 @@ use super::outcome::{self, Account, Ended};
 use super::run::Run;
 use super::scheduler::Turns;
 use crate::cancel::{Cancel, Stop};
-use crate::error::{Result, catch_panic};
+use crate::error::{Error, Result, catch_panic};
 use crate::graph::{Node, SharedWrite};
 use crate::inputs::Pins;
 use crate::ledger::{Built, Entry, Inputs, NodeRecord, Standing, Status};
@@ -84,6 +84,9 @@ impl Job<'_> {
         });
         if let Some(stop) = stop {
             observer.cancel.stop(stop);
+        } else if decision.as_ref().is_ok_and(|decision| !self.asks.allow(&node.id, &decision.step)) {
+            let error = Error::OutdatedPlan(Some(node.name().to_owned()));
+            return Turn::Ended(Box::new(Ended::refused(node, error)));
         } else if decision.as_ref().is_ok_and(|decision| decision.step.has_work()) {
             let writes = node.shared_writes();
             if !self.begin_work(&writes) {

@@ -39,7 +39,7 @@ pub use deployment::Deployment;
 pub use progress::{Progress, Queued};
 pub use rejections::Rejections;
 pub use report::*;
-pub use request::{Refresh, Request, Trigger};
+pub use request::{Refresh, Request, Shown, Trigger};
 pub use scheduler::{Scheduler, Slots, Ticket};
 pub use store::Store;
 pub use workspace::{Gate, Workspace};

@@ -23,7 +23,7 @@ use crate::ledger::{Built, Entry, Inputs, Ledger, Partition};
 use crate::plan::partitions::{self, Listed};
 use crate::plan::preview::{Decided, Planned, Preview, Purged, Verdict};
 use crate::plan::replaced::Replaced;
-use crate::plan::{self, Facts, Guard, Scope, Step, renames};
+use crate::plan::{self, Facts, Scope, Step, Work, history, renames};
 use crate::runtime::in_parallel;
 use crate::snapshot::Commit;
 use crate::sql::TableId;
@@ -52,10 +52,18 @@ pub struct Question<'a> {
     pub request: &'a Request,
     /// Compares with a warehouse that has this earlier deployment in full, and not with the real one.
     pub from: Option<&'a Deployment>,
+    pub tables: Tables,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tables {
+    Readable,
+    /// Another process is writing to the warehouse's file, so no rows are counted.
+    Locked,
 }
 
 pub fn plan(workspace: &Workspace, store: &Store, question: &Question<'_>, cancel: &Cancel) -> Result<Plan> {
-    let Question { deployment, request, from } = *question;
+    let Question { deployment, request, from, tables } = *question;
     let project = &deployment.project;
     let profile = deployment.options.profile();
     if project.graph.is_unusable {
@@ -78,7 +86,7 @@ pub fn plan(workspace: &Workspace, store: &Store, question: &Question<'_>, cance
             let nodes = player.play(ledger, request)?.steps;
             (graph, orphans, nodes)
         }
-        None => against_warehouse(observer, deployment, request)?,
+        None => against_warehouse(observer, deployment, request, tables)?,
     };
     let shown = nodes
         .iter()
@@ -111,6 +119,7 @@ fn against_warehouse<'d>(
     observer: Observer<'_>,
     deployment: &'d Deployment,
     request: &Request,
+    tables: Tables,
 ) -> Result<(Cow<'d, Graph>, Vec<String>, Vec<Planned>)> {
     let store = observer.store;
     let warehouse = observer.warehouse;
@@ -134,7 +143,8 @@ fn against_warehouse<'d>(
     let orphans = orphans(&graph, &ledger);
     let replaced = Replaced::of(&graph, &ledger);
     let has_table = |id: &TableId| store.has_table(id) || renamed.contains(id);
-    let player = Player { observer, graph: &graph, profile, has_table: &has_table, replaced: Some(&replaced) };
+    let replaced = (tables == Tables::Readable).then_some(&replaced);
+    let player = Player { observer, graph: &graph, profile, has_table: &has_table, replaced };
     let mut nodes = player.play(ledger, request)?.steps;
     for question in adoption::questions(&graph, store, warehouse.capabilities(), profile) {
         if let Some(step) = nodes.iter_mut().find(|step| step.id == question.id && !request.adopt) {
@@ -243,11 +253,12 @@ impl<'a> Player<'a> {
     }
 
     fn purged(&self, node: &Node, step: &Step) -> Result<Purged> {
-        let is_guarded =
-            matches!(step, Step::Build { work, .. } if work.iter().any(|work| work.guard() == Guard::Protected));
+        let costs = self.observer.warehouse.capabilities().costs;
+        let counts = |work: &Work| history::counts_purged_rows(work.guard(), self.profile, costs);
+        let is_guarded = matches!(step, Step::Build { work, .. } if work.iter().any(counts));
         let record = self.observer.store.node(&node.id);
         // A plan is billed for nothing.
-        let is_free = !self.observer.warehouse.capabilities().costs.are_billed();
+        let is_free = !costs.are_billed();
         let (Some(replaced), Some(old), true) = (self.replaced, &record.built, is_guarded && is_free) else {
             return Ok(Purged::NotCounted);
         };

@@ -1,12 +1,15 @@
 //! What a run is asked to do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Profile, Selection};
 use crate::inputs::{Freshness, Recheck};
 use crate::plan::Initiator;
+use crate::plan::preview::Planned;
+use crate::sql::TableId;
 use crate::wording::shell_word;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +25,16 @@ pub struct Request {
     pub adopt: bool,
     /// The id of the plan that the user was shown. If the run would do anything else, it is refused.
     pub confirmed: Option<String>,
+    /// That plan, once it has been made again and found the same.
+    #[serde(skip)]
+    pub shown: Option<Arc<Shown>>,
+}
+
+/// What a user has confirmed.
+#[derive(Debug)]
+pub struct Shown {
+    pub revision: String,
+    pub nodes: HashMap<TableId, Planned>,
 }
 
 /// How the selected nodes are forced.

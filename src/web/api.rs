@@ -36,7 +36,7 @@ pub struct Failure(pub StatusCode, pub String);
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error {
-            Error::OutdatedPlan => StatusCode::CONFLICT,
+            Error::OutdatedPlan(_) => StatusCode::CONFLICT,
             Error::Locked(_) => StatusCode::SERVICE_UNAVAILABLE,
             _ if error.is_users_mistake() => StatusCode::BAD_REQUEST,
             _ => StatusCode::INTERNAL_SERVER_ERROR,

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, eventually};
+use crate::support::{ENDLESS, Project, eventually};
 
 const MODEL: &str = "incremental: true\npartitions: {glob: data/*.csv}\nsql: SELECT n::INT AS n FROM read_csv('{{ .partition.uri }}', all_varchar = true)";
 
@@ -39,6 +39,42 @@ fn retrying_a_partition_leaves_a_hold_in_place() {
             assert_eq!(project.rows("SELECT n FROM m"), "1 2 3");
         }
     }
+}
+
+#[test]
+fn a_restatement_that_is_refused_or_stopped_leaves_a_hold_in_place() {
+    let project = loaded("change_mode: manual\n");
+    project.edit("models/m.yaml", "n::INT", "n::INT * 10");
+    project.report("run", 1).says("m", "held");
+    let state = || project.json("status")["nodes"][0]["state"].clone();
+    for flag in [" --dry-run", ""] {
+        project.cli(&format!("refresh --model m --partition nowhere{flag}")).exits(2).says("no listed partition");
+        assert_eq!(state(), "held");
+    }
+    project.cli("refresh --model m --partition data/2.csv --dry-run").says("ends its hold");
+    project.write("data/3.csv", "n\n3\n");
+    project.report("refresh --model m --partition data/2.csv", 0);
+    assert_eq!((project.rows("SELECT n FROM m").as_str(), state()), ("1 20 30", json!("built")));
+
+    project.edit("models/m.yaml", "n::INT * 10", &format!("({ENDLESS})::INT"));
+    let daemon = project.daemon("watch");
+    daemon.next();
+    let mut refresh = project.command(&["refresh", "--model", "m", "--partition", "data/1.csv"]).spawn().unwrap();
+    eventually("it loads", || state() == "building");
+    project.cli("stop m").exits(0);
+    refresh.wait().unwrap();
+    assert_eq!(state(), "held");
+}
+
+#[test]
+fn a_dry_run_of_a_full_refresh_shows_what_is_lost_and_is_outdated_by_a_new_loss() {
+    let project = loaded("");
+    let refresh = "refresh --model m --full-refresh";
+    let id = project.json(&format!("{refresh} --dry-run"))["id"].as_str().unwrap().to_owned();
+    project.remove("data/1.csv");
+    project.cli(&format!("{refresh} --dry-run")).says("would lose 1 partition");
+    project.cli(&format!("{refresh} --confirm {id}")).exits(2).says("out of date");
+    assert_eq!(project.rows("SELECT n FROM m"), "1 2");
 }
 
 #[test]

@@ -136,3 +136,17 @@ fn after_a_repair_lost_partitions_are_loaded_again() {
     project.run().did("log:partitions");
     assert_eq!(project.rows("SELECT count(*), max(twice) FROM log, prices"), "50000,2");
 }
+
+#[test]
+fn a_table_that_is_built_again_with_the_same_rows_is_not_appended_again() {
+    let project = Project::of_tables(&[("feed", "FROM 'feed.csv'")]);
+    project.write("feed.csv", "n\n1\n");
+    project.write("models/appended.yaml", "incremental: true\nsql: FROM feed");
+    project.run();
+    project.sql("DROP TABLE feed");
+    project.run().did("feed:full");
+    project.sql("DROP TABLE feed");
+    project.write("feed.csv", "n\n2\n");
+    project.run();
+    assert_eq!(project.rows("FROM appended"), "1 2");
+}

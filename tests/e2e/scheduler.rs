@@ -104,6 +104,17 @@ fn a_queued_request_shows_and_can_be_withdrawn() {
 }
 
 #[test]
+fn stop_ends_an_endless_init_sql() {
+    let project = Project::of_tables(&[("quick", "SELECT 1 AS n")]);
+    project.write(
+        "connectors/duckdb.yaml",
+        format!("type: connector\ndriver: duckdb\ninit_sql: SET VARIABLE n = ({ENDLESS})"),
+    );
+    let _daemon = project.daemon("watch");
+    eventually("it is stopped", || project.cli("stop").stdout.contains("the set-up of a run"));
+}
+
+#[test]
 fn ctrl_c_ends_what_a_daemon_does_for_the_command() {
     let (project, daemon) = stuck();
     let mut refresh = start(&project, "refresh --model slow");

@@ -1,12 +1,13 @@
 //! Takes a table as it is: one that the ledger does not know, or one that earlier logic built.
 
-use super::context::Build;
+use super::context::{Build, Logic};
 use super::done::Done;
+use super::load;
 use crate::error::Result;
 use crate::graph::{Bindings, PARTITION_COLUMN, Strategy};
 use crate::ledger::{Backlog, Built, Entry, Inputs, Partition};
-use crate::plan::Scope;
 use crate::plan::history::Risk;
+use crate::plan::{Load, Scope};
 use crate::reconcile::observe::partitions;
 use crate::warehouse::{Object, Session};
 
@@ -50,16 +51,18 @@ fn loaded_partitions(build: &Build<'_>, session: &mut dyn Session, built: &Built
     Ok((built.rows == 0 || listed.iter().any(|partition| keys.contains(&partition.key))).then_some(keys))
 }
 
-/// Takes the new logic for the table as it is.
-pub fn patch(build: &Build<'_>) -> Result<Done> {
-    let id = &build.node.id;
-    let mut entries = build.status_entries();
-    entries.push(Entry::built(id, Built { is_patched: true, undoable: Vec::new(), ..build.continued_record()? }));
-    // Old partitions keep their rows, so an upstream change must not make them all stale.
-    if build.node.partitioning.is_some() {
-        entries.extend(build.decided.payments(id));
-        entries.push(Entry::Backlog(id.clone(), Some(Backlog::CatchUp)));
+/// Takes the new logic for the table as it is, and first with the rows of `load`.
+pub fn patch(build: &Build<'_>, load: Option<&Load>) -> Result<Done> {
+    let build = &Build { logic: Logic::Patched, ..build.clone() };
+    let mut done = Done::of(Scope::Incremental);
+    if let Some(load) = load {
+        done = load::perform(build, load)?;
+        if done.waits_for.is_some() {
+            return Ok(done);
+        }
     }
+    let mut entries = build.patch_entries();
+    entries.push(Entry::built(&build.node.id, build.continued_record()?));
     build.commit(&mut *build.session()?, entries)?;
-    Ok(Done::of(Scope::Incremental))
+    Ok(done)
 }

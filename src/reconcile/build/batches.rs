@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 
-use super::context::Build;
+use super::context::{Build, Logic};
 use super::publish::{Provenance, Publication, publish_with};
 use super::retry::{Shortcuts, diagnose, retrying};
 use super::undo::{self, PartitionLoad, Undoing};
@@ -61,7 +61,10 @@ pub struct Batches<'a> {
 impl<'a> Batches<'a> {
     /// The node's partitions, and the epoch that their versions cover.
     pub fn list(build: &Build<'_>, bindings: Bindings<'_>) -> Result<(Vec<Listed>, u64)> {
-        let epoch = partitions::epoch(build.node, &build.observer.store.ledger());
+        let epoch = match build.logic {
+            Logic::Patched => build.continued_record()?.epoch,
+            Logic::New | Logic::AsBuilt => partitions::epoch(build.node, &build.observer.store.ledger()),
+        };
         let common = partitions::common_version(build.node, build.inputs, epoch);
         Ok((retrying(build, |_| observe::partitions::list(build.observer, build.node, bindings, common, None))?, epoch))
     }

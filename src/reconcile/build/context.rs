@@ -7,7 +7,7 @@ use crate::capabilities::Capabilities;
 use crate::error::{Context, Result};
 use crate::graph::{Bindings, Kind, Node, SchemaChange, Script, Strategy};
 use crate::inputs::Pins;
-use crate::ledger::{Built, Entry, Inputs, NodeRecord, Status};
+use crate::ledger::{Backlog, Built, Entry, Inputs, NodeRecord, Status};
 use crate::plan::{Reason, ancestry};
 use crate::reconcile::observe::Observer;
 use crate::reconcile::run::Run;
@@ -38,6 +38,8 @@ pub struct Build<'a> {
 pub enum Logic {
     /// The node's.
     New,
+    /// The node's, though the rows that the table has were loaded under another.
+    Patched,
     /// The one that it has now, as while a change is held.
     AsBuilt,
 }
@@ -108,7 +110,11 @@ impl<'a> Build<'a> {
     /// The record of a table that is about to be changed in part.
     pub fn continued_record(&self) -> Result<Built> {
         let mut built = self.record().built.clone().context("the table has not been built")?;
-        if self.logic == Logic::New {
+        if self.logic == Logic::Patched {
+            built.is_patched = true;
+            built.undoable.clear();
+        }
+        if self.logic != Logic::AsBuilt {
             built.definition = self.node.definition.clone();
             if self.node.accumulates() {
                 built.ancestry =
@@ -124,6 +130,18 @@ impl<'a> Build<'a> {
             Vec::new()
         } else {
             vec![Entry::status(&self.node.id, self.status.clone())]
+        }
+    }
+
+    /// What is committed with each write under [`Logic::Patched`].
+    pub fn patch_entries(&self) -> Vec<Entry> {
+        if self.logic != Logic::Patched {
+            return Vec::new();
+        }
+        // Old partitions keep their rows, so an upstream change must not make them all stale.
+        match self.node.partitioning {
+            Some(_) => [self.settlement(), vec![Entry::Backlog(self.node.id.clone(), Some(Backlog::CatchUp))]].concat(),
+            None => self.status_entries(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Builders: one function for each kind of [`Work`], which does it and says what it did.
 //!
-//! They decide nothing. What they measure, they pass to the planner's own functions. Each writes the
-//! table that readers see through `publish`.
+//! They hold no policy, only what makes the same work cheaper. What they measure, they pass to the
+//! planner. Each writes the table that readers see through `publish`.
 
 mod adopt;
 mod backfill;
@@ -59,7 +59,8 @@ pub fn perform(build: &Build<'_>, work: &Work) -> Result<Done> {
         Work::Retire => kept::retire(build),
         Work::Adopt => adopt::adopt(build),
         Work::Revert { generation, catch_up, guard } => revert::revert(build, *generation, catch_up, *guard),
-        Work::Patch => adopt::patch(build),
+        Work::Patch => adopt::patch(build, None),
+        Work::PatchWith(load) => adopt::patch(build, Some(load)),
         Work::Export => export::run(build),
     }
 }
@@ -68,10 +69,12 @@ pub fn perform(build: &Build<'_>, work: &Work) -> Result<Done> {
 fn file_to_wait_for(build: &Build<'_>, work: &Work) -> Result<Option<String>> {
     let needed = match work {
         _ if !build.node.accumulates() => return Ok(None),
-        Work::Load(_) | Work::Whole(_) | Work::Revert { .. } => Needed::Shared,
+        Work::Load(_) | Work::PatchWith(_) | Work::Whole(_) | Work::Revert { .. } => Needed::Shared,
         Work::RebuildPartitions { guard: Guard::NoHistory, .. } => Needed::Shared,
         Work::Rebuild { .. } | Work::RebuildPartitions { .. } => Needed::All,
-        _ => return Ok(None),
+        Work::Operation | Work::Slice { .. } | Work::Retire | Work::Adopt | Work::Patch | Work::Export => {
+            return Ok(None);
+        }
     };
     files::unfinished(build.observer, build.run.graph, build.node, needed)
 }

@@ -68,6 +68,7 @@ pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Don
         let mut session = build.session()?;
         built.state =
             if batches.loaded > 0 { state::read(build, &mut *session, state.as_ref())? } else { state.clone() };
+        entries.extend(build.patch_entries());
         entries.push(Entry::built(&node.id, built));
         build.commit(&mut *session, entries)?;
     }

@@ -103,6 +103,7 @@ pub fn publish_with(
         entries.push(debt.into_entry(&built, &ledger));
     }
     drop(ledger);
+    entries.extend(build.patch_entries());
     entries.push(Entry::built(&node.id, built));
     if written.is_unfinished {
         entries.push(Entry::Backlog(node.id.clone(), Some(Backlog::Unfinished)));

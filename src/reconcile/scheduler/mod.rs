@@ -98,6 +98,8 @@ impl Scheduler {
             run.cancel.stop(why);
             if run.trigger.is_by_user() {
                 stopped.insert(format!("`{}`", run.words));
+            } else if run.admitted.is_none() {
+                stopped.insert("the set-up of a run".to_owned());
             }
             let running = run.admitted.iter().flat_map(|run| &run.running);
             stopped.extend(running.filter(|(_, node)| node.is_building()).map(|(id, _)| id.to_string()));
