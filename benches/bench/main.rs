@@ -7,6 +7,7 @@ mod growth;
 mod peers;
 mod scale;
 mod service;
+mod text_files;
 #[path = "../../tests/e2e/support.rs"]
 mod support;
 mod wide;
@@ -24,6 +25,8 @@ fn main() {
         ("models", &|| growth::compare("models", &[5, 500, 5000], scale::models)),
         ("chain", &|| growth::compare("deep", &[100, 1000], scale::chain)),
         ("files", &|| growth::compare("files", &[1000, 10_000], scale::files)),
+        ("csv", &text_files::large_csv),
+        ("small", &text_files::small_files),
         ("columns", &|| growth::compare("columns", &[50, 500], scale::columns)),
         ("history", &|| growth::compare("runs", &[100, 1000], scale::history)),
         ("commits", &|| growth::compare("commits", &[5000, 50_000], scale::commits)),

@@ -45,6 +45,11 @@ impl Script {
         !self.before.is_empty() || !self.after.is_empty()
     }
 
+    /// In the order in which they run.
+    pub fn statements(&self) -> impl Iterator<Item = &String> {
+        self.before.iter().chain([&self.query]).chain(&self.after)
+    }
+
     /// The statements that run only once the table has its own name.
     pub fn deferred(&self, dialect: Dialect) -> Vec<String> {
         statement::deferred_hooks(&self.before, &self.after, dialect).into_iter().cloned().collect()

@@ -13,7 +13,7 @@ pub struct Copies {
 
 pub fn with_urls(sql: &str, all_copies: &[Copies]) -> Result<String> {
     let mut edits = Vec::new();
-    for read in Read::calls_in(sql)? {
+    for read in Read::all_in(sql)? {
         let Some(column) = read.filename_column().map(identifier) else { continue };
         let mut url = column.clone();
         for Copies { folder, scheme } in all_copies {
@@ -24,7 +24,7 @@ pub fn with_urls(sql: &str, all_copies: &[Copies]) -> Result<String> {
         }
         if url != column {
             let rows = format!("(SELECT * REPLACE ({url} AS {column}) FROM {})", &sql[read.range.clone()]);
-            edits.push((read.range.clone(), read.named(rows)));
+            edits.push(read.replaced_by(&rows));
         }
     }
     Ok(tokens::splice(sql, edits))

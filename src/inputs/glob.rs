@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use globset::{GlobBuilder, GlobMatcher};
 use walkdir::WalkDir;
 
+use super::by_products::is_by_product;
 use crate::error::{Context, Result};
 use crate::sql::references::escape_glob;
 
@@ -14,6 +15,13 @@ pub struct Entry {
     pub path: String,
     pub location: PathBuf,
     pub metadata: Metadata,
+}
+
+pub struct Walked {
+    /// In the order of their paths.
+    pub entries: Vec<Entry>,
+    /// Whether the pattern also matches files that are no data.
+    pub has_by_products: bool,
 }
 
 /// A folder or file, and a glob below it.
@@ -51,6 +59,10 @@ impl Pattern {
         escape_glob(&base) + self.glob.as_ref().map_or("", |glob| glob.glob().glob())
     }
 
+    pub fn is_glob(&self) -> bool {
+        self.glob.is_some()
+    }
+
     /// Whether it can name files below the first level of its folder.
     pub fn is_deep(&self) -> bool {
         self.glob.as_ref().is_none_or(|glob| glob.glob().glob().contains(['/']) || glob.glob().glob().contains("**"))
@@ -69,10 +81,11 @@ impl Pattern {
 
     /// A folder with no glob names every file below it. A folder that cannot be read is an error,
     /// never an empty list.
-    pub fn walk(&self) -> Result<Vec<Entry>> {
+    pub fn walk(&self) -> Result<Walked> {
         let text = self.glob.as_ref().map(|glob| glob.glob().glob());
         let depth = text.filter(|text| !text.contains("**")).map_or(usize::MAX, |text| text.split('/').count());
         let mut entries = Vec::new();
+        let mut has_by_products = false;
         for found in WalkDir::new(&self.location).follow_links(true).max_depth(depth) {
             let is_gone = |error: &walkdir::Error| {
                 error
@@ -87,6 +100,10 @@ impl Pattern {
             if !found.file_type().is_file() || self.glob.as_ref().is_some_and(|glob| !glob.is_match(rest)) {
                 continue;
             }
+            if is_by_product(&rest.to_string_lossy(), text.unwrap_or_default()) {
+                has_by_products = true;
+                continue;
+            }
             let path = if found.depth() == 0 {
                 self.base.clone()
             } else {
@@ -98,6 +115,6 @@ impl Pattern {
             }
         }
         entries.sort_by(|one, other| one.path.cmp(&other.path));
-        Ok(entries)
+        Ok(Walked { entries, has_by_products })
     }
 }

@@ -33,6 +33,16 @@ impl File {
         self.local.as_ref().map_or(self.version, |(_, _, content)| *content).and(&self.path)
     }
 
+    /// The same for two local files with the same content.
+    pub(super) fn content(&self) -> Digest {
+        self.local.as_ref().map_or_else(|| self.identity(), |(_, _, content)| *content)
+    }
+
+    /// `None` for a remote file.
+    pub(super) fn location(&self) -> Option<&std::path::Path> {
+        self.local.as_ref().map(|(location, ..)| location.as_path())
+    }
+
     pub fn has_changed_since(&self, time: SystemTime) -> bool {
         self.local.as_ref().map_or(self.modified.into(), |(_, stamp, _)| stamp.changed_at()) >= time
     }

@@ -1,8 +1,8 @@
 //! Data from outside the project, and its versions.
 
 mod buckets;
+mod by_products;
 mod cache;
-mod csv;
 mod digests;
 mod doubts;
 mod filenames;
@@ -11,8 +11,8 @@ mod glob;
 mod growth;
 pub mod partitions;
 mod prepare;
+pub mod reading;
 mod remote;
-
 mod web;
 mod writers;
 
@@ -36,7 +36,7 @@ use crate::compile::Project;
 use crate::compile::settings::Settings;
 use crate::digest::Digest;
 use crate::error::Result;
-use crate::graph::{Node, Strategy};
+use crate::graph::{Kind, Node, Strategy};
 use crate::snapshot::file_name;
 use crate::sql::references::{is_remote, is_url};
 use crate::stamp::Stamp;
@@ -59,6 +59,7 @@ pub struct File {
 pub struct Caches {
     pub digests: DigestCache,
     pub doubts: doubts::Doubts,
+    pub surveys: reading::Surveys,
     pub writers: writers::Writers,
     remote: remote::Remote,
     copies: cache::Cache,
@@ -68,8 +69,14 @@ impl Caches {
     pub fn open(folder: &Path, warehouse: &Path) -> Self {
         let digests = DigestCache::open(folder.join("digests.json"), warehouse);
         let copies = cache::Cache::new(folder.join("remote"));
-        Self { digests, copies, doubts: doubts::Doubts::open(folder), ..Self::default() }
+        let surveys = reading::Surveys::at(folder.join("surveys.json"));
+        Self { digests, copies, surveys, doubts: doubts::Doubts::open(folder), ..Self::default() }
     }
+}
+
+struct LocalFiles {
+    files: Vec<File>,
+    has_by_products: bool,
 }
 
 /// One pattern's files, once they have been listed.
@@ -136,7 +143,7 @@ impl<'a> Files<'a> {
             _ if is_remote(pattern) => self.list_remote(pattern)?,
             // The engine may be able to read it, and it has no version here.
             _ if is_url(pattern) => Vec::new(),
-            _ => self.list_local(pattern)?,
+            _ => self.list_local(pattern)?.files,
         });
         Ok(listing.insert(files).clone())
     }
@@ -146,9 +153,9 @@ impl<'a> Files<'a> {
         self.listings.lock().get(pattern)?.try_lock()?.clone()
     }
 
-    fn list_local(&self, pattern: &str) -> Result<Vec<File>> {
+    fn list_local(&self, pattern: &str) -> Result<LocalFiles> {
         let digests = &self.caches.digests;
-        let mut found = Pattern::new(&self.root, pattern)?.walk()?;
+        let glob::Walked { entries: mut found, has_by_products } = Pattern::new(&self.root, pattern)?.walk()?;
         // A commit is unpacked among the warehouse's own files.
         found.retain(|entry| !digests.is_own_file(&entry.location) || digests.is_own_file(&self.root));
         let contents = digests.of_all(&found, &self.cancel)?;
@@ -160,7 +167,7 @@ impl<'a> Files<'a> {
             tag: None,
             local: Some((entry.location, Stamp::of(&entry.metadata), content)),
         });
-        Ok(files.collect())
+        Ok(LocalFiles { files: files.collect(), has_by_products })
     }
 
     fn list_remote(&self, pattern: &str) -> Result<Vec<File>> {
@@ -187,7 +194,11 @@ impl<'a> Files<'a> {
 
     /// Changes when a file that `pattern` names comes, goes or gets other content.
     pub fn version(&self, pattern: &str, reader: &Node) -> Result<Digest> {
-        Ok(version_of(self.list(pattern)?.iter(), reader))
+        let version = version_of(self.list(pattern)?.iter(), reader);
+        // A view that holds the glob would read them.
+        let is_local_view = reader.kind() == Kind::View && !is_url(pattern);
+        let has_by_products = is_local_view && Pattern::new(&self.root, pattern)?.walk()?.has_by_products;
+        Ok(if has_by_products { version.and("by-products") } else { version })
     }
 
     /// Call before any file is read.

@@ -6,18 +6,18 @@ use chrono::SecondsFormat;
 use md5::{Digest as _, Md5};
 use serde_json::json;
 
+use super::reading::folders;
 use super::{File, Files, version_of};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::graph::{Glob, Grouping, Node, Row};
-use crate::snapshot::file_name;
 
 /// The rows of a glob in path order, each with the version of its files.
 pub fn glob_rows(glob: &Glob, files: &Files<'_>, reader: &Node) -> Result<Vec<(Row, Digest)>> {
     let listed = files.list(&glob.pattern)?;
-    let wants_hidden = file_name(&glob.pattern).starts_with(['.', '_']);
+
     let mut groups: BTreeMap<&str, Vec<&File>> = BTreeMap::new();
-    for file in listed.iter().filter(|file| wants_hidden || !is_by_product(file_name(&file.path))) {
+    for file in listed.iter() {
         let group = match glob.grouping {
             Grouping::File => &file.path,
             Grouping::Directory | Grouping::Hive => file.path.rsplit_once('/').map_or(".", |(folder, _)| folder),
@@ -54,11 +54,10 @@ pub fn glob_rows(glob: &Glob, files: &Files<'_>, reader: &Node) -> Result<Vec<(R
     Ok(rows.collect())
 }
 
-/// What editors, downloads and Spark leave beside data files.
-fn is_by_product(name: &str) -> bool {
-    name.starts_with(['.', '~'])
-        || name == "_SUCCESS"
-        || ["~", ".tmp", ".part", ".crdownload"].iter().any(|end| name.ends_with(end))
+/// Gives a Hive partition's values as they were meant. Its key comes from them as they are written.
+pub fn decode_folders(row: &mut Row) {
+    let uri = row.get("uri").and_then(|uri| uri.as_str()).unwrap_or_default().to_owned();
+    row.extend(folders::pairs(&uri).map(|(key, value)| (key.to_owned(), json!(folders::decoded(value)))));
 }
 
 /// Rill's key for a partition, so that a table which Rill loaded can be adopted.

@@ -1,7 +1,9 @@
-//! Points SQL at local files, in a form that the engine reads as it was meant.
+//! Points SQL at the files on this machine.
+
+use std::path::{Path, PathBuf};
 
 use super::filenames::{self, Copies};
-use super::{Files, Pattern, Pins, cache, csv, shown};
+use super::{File, Files, Pattern, Pins, cache, shown};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::fault::Fault;
@@ -12,21 +14,9 @@ use crate::sql::{Dialect, comma_list, literal, tokens};
 const DEFAULT_CACHE_SIZE: u64 = 10 << 30;
 
 impl Files<'_> {
-    /// SQL with its files ready to be read. With `is_stored`, as in a view, paths are made absolute,
-    /// since other programs will run the SQL from elsewhere.
-    pub fn prepare(
-        &self,
-        sql: &str,
-        dialect: Dialect,
-        is_stored: bool,
-        pins: &Pins,
-        cancel: &Cancel,
-    ) -> Result<String> {
-        if dialect == Dialect::GoogleSql {
-            return Ok(sql.to_owned());
-        }
+    /// With `is_stored`, as in a view, paths are made absolute, since other programs will run the SQL from elsewhere.
+    pub(super) fn localized(&self, sql: &str, is_stored: bool, pins: &Pins, cancel: &Cancel) -> Result<String> {
         let (sql, copies) = self.with_local_paths(sql, is_stored, pins, cancel)?;
-        let sql = csv::read_cleanly(&sql, &self.root)?;
         if copies.is_empty() { Ok(sql) } else { filenames::with_urls(&sql, &copies) }
     }
 
@@ -65,8 +55,14 @@ impl Files<'_> {
         Ok((tokens::splice(sql, edits), all_copies))
     }
 
+    /// Where a remote file's copy is, for as long as `pins` keep it.
+    pub(super) fn copy_of(&self, file: &File, pins: &Pins, cancel: &Cancel) -> Result<PathBuf> {
+        let (_, copies) = self.fetch(&file.path, pins, cancel)?;
+        Ok(Path::new(&copies.folder).join(cache::relative(&file.path)))
+    }
+
     /// Gives a local path or glob for the same files.
-    fn fetch(&self, pattern: &str, pins: &Pins, cancel: &Cancel) -> Result<(String, Copies)> {
+    pub(super) fn fetch(&self, pattern: &str, pins: &Pins, cancel: &Cancel) -> Result<(String, Copies)> {
         let files = self.list(pattern)?;
         let properties = &self.project.graph.setup.buckets;
         let limit = self.settings().cache_size.map_or(DEFAULT_CACHE_SIZE, |size| size.0);

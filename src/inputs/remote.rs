@@ -9,6 +9,7 @@ use globset::GlobBuilder;
 use parking_lot::Mutex;
 
 use super::buckets::{Buckets, Properties};
+use super::by_products::is_by_product;
 use super::{File, Freshness, web};
 use crate::cancel::Cancel;
 use crate::error::{Context, Result, bail};
@@ -79,7 +80,16 @@ impl Remote {
         let (literal, rest) = pattern.split_at(literal_length(pattern));
         let below = |files: Arc<BTreeMap<String, File>>, start: &str| {
             let range = files.range(start.to_owned()..).take_while(|(url, _)| url.starts_with(start));
-            Vec::from_iter(range.map(|(_, file)| file.clone()))
+            // Some tools mark a folder with an empty object of its name.
+            let is_marker = |file: &File| {
+                let folder = format!("{}/", file.path.trim_end_matches('/'));
+                file.size == 0 && files.range(folder.clone()..).next().is_some_and(|(url, _)| url.starts_with(&folder))
+            };
+            let fixed = folder_of(start).len();
+            let is_data = |file: &&File| {
+                !is_by_product(&file.path[fixed..], pattern.get(fixed..).unwrap_or_default()) && !is_marker(file)
+            };
+            Vec::from_iter(range.map(|(_, file)| file).filter(is_data).cloned())
         };
         if rest.is_empty() {
             let folder = format!("{}/", pattern.trim_end_matches('/'));

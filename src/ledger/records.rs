@@ -100,6 +100,9 @@ pub struct Built {
     /// For an accumulating node, the logic upstream of it.
     pub ancestry: Option<Ancestry>,
     pub state: Option<State>,
+    /// What its files were found to hold, for loads that add to it. Only the rules that wrote it can read
+    /// it, and it can be made again from the files.
+    pub reading: Option<Arc<serde_json::Value>>,
     /// Whether partitions gave unlike columns, so that the table's depend on which were loaded.
     pub has_mixed_partitions: bool,
     /// Whether it holds rows of earlier logic, so that new rows may have other columns.
@@ -173,6 +176,8 @@ pub struct Inputs {
     pub partitions: Option<Digest>,
     /// The engine, with its version. Release 0.1.0 did not record it.
     pub engine: Option<String>,
+    /// The version of the rules by which its files were read.
+    pub reading_rules: Option<u32>,
     /// Today's date, for a derived node whose rows depend on it.
     pub date: Option<String>,
 }
@@ -184,7 +189,7 @@ impl Inputs {
     }
 
     pub fn digest(&self) -> Digest {
-        Digest::of_json(&(&self.versions, self.partitions, &self.engine, &self.date))
+        Digest::of_json(&(&self.versions, self.partitions, &self.engine, self.reading_rules, &self.date))
     }
 }
 

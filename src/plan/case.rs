@@ -97,6 +97,11 @@ impl<'a> Case<'a> {
             && then != now
         {
             Some(Reason::Engine { then: then.clone(), now: now.clone() })
+        } else if now.reading_rules.is_some()
+            && now.reading_rules != then.reading_rules
+            && self.node.kind() != Kind::Operation
+        {
+            Some(Reason::ReadingRules)
         } else if now.date.is_some() && now.date != then.date {
             Some(Reason::Date)
         } else if !built.definition.has_same_reads(&self.node.definition) && self.node.kind() != Kind::Operation {

@@ -7,7 +7,7 @@ use super::backfill::Wanted;
 use super::facts::manner;
 use crate::digest::Digest;
 use crate::error::{Result, refuse};
-use crate::graph::{Node, Row, Shape, Strategy};
+use crate::graph::{ChangeMode, Node, Row, Shape, Strategy};
 use crate::ledger::{Built, Inputs, Ledger, NodeRecord, Partition, Partitions};
 use crate::wording::count;
 
@@ -71,6 +71,46 @@ pub fn are_independent(node: &Node, built: &Built) -> bool {
 pub enum Choice<'a> {
     Load(Changes<'a>),
     Rebuild,
+}
+
+/// What becomes of the rows that are loaded, when their files are read together with newer ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Drift {
+    None,
+    /// They keep their values, in more or wider columns.
+    Widened,
+    /// They would have other values, or fewer or narrower columns.
+    Changed,
+}
+
+/// Whether loading all partitions again gives each row that the table has, and leaves the user nothing to decide.
+pub fn can_reload(node: &Node, built: &Built, recorded: &Partitions, listed: &[Listed]) -> bool {
+    if !node.accumulates() {
+        return true;
+    }
+    let keys: HashSet<&String> = listed.iter().map(|partition| &partition.key).collect();
+    let comes_again = |key: &String, known: &Partition| keys.contains(key) && known.error.is_none();
+    may_reload(node, built) && recorded.iter().all(|(key, known)| !known.is_loaded || comes_again(key, known))
+}
+
+/// The same, as far as it can be told without the list.
+pub fn may_reload(node: &Node, built: &Built) -> bool {
+    let mirrors_files = can_batch(node)
+        && node.partitioning.as_ref().is_some_and(|partitioning| partitioning.glob.is_some())
+        && !node.definition.branches
+        && node.definition.unobservable.is_none();
+    let is_unguarded = !node.policy.is_protected && node.policy.change_mode == ChangeMode::Reset;
+    !node.accumulates() || mirrors_files && is_unguarded && !built.is_patched
+}
+
+/// For a table that can be reloaded. `keeps_places` is whether any new columns come after all that it has.
+pub fn reloads_after(node: &Node, drift: Drift, keeps_places: impl FnOnce() -> bool) -> bool {
+    match drift {
+        Drift::None => false,
+        // History can be long, so it is widened where it is.
+        Drift::Widened => !node.accumulates() || !keeps_places(),
+        Drift::Changed => true,
+    }
 }
 
 #[derive(Default)]

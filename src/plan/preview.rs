@@ -300,8 +300,9 @@ impl<'g> Preview<'g> {
             }
             _ => {}
         }
-        // A partition with other columns than the rest makes a derived table be built anew.
-        line.may_be_full |= line.scope == Some(Scope::Partitions) && node.partitioning.is_some() && !node.accumulates();
+        // A partition with other columns than the rest can change how those are read.
+        let may_reload = record.built.as_ref().is_some_and(|built| partitions::may_reload(node, built));
+        line.may_be_full |= line.scope == Some(Scope::Partitions) && node.partitioning.is_some() && may_reload;
         line.is_full_rebuild = line.scope == Some(Scope::Full) && self.replaces_table(node);
         let is_fed = self.graph.parents(&node.id).iter().any(|parent| self.has_new_data.contains(parent));
         if work.iter().any(|work| work.guard() == Guard::Protected) {

@@ -26,6 +26,7 @@ pub enum Reason {
         then: String,
         now: String,
     },
+    ReadingRules,
     Date,
     /// With what it reads that has no version, unless it is an operation.
     Schedule(Option<String>),
@@ -69,6 +70,7 @@ pub enum WhyWhole {
         could_be_bounded: bool,
     },
     SliceFailed,
+    FilesDiffer,
 }
 
 impl Reason {
@@ -111,6 +113,7 @@ impl fmt::Display for Reason {
             Self::UpstreamBackfill => "a backfill upstream",
             Self::Reads => "what it reads changed",
             Self::Engine { then, now } => &format!("it was built by {then}, and this is {now}"),
+            Self::ReadingRules => "this release reads its files otherwise",
             Self::Date => "the date changed",
             Self::Schedule(None) => "it is scheduled",
             Self::Schedule(Some(source)) => &format!("it is scheduled, and reads {source}"),
@@ -154,6 +157,7 @@ impl fmt::Display for WhyWhole {
                 write!(formatter, "a slice by {column} would be billed more{advice}")
             }
             Self::SliceFailed => formatter.write_str("its slice could not be computed"),
+            Self::FilesDiffer => formatter.write_str("the columns of its files changed"),
         }
     }
 }

@@ -4,9 +4,12 @@ use std::collections::HashMap;
 
 use super::observe::{self, Observer};
 use super::scheduler::{Scheduler, TICK};
+use crate::digest::Digest;
 use crate::error::Result;
-use crate::graph::Graph;
-use crate::ledger::{Entry, Inputs, Ledger};
+use crate::graph::{Bindings, Graph, Node, PARTITION_COLUMN};
+use crate::inputs::Pins;
+use crate::inputs::reading::RULES;
+use crate::ledger::{Built, Entry, Inputs, Ledger};
 use crate::plan::renames::{self, Rename};
 use crate::plan::upgrade;
 use crate::sql::TableId;
@@ -20,9 +23,32 @@ pub fn upgrades(observer: Observer<'_>, graph: &Graph, ledger: &Ledger) -> Vec<E
         // An error comes again at the node's turn, and the record waits for the next run.
         let Ok(inputs) = inputs else { continue };
         let upgraded = upgrade::upgraded(node, built, graph, ledger, &observer.store.engine, &inputs);
-        entries.extend(upgraded.map(|built| Entry::built(&node.id, built)));
+        let Some(mut upgraded) = upgraded else { continue };
+        if node.watched_files().next().is_some() && (node.accumulates() || is_read_alike(observer, node, built)) {
+            upgraded.inputs.reading_rules = Some(RULES);
+        }
+        entries.push(Entry::built(&node.id, upgraded));
     }
     entries
+}
+
+/// Whether a table that was typed from a sample has the columns that all its files give.
+fn is_read_alike(observer: Observer<'_>, node: &Node, built: &Built) -> bool {
+    let columns = || {
+        if node.partitioning.is_some() {
+            let listed =
+                observe::partitions::list(observer, node, Bindings::default(), Digest::default(), None).ok()?;
+            let partitions = observe::reading::Partitions { observer, node };
+            return partitions.columns(&listed, &partitions.settle_all(&listed).ok()?.reading);
+        }
+        let pins = Pins::default();
+        let script = node.template.script(Bindings::default()).ok()?;
+        let query = observer.read(node, &pins, |reader| reader.query(&script.query)).ok()?;
+        observer.session_for(node).ok()?.describe(&query).ok()
+    };
+    let own = built.columns.iter().filter(|column| !column.is_named(PARTITION_COLUMN));
+
+    built.is_absent || columns().is_some_and(|columns| own.eq(&columns))
 }
 
 /// Gives notes for the reports of the nodes that it concerns.

@@ -89,7 +89,7 @@ pub fn run(observer: Observer<'_>, node: &Node, flags: &str) -> Result<TestResul
     session.try_late_init_sql();
     let pins = Pins::default();
     for test in &node.tests {
-        let query = observer.files.prepare(&test.query, node.dialect(), false, &pins, observer.cancel);
+        let query = observer.read(node, &pins, |reader| reader.query(&test.query));
         let problem = match query.and_then(|query| session.count(&query)) {
             Ok(0) => {
                 results.passed.push(test.name.clone());

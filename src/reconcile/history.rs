@@ -133,7 +133,8 @@ pub(super) fn conclude(
     let gate = workspace.try_gate();
     // Asked with the gate in hand, since no run is admitted without it.
     let gate = if ticket.is_alone() { gate } else { None };
-    match workspace.caches.doubts.save().and_then(|()| workspace.caches.digests.save()) {
+    let caches = &workspace.caches;
+    match caches.doubts.save().and_then(|()| caches.digests.save()).and_then(|()| caches.surveys.save()) {
         Ok(()) if gate.is_some() => workspace.caches.doubts.end_builds(),
         Ok(()) => {}
         Err(error) => tracing::debug!("the file digests were not saved: {error}"),

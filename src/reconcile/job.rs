@@ -243,6 +243,7 @@ impl Job<'_> {
             as_of: observer.store.next_number(),
             started: Instant::now(),
             pins: &Pins::default(),
+            reading: Arc::default(),
         };
         account.done.add(build::keep_unknown_tables(&build)?);
         for work in work {

@@ -104,6 +104,7 @@ fn with_build<T>(
         as_of: observer.store.next_number(),
         started: Instant::now(),
         pins: &Pins::default(),
+        reading: Default::default(),
     })
 }
 

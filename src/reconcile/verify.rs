@@ -14,6 +14,7 @@ use super::workspace::{Gate, Workspace};
 use crate::cancel::Cancel;
 use crate::error::{Result, bail};
 use crate::graph::{Bindings, Graph, Kind, Node, Script, Selection, Strategy};
+use crate::inputs::reading::Reading;
 use crate::inputs::{Freshness, Pins, Recheck};
 use crate::ledger::Ledger;
 use crate::plan::partitions::{Listed, MOST_IN_ONE_STATEMENT, can_batch};
@@ -225,25 +226,29 @@ impl Verifier<'_> {
     }
 
     /// The node's script, writing `copy` and reading the copies upstream.
-    fn script(&self, node: &Node, copy: &TableName, bindings: Bindings<'_>) -> Result<Script> {
+    fn script(&self, node: &Node, copy: &TableName, bindings: Bindings<'_>, reading: &Reading) -> Result<Script> {
         let mut script = node.template.script(bindings)?;
         let observer = self.observer;
         for hooks in [&mut script.before, &mut script.after] {
             hooks.retain(|sql| !waits_for_publication(sql, node.dialect()));
         }
         let copy_of = |id: &TableId| if *id == node.id { Some(copy.clone()) } else { self.copies.get(id).cloned() };
-        script.try_map(|sql| {
-            let sql =
-                observer.files.prepare(sql, node.dialect(), node.kind() == Kind::View, &self.pins, observer.cancel)?;
-            Ok(redirect(&sql, node.dialect(), copy_of)?)
-        })
+        let script = observer.read(node, &self.pins, |reader| reader.script(&script, reading))?;
+        Ok(script.try_map(|sql| redirect(sql, node.dialect(), copy_of))?)
     }
 
     /// Gives the copy's columns afterwards.
-    fn load(&mut self, node: &Node, copy: &TableName, batch: &[Listed], columns: &[Column]) -> Result<Vec<Column>> {
+    fn load(
+        &mut self,
+        node: &Node,
+        copy: &TableName,
+        batch: &[Listed],
+        columns: &[Column],
+        reading: &Reading,
+    ) -> Result<Vec<Column>> {
         self.pins.release();
         let script = |listed: &Listed| {
-            self.script(node, copy, Bindings { partition: Some(&listed.data), ..Bindings::default() })
+            self.script(node, copy, Bindings { partition: Some(&listed.data), ..Bindings::default() }, reading)
         };
         let scripts = batch.iter().map(script).collect::<Result<Vec<_>>>()?;
         let has_own_rows = node.loading.strategy == Strategy::OwnRows;
@@ -260,7 +265,7 @@ impl Verifier<'_> {
     fn build(&mut self, node: &Node, copy: &TableName) -> Result<Vec<Column>> {
         if node.partitioning.is_none() {
             self.pins.release();
-            let script = self.script(node, copy, Bindings::default())?;
+            let script = self.script(node, copy, Bindings::default(), &Reading::default())?;
             let write = Write::new(copy, Change::create(Object::of(node.kind()), &script.query)).with_hooks(&script);
             return Ok(self.session.write(&write)?.columns);
         }
@@ -271,12 +276,13 @@ impl Verifier<'_> {
             Default::default(),
             Some(&mut *self.session),
         )?;
+        let reading = observe::reading::Partitions { observer: self.observer, node }.settle_all(&listed)?.reading;
         let size = if can_batch(node) { MOST_IN_ONE_STATEMENT } else { 1 };
         // The next to load is at the end.
         let mut batches = Vec::from_iter(listed.chunks(size).rev());
         let mut columns = Vec::new();
         while let Some(batch) = batches.pop() {
-            match self.load(node, copy, batch, &columns) {
+            match self.load(node, copy, batch, &columns, &reading) {
                 Err(_) if batch.len() > 1 => {
                     self.session.roll_back()?;
                     batches.extend(batch.chunks(batch.len().div_ceil(2)).rev());

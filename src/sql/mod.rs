@@ -17,6 +17,7 @@ pub mod setting;
 pub mod statement;
 pub mod tokens;
 pub mod translate;
+pub mod types;
 
 pub use dialect::{Dialect, Family, backslashed, comma_list, identifier, literal};
 pub use names::{Column, DEFAULT_SCHEMA, Dataset, TableId, TableName};

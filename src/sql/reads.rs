@@ -1,54 +1,136 @@
-//! The places where DuckDB's SQL reads files of one format, with the options that it gives.
+//! The places where DuckDB's SQL reads files, with the options that it gives.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::Dialect;
 use super::references::References;
-use super::tokens::{self, SyntaxError, Token};
-use crate::sql::{identifier, literal};
+use super::tokens::{self, Kind, SyntaxError, Token};
+use crate::sql::{comma_list, identifier, literal};
 
-/// A call to a reader, or a path that stands for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Format {
+    Csv,
+    Json,
+    Parquet,
+}
+
+/// A call to a reader, a path that stands for one, or a `COPY … FROM` of a CSV file.
 pub struct Read {
     pub patterns: Vec<String>,
-    /// Each with the first token of its value.
-    pub options: BTreeMap<String, String>,
+    pub format: Option<Format>,
+    pub reader: String,
+    pub options: BTreeMap<String, Argument>,
     pub range: Range<usize>,
-    /// `None` for a bare path.
-    reader: Option<String>,
-    /// The name by which the query knows the rows, unless an alias follows.
-    implied_alias: Option<String>,
+    pub place: Place,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Place {
+    /// In a `FROM` clause, where an alias follows.
+    Aliased,
+    /// The same with no alias, so that the query knows the rows by this name.
+    Named(String),
+    /// All of a `COPY` into this table, and perhaps these of its columns.
+    Copy(String),
+}
+
+/// The value of an option.
+#[derive(Clone)]
+pub struct Argument {
+    pub sql: String,
+    tokens: Vec<Token>,
+}
+
+impl Argument {
+    fn of(sql: &str, tokens: &[Token]) -> Self {
+        let sql = if tokens.is_empty() { "true" } else { &sql[tokens::extent(tokens)] };
+        Self { sql: sql.to_owned(), tokens: tokens.to_vec() }
+    }
+
+    /// Its text, if it is one string, number or word.
+    pub fn text(&self) -> Option<&str> {
+        match self.tokens.as_slice() {
+            [] => Some("true"),
+            [only] => Some(&only.value),
+            _ => None,
+        }
+    }
+
+    pub fn flag(&self) -> Option<bool> {
+        match self.text()?.to_ascii_lowercase().as_str() {
+            "true" | "1" => Some(true),
+            "false" | "0" => Some(false),
+            _ => None,
+        }
+    }
+
+    /// A string, or a list of them.
+    pub fn texts(&self) -> Option<Vec<String>> {
+        let items = match self.tokens.first()? {
+            open if open.is("[") => tokens::split_at_commas(tokens::inside(&self.tokens, 0)),
+            _ => vec![self.tokens.as_slice()],
+        };
+        items.into_iter().map(one_text).collect()
+    }
+
+    /// A struct whose values are strings or words, by its names in lower case.
+    pub fn pairs(&self) -> Option<BTreeMap<String, String>> {
+        let pair = |item: &[Token]| match item {
+            [name, colon, value] if colon.is(":") => Some((name.value.to_lowercase(), value.value.clone())),
+            _ => None,
+        };
+        let is_struct = self.tokens.first()?.is("{");
+        is_struct.then(|| tokens::split_at_commas(tokens::inside(&self.tokens, 0)).into_iter().map(pair).collect())?
+    }
+}
+
+fn one_text(item: &[Token]) -> Option<String> {
+    match item {
+        [only] if only.kind == Kind::Text => Some(only.value.clone()),
+        _ => None,
+    }
+}
+
+fn format_of_reader(reader: &str) -> Option<Format> {
+    match reader {
+        "read_csv" | "read_csv_auto" => Some(Format::Csv),
+        "read_json" | "read_json_auto" | "read_ndjson" | "read_ndjson_auto" => Some(Format::Json),
+        "read_parquet" | "parquet_scan" => Some(Format::Parquet),
+        _ => None,
+    }
+}
+
+/// The name that a bare path's rows have, and the format that its extension gives.
+fn name_and_format(path: &str) -> (&str, Option<Format>) {
+    let mut parts = Vec::from_iter(path.rsplit('/').next().unwrap_or_default().split('.'));
+    parts.pop_if(|last| ["gz", "zst"].contains(&last.to_ascii_lowercase().as_str()));
+    let format = match parts.last().map(|last| last.to_ascii_lowercase()).as_deref() {
+        Some("csv" | "tsv") => Some(Format::Csv),
+        Some("json" | "jsonl" | "ndjson") => Some(Format::Json),
+        Some("parquet") => Some(Format::Parquet),
+        _ => None,
+    };
+    (parts.into_iter().find(|part| !part.is_empty()).unwrap_or_default(), format)
 }
 
 impl Read {
-    pub fn all_in(sql: &str, readers: &[&str], extensions: &[&str]) -> Result<Vec<Self>, SyntaxError> {
-        let lowercase = sql.to_ascii_lowercase();
-        if !extensions.iter().any(|extension| lowercase.contains(extension)) {
-            return Ok(Vec::new());
-        }
-        Self::matching(sql, |reader, extension| match reader {
-            Some(reader) => readers.contains(&reader),
-            None => extensions.contains(&extension),
-        })
-    }
-
-    /// The calls to readers of any format.
-    pub fn calls_in(sql: &str) -> Result<Vec<Self>, SyntaxError> {
-        Self::matching(sql, |reader, _| reader.is_some())
-    }
-
-    /// `is_meant` is given the reader that is called, and a bare path's extension.
-    fn matching(sql: &str, is_meant: impl Fn(Option<&str>, &str) -> bool) -> Result<Vec<Self>, SyntaxError> {
+    pub fn all_in(sql: &str) -> Result<Vec<Self>, SyntaxError> {
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
         let files = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql).files;
-        let copies_a_table = matches!(&all[..], [verb, subject, ..] if verb.is("copy") && !subject.is("("));
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+        if matches!(&all[..], [verb, subject, ..] if verb.is("copy") && !subject.is("(")) {
+            return Ok(Vec::from_iter(Self::of_copy(sql, &all)));
+        }
         let mut reads = Vec::new();
         let mut next = 0;
-        while let Some(token) = all.get(next)
-            && !copies_a_table
-        {
-            let is_call =
-                all.get(next + 1).is_some_and(|next| next.is("(")) && super::functions::reads_files(&token.value);
+        while let Some(token) = all.get(next) {
+            let is_call = tokens::is_call(&all, next) && super::functions::reads_files(&token.value);
             let own = &all[next..=if is_call { tokens::closing(&all, next + 1) } else { next }];
             let follows_keyword = next > 0 && all[next - 1].is_any(&["from", "join", ","]);
             next += own.len();
@@ -56,63 +138,88 @@ impl Read {
             let within = files.iter().filter(|file| file.range.start >= range.start && file.range.end <= range.end);
             let patterns: Vec<String> =
                 within.filter(|file| !file.range.is_empty()).map(|file| file.pattern.clone()).collect();
-            let mut name_parts = token
-                .value
-                .trim_end_matches(".gz")
-                .trim_end_matches(".GZ")
-                .rsplit('/')
-                .next()
-                .unwrap_or_default()
-                .split('.');
-            let name = name_parts.next().unwrap_or_default();
-            let extension = name_parts.next_back().unwrap_or_default();
-            let reader = is_call.then(|| token.value.clone());
-            if is_meant(reader.as_deref(), &extension.to_lowercase()) && follows_keyword && !patterns.is_empty() {
-                let implied_alias = (!all.get(next).is_some_and(super::references::starts_alias))
-                    .then(|| if name.is_empty() { extension } else { name }.to_owned());
-                reads.push(Self { patterns, options: options_of(own), range, reader, implied_alias });
+            if !follows_keyword || patterns.is_empty() {
+                continue;
             }
+            let (name, format, reader) = match name_and_format(&token.value) {
+                _ if is_call => (token.value.as_str(), format_of_reader(&token.value), token.value.clone()),
+                (name, Some(format)) => (name, Some(format), format!("read_{format}")),
+                (_, None) => continue,
+            };
+            let has_alias = all.get(next).is_some_and(super::references::starts_alias);
+            let place = if has_alias { Place::Aliased } else { Place::Named(name.to_owned()) };
+            let arguments = tokens::split_at_commas(tokens::inside(own, 1));
+            let options = options_of(sql, arguments.get(1..).unwrap_or_default());
+            reads.push(Self { patterns, format, reader, options, range, place });
         }
         Ok(reads)
     }
 
-    pub fn has_any(&self, options: &[&str]) -> bool {
-        options.iter().any(|option| self.options.contains_key(*option))
+    fn of_copy(sql: &str, all: &[Token]) -> Option<Self> {
+        let from = all.iter().position(|token| token.is("from"))?;
+        let path = one_text(all.get(from + 1..from + 2)?)?;
+        let rest = Vec::from_iter(all[from + 2..].iter().filter(|token| !token.is_any(&["with", ";"])).cloned());
+        if rest.first().is_some_and(|first| !first.is("(")) {
+            return None;
+        }
+        let mut options = options_of(sql, &tokens::split_at_commas(tokens::inside(&rest, 0)));
+        let is_csv = match options.remove("format") {
+            Some(format) => format.text()?.eq_ignore_ascii_case("csv"),
+            None => name_and_format(&path).1.is_none_or(|format| format == Format::Csv),
+        };
+        is_csv.then(|| Self {
+            patterns: vec![path],
+            format: Some(Format::Csv),
+            reader: "read_csv".to_owned(),
+            options,
+            range: tokens::extent(all),
+            place: Place::Copy(sql[tokens::extent(&all[1..from])].to_owned()),
+        })
     }
 
-    pub fn number(&self, option: &str) -> Option<usize> {
-        self.options.get(option)?.parse().ok()
+    /// The option that has any of these names.
+    pub fn option(&self, names: &[&str]) -> Option<&Argument> {
+        names.iter().find_map(|name| self.options.get(*name))
     }
 
     /// The column that the call adds for the path of each row's file.
     pub fn filename_column(&self) -> Option<&str> {
-        match self.options.get("filename").map(String::as_str) {
-            None if matches!(self.reader.as_deref(), Some("read_text" | "read_blob")) => Some("filename"),
-            None | Some("false" | "0") => None,
-            Some("true" | "1") => Some("filename"),
-            named => named,
+        match self.options.get("filename") {
+            None => matches!(self.reader.as_str(), "read_text" | "read_blob").then_some("filename"),
+            Some(given) => given.flag().map_or(given.text(), |is_on| is_on.then_some("filename")),
         }
     }
 
-    /// What can stand in its place: a call to `reader` with further options, and perhaps a filter.
-    pub fn respelled(&self, sql: &str, reader: &str, options: &[String], filter: Option<String>) -> String {
-        let start = match self.reader.is_some() {
-            true => sql[self.range.start..self.range.end - 1].to_owned(),
-            false => format!("{reader}({}", literal(&self.patterns[0])),
+    /// A call on `patterns`, with those of its own options that `keeps` names, and further ones.
+    pub fn call(&self, patterns: &[String], keeps: impl Fn(&str) -> bool, further: &[String]) -> String {
+        let source = match patterns {
+            [only] => literal(only),
+            _ => format!("[{}]", comma_list(patterns.iter().map(|pattern| literal(pattern)))),
         };
-        let call = options.iter().fold(start, |call, option| format!("{call}, {option}")) + ")";
-        let rows = filter.map_or_else(|| call.clone(), |filter| format!("(SELECT * FROM {call} WHERE {filter})"));
-        self.named(rows)
+        let own = self.options.iter().filter(|(name, _)| keeps(name));
+        let own = own.map(|(name, value)| format!("{} = {}", identifier(name), value.sql));
+        format!("{}({})", self.reader, comma_list([source].into_iter().chain(own).chain(further.iter().cloned())))
     }
 
-    /// `rows`, under the name by which the query knows those of the read.
-    pub fn named(&self, rows: String) -> String {
-        self.implied_alias.iter().fold(rows, |rows, alias| format!("{rows} AS {}", identifier(alias)))
+    /// What stands in the read's place and gives `rows`, which are a call or a subquery.
+    pub fn replaced_by(&self, rows: &str) -> (Range<usize>, String) {
+        let text = match &self.place {
+            Place::Aliased => rows.to_owned(),
+            // An alias could not stand before `WITH ORDINALITY`, and a call has its reader's name anyway.
+            Place::Named(name) if *name == self.reader && rows.starts_with(name) => rows.to_owned(),
+            Place::Named(name) => format!("{rows} AS {}", identifier(name)),
+            Place::Copy(target) => format!("INSERT INTO {target} SELECT * FROM {rows}"),
+        };
+        (self.range.clone(), text)
     }
 }
 
-fn options_of(call: &[Token]) -> BTreeMap<String, String> {
-    let given =
-        call.windows(4).filter(|four| four[0].is(",") && four[1].is_name() && four[2].is_any(&["=", ":=", "=>"]));
-    given.map(|four| (four[1].value.to_ascii_lowercase(), four[3].value.clone())).collect()
+/// Each argument is a name and a value. In a call, a sign stands between them.
+fn options_of(sql: &str, arguments: &[&[Token]]) -> BTreeMap<String, Argument> {
+    let option = |argument: &&[Token]| {
+        let (name, rest) = argument.split_first()?;
+        let has_sign = rest.first().is_some_and(|sign| sign.is_any(&["=", ":=", "=>"]));
+        Some((name.value.to_ascii_lowercase(), Argument::of(sql, &rest[usize::from(has_sign)..])))
+    };
+    arguments.iter().filter_map(option).collect()
 }

@@ -1,4 +1,4 @@
-//! Turns one query for each of many Parquet files into a single query over all of them.
+//! Turns one query for each of many files into a single query over all of them.
 //!
 //! That gives the same rows when the query is row-wise: each output row follows from one row of
 //! the file. A column with the file's number is passed up through each `SELECT`, and tells them apart.
@@ -16,7 +16,8 @@ use super::tokens::{self, Kind, Offsets, Token};
 use super::{Dialect, comma_list, identifier, literal};
 
 pub const FILE_INDEX: &str = "_downriver_file";
-pub const PARQUET_READERS: &[&str] = &["read_parquet", "parquet_scan"];
+const PARQUET_READERS: &[&str] = &["read_parquet", "parquet_scan"];
+const TEXT_READERS: &str = "read_csv read_csv_auto read_json read_json_auto read_ndjson read_ndjson_auto";
 /// These look at other rows, or would take in the added column.
 const NOT_ROW_WISE: &[&str] =
     &["over", "sample", "tablesample", "asof", "natural", "columns", "#", "unnamed_subquery", "file_index"];
@@ -26,6 +27,8 @@ pub struct Batch<'a> {
     sql: &'a str,
     /// The path or glob that each query reads.
     pub patterns: Vec<String>,
+    /// Whether the reader is told its columns. Otherwise it takes those of the first file for all.
+    pub has_given_columns: bool,
     pattern_place: Range<usize>,
     names_no_reader: bool,
     /// Each other string that differs, with its value in each query.
@@ -43,13 +46,18 @@ impl<'a> Batch<'a> {
         let references = References::in_tokens(&all, Dialect::DuckDb);
         let [file] = references.files.as_slice() else { return None };
         let at = all.iter().position(|token| token.range == file.range && token.value == file.pattern)?;
-        require(references.unversioned.is_none() && !all.iter().any(|token| token.is_any(NOT_ROW_WISE)))?;
+        let given_columns = all.windows(2).position(|two| two[0].is("columns") && two[1].is("="));
+        let is_not_row_wise =
+            |(place, token): (usize, &Token)| token.is_any(NOT_ROW_WISE) && Some(place) != given_columns;
+        require(references.unversioned.is_none() && !all.iter().enumerate().any(is_not_row_wise))?;
 
         let query = &*parse::query(sql, Dialect::DuckDb).ok()?;
         let mut chain = Chain::default();
         let (reader, alias) = chain.follow(query)?;
         let names_no_reader = reader == file.pattern && reader.ends_with(".parquet");
-        let calls_reader = PARQUET_READERS.contains(&&*reader.to_lowercase()) && all[at - 1].is("(");
+        let has_given_columns = given_columns.is_some() && functions::lists(TEXT_READERS, &reader.to_lowercase());
+        let calls_reader =
+            (has_given_columns || PARQUET_READERS.contains(&&*reader.to_lowercase())) && all[at - 1].is("(");
         require((names_no_reader || calls_reader) && chain.is_read_once(&all) && calls_only_builtins(query))?;
 
         let mut strings = strings_in(queries, &all)?;
@@ -65,7 +73,10 @@ impl<'a> Batch<'a> {
         let lists = lists.collect::<Option<_>>()?;
         let pattern_place = file.range.clone();
         let alias = identifier(alias.unwrap_or(if names_no_reader { PARQUET_READERS[0] } else { reader }));
-        Some(Self { sql, patterns, pattern_place, names_no_reader, strings, lists, alias })
+        // The added column is made from the hidden one for a file's name.
+        let is_filename = |token: &Token| token.kind == Kind::Text && token.value.eq_ignore_ascii_case("filename");
+        require(!all.iter().any(is_filename))?;
+        Some(Self { sql, patterns, has_given_columns, pattern_place, names_no_reader, strings, lists, alias })
     }
 
     /// The query over `files`, each given with the place of its own query. The result has

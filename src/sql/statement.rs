@@ -308,3 +308,10 @@ pub fn deferred_hooks<'h>(before: &'h [String], after: &'h [String], dialect: Di
     hooks.extend(deferred(after, dialect));
     hooks
 }
+
+/// The file or folder that a `COPY … TO` writes.
+pub fn written_file(sql: &str) -> Option<String> {
+    let all = tokens::tokenize(sql, Dialect::DuckDb).ok()?;
+    let target = all.windows(2).rfind(|two| two[0].is("to") && two[1].kind == tokens::Kind::Text)?;
+    all[0].is("copy").then(|| target[1].value.clone())
+}

@@ -20,6 +20,8 @@ mod dataform_run;
 mod engines;
 mod errors;
 mod faults;
+mod file_forms;
+mod file_schemas;
 mod fuzz;
 mod ga4;
 mod git;

@@ -125,7 +125,7 @@ pub struct Output {
     pub incremental_strategy: Option<StrategyName>,
     pub unique_key: List,
     pub partition_by: Option<String>,
-    pub on_schema_change: SchemaChange,
+    pub on_schema_change: Option<SchemaChange>,
     pub pre_exec: Option<String>,
     pub post_exec: Option<String>,
 }

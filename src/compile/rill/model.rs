@@ -15,7 +15,7 @@ use super::{checks, connectors, source};
 use crate::compile::analysis::{Draft, Pass};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
-use crate::graph::{ChangeMode, Kind, Loading, Node, Strategy};
+use crate::graph::{ChangeMode, Kind, Loading, Node, SchemaChange, Strategy};
 use crate::sql::references::is_remote;
 use crate::sql::{PLACEHOLDER, TableId, TableName, google};
 
@@ -76,15 +76,16 @@ impl Builder<'_> {
             .state
             .as_ref()
             .map(|piece| piece.forms(&self.scope, Pass::Incremental, |sql| draft.side_query(sql)));
-        let loading = Loading {
-            strategy: self.strategy(draft.branches())?,
-            on_schema_change: model.output.on_schema_change,
-            ..Loading::default()
-        };
+        let mut loading = Loading { strategy: self.strategy(draft.branches())?, ..Loading::default() };
         if kind == Kind::Incremental || model.partitions.is_some() {
             draft.note(Pass::Full, Digest::of_json(&loading.strategy));
         }
         let partitioning = self.partitioning(&template, &mut draft)?;
+        // A table of files has the columns of all of them.
+        let reads_files =
+            draft.files().next().is_some() || partitioning.iter().any(|listing| listing.files().next().is_some());
+        let usual = if reads_files { SchemaChange::AppendNewColumns } else { SchemaChange::Fail };
+        loading.on_schema_change = model.output.on_schema_change.unwrap_or(usual);
         if self.context.profile().is_confined
             && let Some(statement) = draft.outside_write()
         {

@@ -154,7 +154,7 @@ fn build(
         incremental: script(&steps, &main, Run::Later),
         loading: Loading {
             partition_by: operations.partition_by,
-            on_schema_change: model.output.on_schema_change,
+            on_schema_change: model.output.on_schema_change.unwrap_or_default(),
             ..Loading::default()
         },
     };

@@ -127,6 +127,7 @@ stored!(struct Built = ledger::Built {
     as_of: u64,
     ancestry: Option<Ancestry>,
     state: Option<State>,
+    reading: Option<Arc<serde_json::Value>>,
     has_mixed_partitions: bool,
     is_patched: bool,
     is_absent: bool,
@@ -143,6 +144,7 @@ stored!(struct Inputs = ledger::Inputs {} optional {
     versions: BTreeMap<String, Digest>,
     partitions: Option<Digest>,
     engine: Option<String>,
+    reading_rules: Option<u32>,
     date: Option<String>,
 });
 

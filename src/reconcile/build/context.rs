@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use crate::capabilities::Capabilities;
 use crate::error::{Context, Result};
-use crate::graph::{Bindings, Kind, Node, SchemaChange, Script, Strategy};
+use crate::graph::{Bindings, Node, SchemaChange, Script, Strategy};
 use crate::inputs::Pins;
+use crate::inputs::reading::{Outliers, Reading};
 use crate::ledger::{Backlog, Built, Entry, Inputs, NodeRecord, Status};
 use crate::plan::{Reason, ancestry};
 use crate::reconcile::observe::Observer;
@@ -31,6 +32,8 @@ pub struct Build<'a> {
     pub started: Instant,
     /// Keeps remote files in the cache while SQL reads them.
     pub pins: &'a Pins,
+    /// What other files than those of its own SQL were found to hold. It is recorded with the rows.
+    pub reading: Arc<Reading>,
 }
 
 /// Which definition the table's record has afterwards.
@@ -67,18 +70,29 @@ impl<'a> Build<'a> {
         self.observer.store.commit(session, entries)
     }
 
+    #[must_use]
+    pub fn reading_as(&self, reading: Reading) -> Self {
+        Self { reading: Arc::new(reading), ..self.clone() }
+    }
+
+    /// For a node that accumulates and has no partitions: takes in the files that it is about to read.
+    pub fn reading_on_from(&self, earlier: Reading, bindings: Bindings<'_>) -> Result<Self> {
+        if !self.node.accumulates() {
+            return Ok(self.clone());
+        }
+        let script = self.node.template.script(bindings)?;
+        let findings = self.observer.read(self.node, self.pins, |reader| reader.findings(&[script]))?;
+        Ok(self.reading_as(earlier.with(&findings, Outliers::LeftOut)))
+    }
+
     pub fn script(&self, bindings: Bindings<'_>) -> Result<Script> {
-        let node = self.node;
-        let observer = self.observer;
-        let is_stored = node.kind() == Kind::View;
-        node.template
-            .script(bindings)?
-            .try_map(|sql| observer.files.prepare(sql, node.dialect(), is_stored, self.pins, observer.cancel))
+        let script = self.node.template.script(bindings)?;
+        self.observer.read(self.node, self.pins, |reader| reader.script(&script, &self.reading))
     }
 
     /// SQL with its files ready to be read.
     pub fn prepare(&self, sql: &str) -> Result<String> {
-        self.observer.files.prepare(sql, self.node.dialect(), false, self.pins, self.observer.cancel)
+        self.observer.read(self.node, self.pins, |reader| reader.query(sql))
     }
 
     /// Notes in a record what building it whole has cost so far.
@@ -103,6 +117,7 @@ impl<'a> Build<'a> {
             layout: self.record().layout(),
             ancestry: self.node.accumulates().then(|| ancestry::of(definition, &store.ledger(), None)),
             is_in_order: true,
+            reading: self.reading.stored(),
             ..Built::new(definition.clone(), store.next_number(), self.run.now)
         }
     }
@@ -110,6 +125,7 @@ impl<'a> Build<'a> {
     /// The record of a table that is about to be changed in part.
     pub fn continued_record(&self) -> Result<Built> {
         let mut built = self.record().built.clone().context("the table has not been built")?;
+        built.reading = self.reading.stored().or(built.reading);
         if self.logic == Logic::Patched {
             built.is_patched = true;
             built.undoable.clear();

@@ -11,6 +11,7 @@ use super::{state, undo};
 use crate::backoff::Backoff;
 use crate::error::{Error, Result};
 use crate::graph::{Bindings, Strategy};
+use crate::inputs::reading::Reading;
 use crate::ledger::{Entry, Inputs, Payment, UndoableLoad};
 use crate::plan::{OwedBackfill, Scope};
 use crate::reconcile::observe::{self, Observer};
@@ -83,8 +84,12 @@ fn attempt(
                 || state.as_ref().is_some_and(|state| !state.row.values().any(serde_json::Value::is_null))
         }
     };
-    let script =
-        build.script(Bindings { incremental, state: state.as_ref().map(|state| &state.row), partition: None })?;
+    let bindings = Bindings { incremental, state: state.as_ref().map(|state| &state.row), partition: None };
+    // What half a file seemed to hold says nothing.
+    let earlier = if first_undone.is_some() { None } else { Reading::of(&built) };
+    let build = &build.reading_on_from(earlier.unwrap_or_default(), bindings)?;
+    let script = build.script(bindings)?;
+    built.reading = build.reading.stored();
     let columns = built.columns.clone();
     let load = Load {
         journal: undoing.next.as_ref().and_then(UndoableLoad::journal),

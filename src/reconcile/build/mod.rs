@@ -19,6 +19,7 @@ mod order;
 mod overwrites;
 mod partitions;
 mod publish;
+mod reading;
 mod rebuild;
 mod retry;
 mod revert;

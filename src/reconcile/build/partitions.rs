@@ -5,12 +5,12 @@ use super::context::Build;
 use super::done::Done;
 use super::publish::{Publication, publish};
 use super::retry::retrying;
-use super::{order, rebuild, state};
+use super::{order, reading, rebuild, state};
 use crate::error::Result;
 use crate::graph::Bindings;
 use crate::ledger::{Built, Entry, NodeRecord, Partition};
 use crate::plan::partitions::{self, Changes, Choice};
-use crate::plan::{Guard, Pick, Scope};
+use crate::plan::{Guard, Pick, Scope, WhyWhole};
 use crate::reconcile::observe::files;
 use crate::sql::lineage::Changed;
 use crate::warehouse::{Change, Fit, Load, Predicate, Replaces, Write};
@@ -20,7 +20,8 @@ pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Don
     let node = build.node;
     let before = build.record();
     let built = build.continued_record()?;
-    let rebuild = || rebuild::by_partitions(build, &Changed::Rows, Guard::NoHistory);
+    let guard = if node.accumulates() { Guard::Consented } else { Guard::NoHistory };
+    let rebuild = || rebuild::by_partitions(build, &Changed::Rows, guard);
     let state = state::current(build, &built)?;
     let bindings =
         Bindings { incremental: node.accumulates(), state: state.as_ref().map(|state| &state.row), partition: None };
@@ -32,6 +33,11 @@ pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Don
     };
     let mut done = record_missing(build, &before, &built, &changes)?;
     done.waits_for = files::defer_unfinished(build.observer, node, &mut changes.load)?;
+    let Some(settled) = reading::for_load(build, &built, &listed, &mut changes)? else {
+        return Ok(Done { reason: Some(build.reason.clone().whole(WhyWhole::FilesDiffer)), ..rebuild()? });
+    };
+    done.notes.extend(settled.notes);
+    let build = &build.reading_as(settled.reading);
     let mut batches = Batches::new(build, Destination::Table { state: state.as_ref(), restated: &pick.named });
     batches.appends_in_order = partitions::are_last(
         &[changes.successors.clone(), changes.load.clone()].concat(),
@@ -48,7 +54,8 @@ pub fn load(build: &Build<'_>, pick: &Pick, retries_errored: bool) -> Result<Don
     }
     batches.load_all(&changes.load)?;
     // Which columns a derived table has would now depend on the order in which its partitions came.
-    if batches.was_fitted && !node.accumulates() {
+    let have_all_failed = batches.failures.len() == listed.len() && listed.len() > 1;
+    if (batches.was_fitted || have_all_failed) && !node.accumulates() {
         return rebuild();
     }
     let was_sorted = order::restore(build, &listed)?;

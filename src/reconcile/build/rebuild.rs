@@ -8,9 +8,11 @@ use super::swap::{Successor, swap_in};
 use super::{loss, order, undo};
 use crate::error::{Context, Error, Result, bail};
 use crate::graph::{Bindings, Node, SchemaChange};
+use crate::inputs::reading::Reading;
 use crate::ledger::{Built, Entry};
-use crate::plan::partitions::{self, Listed};
+use crate::plan::partitions::{self, Drift, Listed};
 use crate::plan::{Guard, Start, history};
+use crate::reconcile::observe::reading::Partitions;
 use crate::reconcile::observe::{Observer, files};
 use crate::sql::lineage::Changed;
 use crate::warehouse::{Change, Fit, Load, Object, Replaces, Write};
@@ -19,12 +21,14 @@ use crate::warehouse::{Change, Fit, Load, Object, Replaces, Write};
 pub fn at_once(build: &Build<'_>, start: Start, guard: Guard) -> Result<Done> {
     let node = build.node;
     retrying(build, |shortcuts| {
+        let bindings = Bindings { incremental: start == Start::OwnRows, ..Bindings::default() };
+        let build = &build.reading_on_from(Reading::default(), bindings)?;
         let purged_rows = loss::purged_rows(build, guard)?;
         let undoing = undo::of_table(build, None)?;
         let old = build.history().context("the table is gone")?;
         let mut built = build.fresh_record();
         let staging = built.staging_name();
-        let script = build.script(Bindings { incremental: start == Start::OwnRows, ..Bindings::default() })?;
+        let script = build.script(bindings)?;
         let redirected = script.redirected(node, &staging)?;
         let mut session = build.session()?;
         let change = match start {
@@ -62,6 +66,11 @@ pub fn by_partitions(build: &Build<'_>, affected: &Changed, guard: Guard) -> Res
             None => bail!("it has no partitions: its query gives no rows"),
         }
     };
+    let mut whole = Vec::from_iter(&listed);
+    files::defer_unfinished(build.observer, node, &mut whole)?;
+    let partitions = Partitions { observer: build.observer, node };
+    let settled = partitions.settle(&Reading::default(), &partitions.findings(whole)?, &listed);
+    let build = &build.reading_as(settled.reading);
     let staging = resume_or_start(build, &listed)?;
     let record = build.record();
     let staged = record.partitions_of(staging.generation);
@@ -87,8 +96,14 @@ pub fn by_partitions(build: &Build<'_>, affected: &Changed, guard: Guard) -> Res
         }
     }
     let fresh = build.fresh_record();
-    let mut built =
-        Built { inputs: fresh.inputs, epoch, definition: fresh.definition, ancestry: fresh.ancestry, ..staging };
+    let mut built = Built {
+        inputs: fresh.inputs,
+        epoch,
+        definition: fresh.definition,
+        ancestry: fresh.ancestry,
+        reading: fresh.reading,
+        ..staging
+    };
     if waits_for.is_some() {
         built.inputs.partitions = None;
     }
@@ -101,7 +116,8 @@ pub fn by_partitions(build: &Build<'_>, affected: &Changed, guard: Guard) -> Res
         return Ok(swapped);
     }
     order::restore(build, &listed)?;
-    Ok(Done { partitions: Some((batches.loaded, 0)), waits_for, ..swapped })
+    let notes = [settled.notes, swapped.notes].concat();
+    Ok(Done { partitions: Some((batches.loaded, 0)), waits_for, notes, ..swapped })
 }
 
 fn in_partition(node: &Node, partition: &Listed, error: &Error) -> Error {
@@ -113,7 +129,10 @@ fn in_partition(node: &Node, partition: &Listed, error: &Error) -> Error {
 fn resume_or_start(build: &Build<'_>, listed: &[Listed]) -> Result<Built> {
     let record = build.record();
     if let Some(staging) = &record.staging {
-        if partitions::can_resume(build.node, staging, record.partitions_of(staging.generation), listed) {
+        let drift = build.reading.drift_from(&Reading::of(staging).unwrap_or_default());
+        if drift == Drift::None
+            && partitions::can_resume(build.node, staging, record.partitions_of(staging.generation), listed)
+        {
             return Ok(staging.clone());
         }
         discard_staging(build.observer, build.node, staging)?;

@@ -7,6 +7,7 @@ use super::retry::{Shortcuts, retrying};
 use super::{state, undo};
 use crate::error::Result;
 use crate::graph::Bindings;
+use crate::inputs::reading::Reading;
 use crate::ledger::Entry;
 use crate::plan::Scope;
 use crate::sql::lineage::Changed;
@@ -17,6 +18,7 @@ pub fn build(build: &Build<'_>, affected: &Changed) -> Result<Done> {
 }
 
 pub fn attempt(build: &Build<'_>, affected: &Changed, shortcuts: Shortcuts) -> Result<Done> {
+    let build = &build.reading_on_from(Reading::default(), Bindings::default())?;
     let node = build.node;
     let record = build.record();
     let script = build.script(Bindings::default())?;

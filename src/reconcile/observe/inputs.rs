@@ -7,6 +7,7 @@ use super::sources;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::graph::{HiddenInputs, Kind, Node, Partitioning};
+use crate::inputs::reading;
 use crate::ledger::{Inputs, NodeRecord};
 use crate::plan::Earlier;
 use crate::reconcile::memory::{Compared, Sighting};
@@ -16,6 +17,7 @@ use crate::warehouse::Object;
 pub fn inputs(observer: Observer<'_>, node: &Node) -> Result<Inputs> {
     let mut inputs =
         Inputs { engine: Some(observer.store.engine.clone()), date: date(node, &node.hidden), ..Inputs::default() };
+    inputs.reading_rules = node.watched_files().next().map(|_| reading::RULES);
     if let Some(version) = node.hidden.hand_made {
         inputs.versions.insert("a view or macro that was made by hand".to_owned(), version);
     }

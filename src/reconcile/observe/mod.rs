@@ -5,6 +5,7 @@ mod inputs;
 mod observer;
 pub mod partitions;
 pub mod purged;
+pub mod reading;
 pub mod sources;
 
 pub use inputs::{earlier, inputs, outside_table};

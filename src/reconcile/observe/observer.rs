@@ -3,7 +3,8 @@
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::graph::Node;
-use crate::inputs::Files;
+use crate::inputs::reading::Reader;
+use crate::inputs::{Files, Pins};
 use crate::ledger::Entry;
 use crate::reconcile::store::Store;
 use crate::warehouse::{Meter, Session, Warehouse};
@@ -32,6 +33,12 @@ impl<'a> Observer<'a> {
         late.retain(|statement| statement.nodes.iter().all(|id| self.store.object(id).is_some()));
         session.run_late_init_sql(&late)?;
         Ok(session)
+    }
+
+    /// Lets `work` make the node's SQL ready to run. Remote files stay for as long as `pins` keep them.
+    pub fn read<T>(self, node: &Node, pins: &Pins, work: impl FnOnce(&Reader<'_>) -> Result<T>) -> Result<T> {
+        let ask = |sql: &str| Ok(self.session()?.query(sql)?.rows);
+        work(&Reader { files: self.files, node, pins, cancel: self.cancel, ask: &ask })
     }
 
     /// Commits entries that go with no write to a table.

@@ -6,9 +6,9 @@ use super::observer::Observer;
 use super::sources;
 use crate::digest::Digest;
 use crate::error::{Result, bail};
-use crate::graph::{Bindings, GLOB_TABLE, Node, Partitioning, Row};
+use crate::graph::{Bindings, GLOB_TABLE, Grouping, Node, Partitioning, Row};
 use crate::inputs::Pins;
-use crate::inputs::partitions::{glob_rows, key_of};
+use crate::inputs::partitions::{decode_folders, glob_rows, key_of};
 use crate::plan::partitions::Listed;
 use crate::sql::google::picked;
 use crate::sql::references::References;
@@ -53,10 +53,13 @@ pub fn list(
         let watermark = take_watermark(partitioning, &mut data)?;
         // Content is a better guide than a date: a file that was only touched is not loaded again.
         let mut version = common.and(own_files.unwrap_or_else(|| Digest::of_json(&watermark)));
+        let key = key_of(&data);
+        if own_files.is_some() && partitioning.glob.as_ref().is_some_and(|glob| glob.grouping == Grouping::Hive) {
+            decode_folders(&mut data);
+        }
         if partitioning.reads_other_files || !partitioning.tables.is_empty() {
             version = version.and(version_of_reads(observer, node, partitioning, &data)?);
         }
-        let key = key_of(&data);
         if keys.insert(key.clone()) {
             listed.push(Listed { key, data, watermark, version });
         }
@@ -75,7 +78,7 @@ fn queried(
         session.provide(GLOB_TABLE, &Vec::from_iter(globbed.into_iter().map(|(row, _)| row)))?;
     }
     let pins = Pins::default();
-    let query = observer.files.prepare(query, node.dialect(), false, &pins, observer.cancel)?;
+    let query = observer.read(node, &pins, |reader| reader.query(query))?;
     Ok(session.first_rows(&query, MOST_PARTITIONS + 1)?.objects().into_iter().map(|row| (row, None)).collect())
 }
 

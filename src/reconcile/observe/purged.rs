@@ -5,6 +5,7 @@ use super::partitions;
 use crate::error::Result;
 use crate::graph::{Bindings, Node, Script, Strategy};
 use crate::inputs::Pins;
+use crate::inputs::reading::Reading;
 use crate::ledger::Built;
 use crate::plan::partitions::MOST_IN_ONE_STATEMENT;
 use crate::plan::replaced::Replaced;
@@ -59,12 +60,13 @@ fn run_earlier_sql(
     };
     let pins = Pins::default();
     let dialect = earlier.dialect();
+    let reading = Reading::of(old).unwrap_or_default();
     let mut scripts: Vec<Script> = Vec::new();
     for partition in each_partition {
         let mut script = earlier.template.script(Bindings { partition, ..Bindings::default() })?;
         script.query = with_queries(&script.query, dialect, upstream.as_deref().unwrap_or_default())?;
         script.after.retain(|sql| !statement::publishes(sql, dialect));
-        scripts.push(script.try_map(|sql| observer.files.prepare(sql, dialect, false, &pins, observer.cancel))?);
+        scripts.push(observer.read(earlier, &pins, |reader| reader.script(&script, &reading))?);
     }
     let queries = match scripts.as_slice() {
         _ if !scripts.iter().any(Script::has_hooks) => scripts.into_iter().map(|script| script.query).collect(),

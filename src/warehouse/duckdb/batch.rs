@@ -1,7 +1,7 @@
 //! One query for the rows of several partitions.
 
 use super::connection::Link;
-use super::parquet;
+use super::one_scan;
 use crate::error::Result;
 use crate::fault::Fault;
 use crate::graph::PARTITION_COLUMN;
@@ -33,7 +33,7 @@ impl Batch {
         };
         if load.may_scan_once
             && sources.len() > 1
-            && let Some(query) = parquet::one_scan(link, sources)?
+            && let Some(query) = one_scan::query(link, sources)?
             && link.describe(&query).ok() == columns
         {
             return Ok(Self { query, columns, is_one_scan: true });
@@ -42,7 +42,7 @@ impl Batch {
         if sources.len() > MOST_IN_ONE_STATEMENT {
             return Err(split("the partitions cannot be read in one scan").into());
         }
-        sources.iter().try_for_each(|(_, query)| parquet::check_columns(link, query))?;
+
         let branches: Vec<String> = sources.iter().map(with_key).collect();
         // A union would cast unlike columns silently.
         for other in branches.iter().skip(1) {

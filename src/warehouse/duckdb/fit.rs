@@ -4,6 +4,8 @@ use super::connection::Link;
 use super::write::NEW_ROWS;
 use crate::error::Result;
 use crate::fault::Fault;
+use crate::graph::SchemaChange;
+use crate::sql::types::{self, Type};
 use crate::sql::{Column, Family, TableName, comma_list, identifier};
 use crate::warehouse::Fit;
 use crate::warehouse::columns::Matching;
@@ -15,7 +17,7 @@ pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column]
     let mut columns = existing.to_vec();
     for (column, source) in columns.iter_mut().zip(&sources) {
         if let Some(source) = source.filter(|source| source.data_type != column.data_type) {
-            reconcile_types(link, table, column, source)?;
+            reconcile_types(link, table, column, source, fit)?;
         }
     }
     for column in added {
@@ -37,32 +39,58 @@ pub fn fit(link: &Link, table: &TableName, existing: &[Column], found: &[Column]
     Ok(columns)
 }
 
-fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: &Column) -> Result<()> {
-    // A file with no values in a column gives it as text, which says nothing of its type.
-    let any_value =
-        format!("SELECT count(*) FROM (FROM {table} WHERE {} IS NOT NULL LIMIT 1)", identifier(&column.name));
-    if column.data_type == "VARCHAR" && link.number(&any_value)? == 0 {
+fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: &Column, fit: Fit) -> Result<()> {
+    let old = Type::parse(&column.data_type);
+    let new = Type::parse(&source.data_type);
+    let name = identifier(&column.name);
+    let is_untyped = old.is("VARCHAR") || old.is("JSON") || old.is(types::NULL);
+    // A file with no values in a column says nothing of its type.
+    if is_untyped && link.number(&format!("SELECT count(*) FROM (FROM {table} WHERE {name} IS NOT NULL LIMIT 1)"))? == 0
+    {
+        return change_type(link, table, column, &source.data_type);
+    }
+    let union = old.union(&new);
+    let survives = |relation: &str, column: &Column, data_type: &Type| {
+        first_changed_by_cast(link, relation, column, &data_type.to_string()).map(|value| value.is_none())
+    };
+    // A build from scratch would have the wider type, though these values fit the narrower.
+    let follows_rows = matches!(
+        fit,
+        Fit::ByName(SchemaChange::AppendNewColumns) | Fit::ByNameOrPosition(SchemaChange::AppendNewColumns)
+    );
+    if follows_rows && union.as_ref() == Some(&new) && survives(&table.to_string(), column, &new)? {
         return change_type(link, table, column, &source.data_type);
     }
     let Some(value) = first_changed_by_cast(link, NEW_ROWS, source, &column.data_type)? else { return Ok(()) };
-    let is_number = |name: &str| matches!(Family::of(name), Family::Integer | Family::Float | Family::Decimal);
-    let is_time = |name: &str| Family::of(name).is_temporal();
-    let old = column.data_type.as_str();
-    let new = source.data_type.as_str();
-    let are_alike = is_number(old) && is_number(new) || is_time(old) && is_time(new);
-    if !are_alike || first_changed_by_cast(link, &table.to_string(), column, new)?.is_some() {
-        let name = &column.name;
-        let message = format!(
-            "the column {name} is {old} in the table and {new} in the new rows, and `{value}` does not fit; cast it in the model"
-        );
-        return Err(Fault::in_data(message).into());
+    let is_nested = column.family() == Family::Nested && source.family() == Family::Nested;
+    let mut candidates = Vec::new();
+    if is_nested && follows_rows || !is_nested && union.is_some() {
+        candidates.push(new.clone());
+        candidates.extend(union);
+    } else if column.family() == Family::Integer && new.is("VARCHAR") && are_all_digits(link, source)? {
+        candidates.push(new);
     }
-    change_type(link, table, column, new)
+    for candidate in candidates {
+        if survives(&table.to_string(), column, &candidate)? && survives(NEW_ROWS, source, &candidate)? {
+            return change_type(link, table, column, &candidate.to_string());
+        }
+    }
+    let message = format!(
+        "the column {} is {} in the table and {} in the new rows, and `{value}` does not fit; cast it in the model",
+        column.name, column.data_type, source.data_type
+    );
+    Err(Fault::in_data(message).into())
+}
+
+/// As `01` is, where the table has `12`.
+fn are_all_digits(link: &Link, source: &Column) -> Result<bool> {
+    let name = identifier(&source.name);
+    Ok(link.number(&format!("SELECT count(*) FROM {NEW_ROWS} WHERE NOT regexp_full_match({name}, '-?[0-9]+')"))? == 0)
 }
 
 fn change_type(link: &Link, table: &TableName, column: &mut Column, data_type: &str) -> Result<()> {
     link.execute(&format!("ALTER TABLE {table} ALTER {} TYPE {data_type}", identifier(&column.name)))?;
-    data_type.clone_into(&mut column.data_type);
+    *column = link.describe(&format!("SELECT {} FROM {table}", identifier(&column.name)))?.remove(0);
     Ok(())
 }
 

@@ -229,7 +229,7 @@ fn logic_of(object: &InitObject) -> Result<String> {
     let mut logic = object.logic;
     if let InitRows::Known(patterns) = &object.rows {
         for pattern in patterns {
-            for file in Pattern::new(&std::env::current_dir()?, pattern)?.walk()? {
+            for file in Pattern::new(&std::env::current_dir()?, pattern)?.walk()?.entries {
                 logic = logic.and(&file.path).and(Digest::of_json(&Stamp::of(&file.metadata)));
             }
         }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::batch::Batch;
 use super::compare::{self, Patch, Watched};
 use super::session::{DuckDbSession, SCRATCH, keyword};
-use super::{CATALOG, fit, journal, order, parquet};
+use super::{CATALOG, fit, journal, order};
 use crate::error::{Error, Result};
 use crate::fault::Fault;
 use crate::graph::{NEW_ROW, OLD_ROW, PARTITION_COLUMN};
@@ -52,9 +52,7 @@ impl DuckDbSession<'_> {
             }
         }
         self.run_hooks(write.before)?;
-        if let Change::View(query) | Change::Table(query) = write.change {
-            parquet::check_columns(&self.link, query)?;
-        }
+
         let mut written = match &write.change {
             Change::View(query) => {
                 let temporary = if table.schema == "temp" { "TEMP " } else { "" };

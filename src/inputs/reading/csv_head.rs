@@ -1,17 +1,20 @@
 //! The first rows of a CSV file, and what they show of its shape.
 
 use std::collections::HashMap;
+use std::io::Read;
 
 use csv::{ByteRecord, ReaderBuilder};
+use serde::{Deserialize, Serialize};
 
+const ROWS_TO_TELL_THE_SEPARATOR: usize = 100;
 /// More rows of one value than this, with nothing to set them apart, are data.
 const LONGEST_TITLE: usize = 5;
 
 fn filled(row: &ByteRecord) -> usize {
-    row.iter().filter(|field| !field.is_empty()).count()
+    row.iter().filter(|field| !field.trim_ascii().is_empty()).count()
 }
 
-fn has_number(row: &ByteRecord) -> bool {
+pub fn has_number(row: &ByteRecord) -> bool {
     row.iter().any(|field| str::from_utf8(field).is_ok_and(|text| text.parse::<f64>().is_ok()))
 }
 
@@ -19,13 +22,45 @@ fn has_only_first(row: &ByteRecord) -> bool {
     filled(row) == 1 && !row[0].is_empty()
 }
 
-pub struct Sample {
-    /// Each with its line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Dialect {
+    pub separator: u8,
+    pub quote: u8,
+    /// What stands before a quote within quotes.
+    pub escape: u8,
+}
+
+impl Dialect {
+    pub fn usual(separator: u8) -> Self {
+        Self { separator, quote: b'"', escape: b'"' }
+    }
+
+    pub fn reader<R: Read>(self, text: R) -> csv::Reader<R> {
+        let escape = (self.escape != self.quote).then_some(self.escape);
+        let mut reader = ReaderBuilder::new();
+        reader.has_headers(false).flexible(true).delimiter(self.separator).quote(self.quote).escape(escape);
+        reader.from_reader(text)
+    }
+}
+
+/// The one that splits most rows alike. Of equals, the comma is the likeliest to stand within values.
+pub fn separator(text: &[u8]) -> u8 {
+    let candidates = Vec::from_iter(b"|,;\t".iter().copied().filter(|separator| text.contains(separator)));
+    if matches!(candidates.as_slice(), [] | [b',']) {
+        return b',';
+    }
+    let evenness = |separator: u8| {
+        let head = Head::parse(text, Dialect::usual(separator), ROWS_TO_TELL_THE_SEPARATOR);
+        (head.even_rows() > 0).then_some(((head.even_rows(), head.width), separator))
+    };
+    candidates.into_iter().filter_map(evenness).max_by_key(|(evenness, _)| *evenness).map_or(b',', |(_, best)| best)
+}
+
+pub struct Head {
+    /// Each with its line, and without comments.
     pub rows: Vec<(u64, ByteRecord)>,
     /// That of most rows, less columns at the end that are empty throughout.
-    pub width: usize,
-    /// The line of the first comment: a row that starts with `#`, and has another width than most.
-    pub comment: Option<u64>,
+    width: usize,
 }
 
 pub struct Title {
@@ -34,27 +69,30 @@ pub struct Title {
     pub doubt: Option<u64>,
 }
 
-impl Sample {
-    pub fn parse(text: &[u8], separator: u8, (quote, escape): (u8, Option<u8>), most: usize) -> Self {
-        let mut reader = ReaderBuilder::new();
-        reader.has_headers(false).flexible(true).delimiter(separator).quote(quote).escape(escape);
+impl Head {
+    pub fn parse(text: &[u8], dialect: Dialect, most: usize) -> Self {
         let with_line = |row: ByteRecord| {
             let (line, start) = row.position().map_or((1, 0), |position| (position.line(), position.byte() as usize));
             let blank = text[start..].iter().take_while(|byte| b"\r\n".contains(byte)).filter(|byte| **byte == b'\n');
             (line + blank.count() as u64, row)
         };
-        let mut rows = Vec::from_iter(reader.from_reader(text).into_byte_records().flatten().take(most).map(with_line));
+        let mut rows = Vec::from_iter(dialect.reader(text).into_byte_records().flatten().take(most).map(with_line));
         let mut widths: HashMap<usize, usize> = HashMap::new();
-        rows.iter().for_each(|(_, row)| *widths.entry(row.len()).or_default() += 1);
+        for (_, row) in rows.iter().filter(|(_, row)| filled(row) > 0) {
+            *widths.entry(row.len()).or_default() += 1;
+        }
         let usual = widths.into_iter().max_by_key(|(width, rows)| (*rows, *width)).map_or(0, |(width, _)| width);
-        let comments = rows.extract_if(.., |(_, row)| row[0].starts_with(b"#") && row.len() != usual);
-        let comment = comments.map(|(line, _)| line).min();
+        rows.retain(|(_, row)| !row[0].starts_with(b"#") || row.len() == usual);
+        while matches!(rows.as_slice(), [(_, first), (_, next), _, ..] if first[0].starts_with(b"# ") && !has_number(next))
+        {
+            rows.remove(0);
+        }
         let is_used =
             |width: &usize| rows.iter().any(|(_, row)| row.get(width - 1).is_some_and(|last| !last.is_empty()));
-        Self { width: (1..=usual).rfind(is_used).unwrap_or(0), rows, comment }
+        Self { width: (1..=usual).rfind(is_used).unwrap_or(0), rows }
     }
 
-    pub fn even_rows(&self) -> usize {
+    fn even_rows(&self) -> usize {
         self.rows.iter().filter(|(_, row)| self.width > 1 && row.len() >= self.width).count()
     }
 
@@ -95,12 +133,5 @@ impl Sample {
         } else {
             Title { rows: 0, doubt }
         }
-    }
-
-    pub fn uneven_row(&self, header: usize) -> Option<&(u64, ByteRecord)> {
-        let width = self.rows[header].1.len();
-        self.rows[header..]
-            .iter()
-            .find(|(_, row)| row.len() < width || row.iter().skip(width).any(|field| !field.is_empty()))
     }
 }
