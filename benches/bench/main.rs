@@ -7,9 +7,9 @@ mod growth;
 mod peers;
 mod scale;
 mod service;
-mod text_files;
 #[path = "../../tests/e2e/support.rs"]
 mod support;
+mod text_files;
 mod wide;
 
 use std::time::{Duration, Instant};

@@ -47,11 +47,14 @@ pub fn large_csv() {
 }
 
 pub fn small_files() {
-    println!("| Files | Cold build | Bare DuckDB | Times bare | Listing | One more file | Less the listing |\n|-|-|-|-|-|-|-|");
+    println!(
+        "| Files | Cold build | Bare DuckDB | Times bare | Listing | One more file | Less the listing |\n|-|-|-|-|-|-|-|"
+    );
     let writer = Connection::open_in_memory().unwrap();
     for (format, all_files) in [("csv", "files_to_sniff"), ("json", "maximum_sample_files")] {
         for count in [100, 10_000] {
-            let model = format!("partitions: {{glob: 'data/*.{format}'}}\nsql: FROM read_{format}('{{{{ .partition.uri }}}}')");
+            let model =
+                format!("partitions: {{glob: 'data/*.{format}'}}\nsql: FROM read_{format}('{{{{ .partition.uri }}}}')");
             let project = Project::new(&[("models/orders.yaml", &model), ("data/.keep", "")]);
             let add = |index: usize| {
                 let rows = orders(index * ROWS_OF_A_SMALL_FILE, ROWS_OF_A_SMALL_FILE);

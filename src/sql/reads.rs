@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Dialect;
-use super::references::References;
+use super::references::{References, dotted_name};
 use super::tokens::{self, Kind, SyntaxError, Token};
 use crate::sql::{comma_list, identifier, literal};
 
@@ -26,13 +26,15 @@ pub struct Read {
     pub options: BTreeMap<String, Argument>,
     pub range: Range<usize>,
     pub place: Place,
+    /// The columns that are given to `replace`, which takes only text. None unless all rows come from this read.
+    pub replaced_columns: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Place {
-    /// In a `FROM` clause, where an alias follows.
-    Aliased,
-    /// The same with no alias, so that the query knows the rows by this name.
+    /// In a `FROM` clause, where it has an alias or needs none.
+    From,
+    /// The same, where the query may know the rows by this name.
     Named(String),
     /// All of a `COPY` into this table, and perhaps these of its columns.
     Copy(String),
@@ -120,7 +122,7 @@ fn name_and_format(path: &str) -> (&str, Option<Format>) {
 impl Read {
     pub fn all_in(sql: &str) -> Result<Vec<Self>, SyntaxError> {
         let all = tokens::tokenize(sql, Dialect::DuckDb)?;
-        let files = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql).files;
+        let References { files, tables, .. } = References::in_tokens(&all, Dialect::DuckDb).spelled_as_in(sql);
         if files.is_empty() {
             return Ok(Vec::new());
         }
@@ -147,10 +149,14 @@ impl Read {
                 (_, None) => continue,
             };
             let has_alias = all.get(next).is_some_and(super::references::starts_alias);
-            let place = if has_alias { Place::Aliased } else { Place::Named(name.to_owned()) };
+            let is_alone = tables.is_empty() && files.len() == patterns.len();
+            let is_mention = |word: &Token| word.is_name() && word.value.eq_ignore_ascii_case(name) && word != token;
+            let needs_name = !has_alias && (files.len() > patterns.len() || all.iter().any(is_mention));
+            let place = if needs_name { Place::Named(name.to_owned()) } else { Place::From };
+            let replaced_columns = if is_alone { replaced_columns(&all) } else { Vec::new() };
             let arguments = tokens::split_at_commas(tokens::inside(own, 1));
             let options = options_of(sql, arguments.get(1..).unwrap_or_default());
-            reads.push(Self { patterns, format, reader, options, range, place });
+            reads.push(Self { patterns, format, reader, options, range, place, replaced_columns });
         }
         Ok(reads)
     }
@@ -174,6 +180,7 @@ impl Read {
             options,
             range: tokens::extent(all),
             place: Place::Copy(sql[tokens::extent(&all[1..from])].to_owned()),
+            replaced_columns: Vec::new(),
         })
     }
 
@@ -204,7 +211,7 @@ impl Read {
     /// What stands in the read's place and gives `rows`, which are a call or a subquery.
     pub fn replaced_by(&self, rows: &str) -> (Range<usize>, String) {
         let text = match &self.place {
-            Place::Aliased => rows.to_owned(),
+            Place::From => rows.to_owned(),
             // An alias could not stand before `WITH ORDINALITY`, and a call has its reader's name anyway.
             Place::Named(name) if *name == self.reader && rows.starts_with(name) => rows.to_owned(),
             Place::Named(name) => format!("{rows} AS {}", identifier(name)),
@@ -212,6 +219,15 @@ impl Read {
         };
         (self.range.clone(), text)
     }
+}
+
+fn replaced_columns(all: &[Token]) -> Vec<String> {
+    let column = |call: usize| {
+        let name = dotted_name(all.get(call + 2..)?);
+        let is_argument = all[call].is("replace") && all[call + 1].is("(") && all.get(call + 2 + name.len())?.is(",");
+        Some(name.last().filter(|_| is_argument)?.value.to_lowercase())
+    };
+    (0..all.len()).filter_map(column).collect()
 }
 
 /// Each argument is a name and a value. In a call, a sign stands between them.

@@ -161,3 +161,17 @@ fn dev_looks_at_a_bucket_at_its_start_and_on_request_only() {
     project.run().did("days:partitions");
     assert_eq!(project.rows("SELECT n FROM days"), "1 2");
 }
+
+#[test]
+fn a_buckets_files_have_one_schema_and_its_by_products_are_passed_over() {
+    let bucket = Bucket::new();
+    let project = bucket.project("s3", "s3");
+    project.table("every", &format!("SELECT n FROM read_csv('s3://{}/days/**')", bucket.name));
+    bucket.put("days/1.csv", "n\n1\n");
+    bucket.put("days/2.csv", "Title\n\nm;n\n0;2,5\n");
+    for key in ["days/_temporary/3.csv", "days/._1.csv", "days/_SUCCESS", "days/old_$folder$"] {
+        bucket.put(key, "n\n9\n");
+    }
+    project.run();
+    assert_eq!(project.rows("SELECT n FROM days UNION ALL FROM every"), "1.0 1.0 2.5 2.5");
+}

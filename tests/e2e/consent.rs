@@ -106,14 +106,17 @@ fn dev_runs_an_operation_on_its_own_file_unasked() {
 #[test]
 fn an_option_that_mends_a_partition_takes_effect_under_a_daemon() {
     let project = Project::new(&[
-        ("models/m.yaml", "incremental: true\npartitions: {glob: data/*.csv}\nsql: FROM '{{ .partition.uri }}'"),
+        (
+            "models/m.yaml",
+            "incremental: true\noutput: {on_schema_change: fail}\npartitions: {glob: data/*.csv}\nsql: FROM '{{ .partition.uri }}'",
+        ),
         ("data/1.csv", "a\n1\n"),
     ]);
     let daemon = project.daemon("watch");
     daemon.next_work();
     project.write("data/2.csv", "a,b\n2,3\n");
     daemon.next_work().says("m", "append_new_columns");
-    project.edit("models/m.yaml", "sql:", "output: {on_schema_change: append_new_columns}\nsql:");
+    project.edit("models/m.yaml", "fail", "append_new_columns");
     daemon.next_work().did("m:partitions");
     assert_eq!(project.rows("SELECT a, b FROM m"), "1,NULL 2,3");
 }

@@ -10,7 +10,8 @@ use crate::support::Project;
 
 const SEEDS: u64 = 24;
 const NAMES: [&str; 7] = ["id", "amount", "code", "day", "note", "is_paid", "late"];
-const TYPES: &str = "amount,DOUBLE code,VARCHAR day,DATE id,BIGINT is_paid,BOOLEAN late,BIGINT month,VARCHAR note,VARCHAR";
+const TYPES: &str =
+    "amount,DOUBLE code,VARCHAR day,DATE id,BIGINT is_paid,BOOLEAN late,BIGINT month,VARCHAR note,VARCHAR";
 
 /// Each value as DuckDB prints it.
 type Row = [Option<String>; 7];
@@ -159,7 +160,9 @@ fn a_table_is_the_same_however_its_files_are_written_and_arrive() {
         assert_eq!(output.status, 0, "seed {seed}: {}", output.stderr);
         expected.sort();
         for model in ["whole", "shown", "derived", "growing"] {
-            let types = format!("SELECT column_name, column_type FROM (DESCRIBE {model}) WHERE column_name <> '__rill_partition'");
+            let types = format!(
+                "SELECT column_name, column_type FROM (DESCRIBE {model}) WHERE column_name <> '__rill_partition'"
+            );
             assert_eq!(project.rows(&types), TYPES, "seed {seed}: {model}");
             let rows = project.rows(&format!("SELECT {}, month FROM {model}", NAMES.join(", ")));
             assert_eq!(rows, expected.join(" "), "seed {seed}: {model}");

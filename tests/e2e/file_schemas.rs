@@ -9,7 +9,8 @@ fn types(project: &Project, model: &str) -> String {
 }
 
 fn partitioned(options: &str, format: &str) -> Project {
-    let model = format!("{options}\npartitions: {{glob: 'data/**'}}\nsql: FROM read_{format}('{{{{ .partition.uri }}}}')");
+    let model =
+        format!("{options}\npartitions: {{glob: 'data/**'}}\nsql: FROM read_{format}('{{{{ .partition.uri }}}}')");
     Project::new(&[("models/m.yaml", &model)])
 }
 
@@ -97,7 +98,10 @@ fn history_is_widened_where_it_is_and_a_derived_table_is_built_again_once() {
         project.parquet("data/1.parquet", "SELECT 1 AS n, NULL::VARCHAR AS day, [{sku: 'a'}] AS items");
         project.parquet("data/2.parquet", "SELECT 2 AS n, NULL::VARCHAR AS day, [{sku: 'b'}] AS items");
         project.run();
-        project.parquet("data/3.parquet", "SELECT 2.5::DOUBLE AS n, DATE '2027-01-01' AS day, [{sku: 'c', size: 4}] AS items, 1 AS more");
+        project.parquet(
+            "data/3.parquet",
+            "SELECT 2.5::DOUBLE AS n, DATE '2027-01-01' AS day, [{sku: 'c', size: 4}] AS items, 1 AS more",
+        );
         assert_eq!(loaded(&project), at_the_change);
         project.parquet("data/4.parquet", "SELECT 4 AS n, [{sku: 'd'}] AS items");
         let report = project.run();
@@ -178,7 +182,11 @@ fn any_glob_passes_over_what_is_no_data() {
 
 #[test]
 fn copy_from_reads_as_carefully() {
-    let copy = |file: &str| format!("pre_exec: CREATE TEMP TABLE t (day DATE, n DOUBLE, raw VARCHAR); COPY t FROM '{file}'\nsql: FROM t");
+    let copy = |file: &str| {
+        format!(
+            "materialize: true\npre_exec: CREATE TEMP TABLE t (day DATE, n DOUBLE, raw VARCHAR); COPY t FROM '{file}'\nsql: FROM t"
+        )
+    };
     let project = Project::new(&[
         ("titled.csv", "Sales;;\n\nday;n;raw\n01/02/2027;2,5;01/02/2027\n01/13/2027;3;01/14/2027\n"),
         ("blank.csv", "day,n,raw\n2027-01-02,2.5,1.50\n,,\n  \n"),
@@ -194,8 +202,14 @@ fn copy_from_reads_as_carefully() {
 
 #[test]
 fn a_reads_own_options_hold() {
-    let project = Project::new(&[("a.csv", "Report\nMy Id;When;Zip\n1;02 Jan 2027;0123\nNA;NA;NA\n;;\n"), ("b.csv", "1,x\n2,y\n")]);
-    project.table("given", "FROM read_csv('a.csv', dateformat = '%d %b %Y', nullstr = ['NA', ''], types = {'Zip': 'INT'})");
+    let project = Project::new(&[
+        ("a.csv", "Report\nMy Id;When;Zip\n1;02 Jan 2027;0123\nNA;NA;NA\n;;\n"),
+        ("b.csv", "1,x\n2,y\n"),
+    ]);
+    project.table(
+        "given",
+        "FROM read_csv('a.csv', dateformat = '%d %b %Y', nullstr = ['NA', ''], types = {'Zip': 'INT'})",
+    );
     project.table("normal", "SELECT my_id FROM read_csv('a.csv', normalize_names = true)");
     project.table("named", "SELECT *, filename AS f FROM read_csv('b.csv', names = ['n', 't'])");
     project.table("unlike", "SELECT count(DISTINCT filename) FROM read_csv(['b.csv', 'c.csv'])");
@@ -209,7 +223,8 @@ fn a_reads_own_options_hold() {
 
 #[test]
 fn a_file_that_a_hook_writes_is_read_as_it_is_then() {
-    let model = |columns: &str| format!("pre_exec: COPY (SELECT {columns}) TO 'made.csv'\nsql: SELECT a FROM 'made.csv'");
+    let model =
+        |columns: &str| format!("pre_exec: COPY (SELECT {columns}) TO 'made.csv'\nsql: SELECT a FROM 'made.csv'");
     let project = Project::new(&[("models/m.yaml", &model("1 AS a, 2 AS b"))]);
     project.run();
     project.write("models/m.yaml", model("2 AS b, 3 AS a"));

@@ -153,6 +153,7 @@ fn a_failed_partition_leaves_the_old_table_and_the_rebuild_resumes() {
         .enumerate()
         .for_each(|(index, n)| project.write(&format!("data/{index}.csv"), format!("n\n{n}\n")));
     project.edit("models/m.yaml", "SELECT *", "SELECT n::VARCHAR AS n");
+    project.edit("models/m.yaml", "}}')", "}}', all_varchar = true)");
     project.run();
     project.edit("models/m.yaml", "n::VARCHAR", "n::INT * 10");
     project.report("run", 1).did("m:failed").says("m", "partition data/1.csv");

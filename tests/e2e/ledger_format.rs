@@ -48,6 +48,16 @@ fn a_warehouse_of_format_1_opens_whole_and_needs_no_rebuild() {
 }
 
 #[test]
+fn a_table_that_other_rules_read_is_built_again() {
+    let project = Project::of_tables(&[("read", "FROM 'a.csv'"), ("made", "SELECT 1 AS n")]);
+    project.write("a.csv", "n\n1\n");
+    project.run();
+    project.sql("UPDATE _downriver.log SET entries = replace(entries, '\"reading_rules\":', '\"reading_rules\":9')");
+    project.run().did("read:full").says("read", "reads its files otherwise");
+    project.run().did("");
+}
+
+#[test]
 fn a_warehouse_of_a_newer_format_is_refused_untouched() {
     let project = format_1();
     project.write("connectors/duckdb.yaml", "type: connector\ndriver: duckdb\ninit_sql: CREATE MACRO one() AS 1");

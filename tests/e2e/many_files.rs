@@ -1,4 +1,4 @@
-//! Many Parquet partitions, which are read in one scan where that gives the same rows.
+//! Many partitions, which are read in one scan where that gives the same rows.
 
 use crate::support::{Project, content_of, open};
 
@@ -63,7 +63,7 @@ fn a_batch_gives_the_rows_of_its_partitions_one_by_one() {
 }
 
 #[test]
-fn a_batch_is_split_at_files_that_are_corrupt_or_have_other_columns() {
+fn a_batch_is_split_at_a_corrupt_file_and_takes_files_with_other_columns() {
     let project = project("FROM FILE");
     for file in 10..40 {
         let columns = match file {
@@ -75,9 +75,9 @@ fn a_batch_is_split_at_files_that_are_corrupt_or_have_other_columns() {
         project.parquet(&format!("data/{file}.parquet"), &format!("SELECT {columns}"));
     }
     project.write("data/35.parquet", "not parquet");
-    assert!(runs_one_scan(&project, 1));
-    project.cli("partitions m --errored").says("KEY (2)").says("they add extra").says("data/35.parquet");
-    assert_eq!(project.rows("SELECT count(*), sum(n) FROM m WHERE n >= 10"), "28,675.5");
+    project.cli("run").exits(1);
+    project.cli("partitions m --errored").says("KEY (1)").says("data/35.parquet");
+    assert_eq!(project.rows("SELECT count(*), sum(n), count(extra) FROM m WHERE n >= 10"), "29,700.5,1");
 }
 
 #[test]
@@ -93,18 +93,27 @@ fn folders_of_files_are_read_in_one_scan() {
 }
 
 #[test]
-fn a_glob_whose_files_would_be_rounded_or_cut_to_the_first_is_refused() {
-    let project = Project::of_tables(&[("named", "SELECT n FROM 'data/*.parquet'"), ("all", "FROM 'data/*.parquet'")]);
+fn text_files_are_read_in_one_scan() {
+    for (format, text) in [("csv", "n;day\n1,5;13.01.2027\n;\n"), ("json", "{\"n\": 1.5, \"day\": \"2027-01-13\"}")] {
+        let model = "partitions: {glob: 'data/*'}\nsql: SELECT n, day FROM '{{ .partition.uri }}'";
+        let project = Project::new(&[("models/m.yaml", model)]);
+        (1..=3).for_each(|file| project.write(&format!("data/{file}.{format}"), text));
+        assert!(runs_one_scan(&project, 0), "{format}");
+        assert_eq!(
+            project.rows("SELECT n, day, count(DISTINCT __rill_partition) FROM m GROUP BY ALL"),
+            "1.5,2027-01-13,3"
+        );
+    }
+}
+
+#[test]
+fn a_glob_has_the_columns_of_all_its_files_and_rounds_no_value() {
+    let project = Project::of_tables(&[("every", "FROM 'data/*.parquet'")]);
     project.parquet("data/1.parquet", "SELECT 1::BIGINT AS n");
     project.parquet("data/2.parquet", "SELECT 'x' AS extra, 2::INT AS N");
-    project
-        .report("run", 1)
-        .did("all:failed named:full")
-        .says("all", "extra is VARCHAR in data/2.parquet, and missing in the first");
     project.parquet("data/3.parquet", "SELECT 2.5::DOUBLE AS n");
-    project.report("run", 1).says("named", "n is DOUBLE in data/3.parquet, and BIGINT in the first");
-    project.table("all", "FROM read_parquet(['data/3.parquet', 'data/1.parquet'])");
-    project.table("named", "SELECT n FROM read_parquet('data/*.parquet', union_by_name = true)");
     project.run();
-    assert_eq!(project.rows("FROM named"), "1.0 2.0 2.5");
+    assert_eq!(project.rows("FROM every"), "1.0,NULL 2.0,x 2.5,NULL");
+    project.parquet("data/4.parquet", "SELECT 9007199254740993 AS n");
+    project.report("run", 1).says("every", "would round 9007199254740993");
 }

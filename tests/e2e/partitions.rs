@@ -181,19 +181,16 @@ fn a_change_to_another_input_makes_every_partition_stale() {
 }
 
 #[test]
-fn unlike_columns_are_fitted_without_loss_or_named() {
-    let project = csv_model("incremental: true");
+fn unlike_columns_of_a_read_that_is_left_to_the_engine_are_fitted_without_loss_or_named() {
+    let project = csv_model("incremental: true\noutput: {on_schema_change: fail}");
+    project.edit("models/m.yaml", "}}')", "}}', strict_mode = true)");
     project.write("data/1.csv", "id,amount\n1,10\n");
     project.write("data/2.csv", "AMOUNT,id\n1.5,2\n");
     project.write("data/3.csv", "id,amount\n3,lots\n");
     project.write("data/4.csv", "id,amount,extra\n4,1,x\n");
     project.cli("run").exits(1).says("`lots` does not fit").says("they add extra");
     assert_eq!(project.rows("SELECT id, amount FROM m"), "1,10.0 2,1.5");
-    project.edit(
-        "models/m.yaml",
-        "incremental: true",
-        "incremental: true\noutput: {on_schema_change: append_new_columns}",
-    );
+    project.edit("models/m.yaml", "fail", "append_new_columns");
     project.remove("data/3.csv");
     project.run();
     assert_eq!(project.rows("SELECT id, extra FROM m"), "1,NULL 2,NULL 4,x");

@@ -169,8 +169,8 @@ impl CsvCall<'_> {
     /// What is cast to the column's type, where [`Self::as_text`] reads the files.
     pub fn value(&self, column: &Column<'_>) -> String {
         let name = identifier(column.name);
-        let is_number = column.seen.text.as_ref().is_some_and(|text| text.forms.contains(Forms::NUMBER))
-            && Family::of(&self.spelling.type_of(column).to_ascii_uppercase()) != Family::Text;
+        let data_type = self.spelling.type_of(column).to_ascii_uppercase();
+        let is_number = matches!(Family::of(&data_type), Family::Float | Family::Decimal) || data_type == "REAL";
         match self.dates(column).map(|(_, dates)| dates) {
             Some(Dates::Formats { formats, has_iso }) => {
                 let formats = comma_list(formats.iter().map(|format| literal(format)));

@@ -11,6 +11,7 @@ use super::seen::{Field, Seen};
 use super::survey::misread;
 use super::text::{Forms, Text};
 use crate::error::{Error, Result};
+use crate::sql::Family;
 
 const YEARS: std::ops::Range<i32> = 1800..2200;
 
@@ -112,6 +113,11 @@ impl<'a> Columns<'a> {
         }
         let mut fields = Vec::new();
         for (place, (name, mut column)) in names.into_iter().zip(self.columns).enumerate() {
+            // Where the read gives the type, the values matter only for how dates are written.
+            let given = self.options.type_of(&name).or((self.options.typing == Typing::AllText).then_some("VARCHAR"));
+            if given.is_some_and(|given| !Family::of(&given.to_ascii_uppercase()).is_temporal()) {
+                column.text = Some(Text { forms: Forms::empty(), ..Text::any() });
+            }
             if let Some(text) = &mut column.text {
                 if decimal_mark == b',' {
                     text.forms.set(Forms::NUMBER, text.forms.contains(Forms::COMMA_NUMBER));

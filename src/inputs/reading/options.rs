@@ -132,6 +132,9 @@ impl Options {
             _ => Folders::Typed,
         };
         let folder_types = given(read, &["hive_types"], Argument::pairs)?;
+        // A model may turn decimal commas into points by itself.
+        let replaced = if format == Format::Csv { read.replaced_columns.as_slice() } else { &[] };
+        let replaced = replaced.iter().map(|name| (name.clone(), "VARCHAR".to_owned()));
         Some(Self {
             separator: given(read, SEPARATOR, one_byte)?,
             quote: given(read, &["quote"], one_byte)?,
@@ -145,7 +148,7 @@ impl Options {
             timestamp_format: text(TIMESTAMP_FORMAT)?,
             uneven_rows,
             typing,
-            types: types.flatten().into_iter().chain(folder_types).flatten().collect(),
+            types: replaced.chain(types.flatten().into_iter().chain(folder_types).flatten()).collect(),
             folders,
         })
     }

@@ -245,7 +245,14 @@ fn surveyed(wanted: &Wanted<'_>, survey: Arc<Survey>) -> Surveyed {
     let mut pairs = BTreeMap::new();
     if wanted.options.folders != Folders::Ignored {
         let folder = if remote::is_on_the_web(path) { &name } else { path }.rsplit_once('/').unwrap_or_default().0;
-        pairs.extend(folders::pairs(folder).map(|(key, value)| (key.to_owned(), folders::decoded(value))));
+        for (key, value) in folders::pairs(folder) {
+            // Where the read gives the type, it only matters whether there is a value.
+            let is_given = wanted.options.folders == Folders::AllText || wanted.options.type_of(key).is_some();
+            pairs.insert(
+                key.to_owned(),
+                folders::decoded(value).map(|value| if is_given { String::new() } else { value }),
+            );
+        }
     }
     Surveyed { path: path.clone(), name, survey, folders: pairs }
 }

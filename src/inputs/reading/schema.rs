@@ -136,13 +136,13 @@ impl Schema {
         self.fields.iter().any(|field| field.name.eq_ignore_ascii_case(name) && field.seen.is_untyped(self.format))
     }
 
-    /// The columns that a CSV or Parquet file lacks. JSON leaves keys out as a matter of course.
+    /// The columns of earlier paths that a CSV or Parquet file lacks. JSON leaves keys out as a matter of course.
     pub fn lacking_in(&self, file: &Surveyed) -> Vec<&str> {
         let others = &file.survey.fields;
         if self.format == Format::Json || others.is_empty() || others.len() == self.fields.len() {
             return Vec::new();
         }
-        let names = self.fields.iter().map(|field| field.name.as_str());
+        let names = self.fields.iter().filter(|field| field.origin.0 < file.name).map(|field| field.name.as_str());
         names.filter(|name| seen::place_of(others, name, 0, self.format).is_none()).collect()
     }
 
