@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::csv_columns::Columns;
 use super::csv_head::{self, Dialect, Head};
+use super::csv_watch::Watch;
 use super::options::{Options, UnevenRows};
 use super::survey::{self, Local, Survey, misread};
 use crate::cancel::Cancel;
@@ -58,12 +59,13 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
     }
     let separator = options.separator.unwrap_or_else(|| csv_head::separator(&head));
     let quote = options.quote.unwrap_or(b'"');
-    let usual = Dialect { separator, quote, escape: options.escape.unwrap_or(quote) };
+    let is_spaced = options.separator.is_none() && csv_head::is_spaced(&head, separator);
+    let usual = Dialect { separator, quote, escape: options.escape.unwrap_or(quote), is_spaced };
     let scan = |dialect| Scan { file, options, dialect, cancel }.run(&head);
     let (as_usual, has_escaped_quotes) = match scan(usual)? {
         Scanned::Even { survey, has_escaped_quotes: false } => return Ok(survey),
         Scanned::Even { survey, has_escaped_quotes } => (Ok(survey), has_escaped_quotes),
-        Scanned::Uneven { error, has_escaped_quotes } => (Err(error), has_escaped_quotes || as_escaped(&head)),
+        Scanned::Uneven { error, has_escaped_quotes } => (Err(error), has_escaped_quotes || head.contains(&b'\\')),
     };
     let mut others = Vec::new();
     if has_escaped_quotes && options.escape.is_none() {
@@ -79,10 +81,6 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
     }
     cancel.check()?;
     as_usual
-}
-
-fn as_escaped(text: &[u8]) -> bool {
-    memchr::memmem::find(text, b"\\\"").is_some()
 }
 
 fn open_below(file: Local<'_>, lines: u64) -> io::Result<impl BufRead + use<>> {
@@ -108,12 +106,14 @@ struct Scan<'a> {
 impl Scan<'_> {
     fn run(&self, head: &[u8]) -> Result<Scanned> {
         let only = |layout| Ok(Scanned::Even { survey: Survey::without_fields(layout), has_escaped_quotes: false });
-        let head = Head::parse(head, self.dialect, ROWS_OF_THE_HEAD);
+        let mut start = Vec::new();
+        Watch::new(head, self.dialect).read_to_end(&mut start)?;
+        let head = Head::parse(&start, self.dialect, ROWS_OF_THE_HEAD);
         if head.rows.iter().all(|(_, row)| is_blank(row)) && head.rows.len() < ROWS_OF_THE_HEAD {
             return only(survey::Layout::Empty);
         }
         let (skip, doubt) = self.title(&head);
-        let mut rows = self.dialect.reader(Watch::new(open_below(self.file, skip)?, self.dialect.separator));
+        let mut rows = self.dialect.reader(Watch::new(open_below(self.file, skip)?, self.dialect));
         let mut first = ByteRecord::new();
         rows.read_byte_record(&mut first)?;
         let mut columns = Columns::new(first, self.options, self.dialect);
@@ -210,7 +210,8 @@ impl Scan<'_> {
     /// The line of the row that starts `start` bytes below the lines that are skipped.
     fn line_at(&self, skip: u64, start: u64) -> Result<u64> {
         let mut line = skip + 1;
-        for (offset, byte) in (0..).zip(open_below(self.file, skip)?.bytes()) {
+        for (offset, byte) in (0..).zip(BufReader::new(Watch::new(open_below(self.file, skip)?, self.dialect)).bytes())
+        {
             match byte? {
                 b'\n' => line += 1,
                 b'\r' => {}
@@ -224,47 +225,4 @@ impl Scan<'_> {
 
 fn is_blank(row: &ByteRecord) -> bool {
     row.as_slice().iter().all(|byte| matches!(byte, b' ' | b'\t'))
-}
-
-/// Notes what the parser passes over.
-struct Watch<R> {
-    text: R,
-    separator: u8,
-    last: u8,
-    feeds: usize,
-    returns: usize,
-    pairs: usize,
-    /// Whether `\"` stands where no value can end.
-    has_escaped_quotes: bool,
-}
-
-impl<R> Watch<R> {
-    fn new(text: R, separator: u8) -> Self {
-        Self { text, separator, last: 0, feeds: 0, returns: 0, pairs: 0, has_escaped_quotes: false }
-    }
-
-    fn has_mixed_line_ends(&self) -> bool {
-        self.feeds > 0 && self.returns > 0 && (self.pairs, self.pairs) != (self.feeds, self.returns)
-    }
-}
-
-impl<R: Read> Read for Watch<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.text.read(buffer)?;
-        let text = &buffer[..length];
-        for at in memchr::memchr3_iter(b'\n', b'\r', b'\\', text) {
-            let previous = at.checked_sub(1).map_or(self.last, |previous| text[previous]);
-            match &text[at..] {
-                [b'\n', ..] => {
-                    self.feeds += 1;
-                    self.pairs += usize::from(previous == b'\r');
-                }
-                [b'\r', ..] => self.returns += 1,
-                [_, b'"', next, ..] => self.has_escaped_quotes |= ![self.separator, b'\n', b'\r', b'"'].contains(next),
-                _ => {}
-            }
-        }
-        self.last = text.last().copied().unwrap_or(self.last);
-        Ok(length)
-    }
 }

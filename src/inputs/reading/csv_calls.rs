@@ -47,7 +47,10 @@ impl CsvCall<'_> {
     fn layout(&self) -> Vec<(&'static str, String)> {
         let Layout { dialect, skip, has_header, decimal_mark, quirks } = *self.layout;
         let mut options = vec![
-            ("delim", character(dialect.separator)),
+            (
+                "delim",
+                literal(&format!("{}{}", char::from(dialect.separator), if dialect.is_spaced { " " } else { "" })),
+            ),
             ("quote", character(dialect.quote)),
             ("escape", character(dialect.escape)),
             ("header", has_header.to_string()),
@@ -200,9 +203,8 @@ impl CsvCall<'_> {
         options.push(("auto_detect", "false".to_owned()));
         for (family, names) in [(Family::Date, DATE_FORMAT), (Family::Timestamp, TIMESTAMP_FORMAT)] {
             if read.option(names).is_none() {
-                // No value has this format, and the engine's error shows it.
-                let refusal =
-                    |name: &'static str| Some((name, literal(&format!("(the file does not settle it: give {name})"))));
+                // No value has this format, so the engine refuses the first that it must convert.
+                let refusal = |name| Some((name, literal("unsettled")));
                 options.extend(self.format_option(family).unwrap_or_else(refusal));
             }
         }

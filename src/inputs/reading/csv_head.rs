@@ -28,11 +28,13 @@ pub struct Dialect {
     pub quote: u8,
     /// What stands before a quote within quotes.
     pub escape: u8,
+    /// Whether a space follows each separator, and is no part of the value.
+    pub is_spaced: bool,
 }
 
 impl Dialect {
     pub fn usual(separator: u8) -> Self {
-        Self { separator, quote: b'"', escape: b'"' }
+        Self { separator, quote: b'"', escape: b'"', is_spaced: false }
     }
 
     pub fn reader<R: Read>(self, text: R) -> csv::Reader<R> {
@@ -54,6 +56,12 @@ pub fn separator(text: &[u8]) -> u8 {
         (head.even_rows() > 0).then_some(((head.even_rows(), head.width), separator))
     };
     candidates.into_iter().filter_map(evenness).max_by_key(|(evenness, _)| *evenness).map_or(b',', |(_, best)| best)
+}
+
+pub fn is_spaced(text: &[u8], separator: u8) -> bool {
+    let outside_quotes = text.split(|byte| *byte == b'"').step_by(2);
+    let mut followers = outside_quotes.flat_map(|part| part.split(|byte| *byte == separator).skip(1)).peekable();
+    separator != b'\t' && followers.peek().is_some() && followers.all(|rest| rest.starts_with(b" "))
 }
 
 pub struct Head {

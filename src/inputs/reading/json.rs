@@ -31,8 +31,7 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
     let is_whole = (text.by_ref().take(MOST_BYTES_AT_ONCE).read_to_end(&mut start)? as u64) < MOST_BYTES_AT_ONCE;
     let is_array = match start.trim_ascii_start().first() {
         None => return Ok(Survey::without_fields(survey::Layout::Empty)),
-        Some(first @ (b'[' | b'{')) => *first == b'[',
-        Some(_) => return Ok(Survey::without_fields(survey::Layout::Unknown)),
+        Some(first) => *first == b'[',
     };
     let mut top = Seen::default();
     let parsed = if is_whole {
@@ -75,15 +74,19 @@ fn look_at_all<'de>(
     Ok(values)
 }
 
-/// The engine takes a little more than JSON: `NaN`, `Infinity` and a last comma.
+/// The engine takes a little more than JSON: `NaN`, `Infinity` and a last comma within a record.
 fn refuse_unless_lenient(file: Local<'_>, error: &serde_json::Error) -> Result<Survey> {
     let message = error.to_string();
     let cause = message.split(" at line ").next().unwrap_or_default();
-    let line = BufReader::new(file.open()?.0).split(b'\n').nth(error.line().saturating_sub(1)).transpose()?;
+    let mut lines = BufReader::new(file.open()?.0).split(b'\n');
+    let line = lines.nth(error.line().saturating_sub(1)).transpose()?;
     let line = line.unwrap_or_default().to_ascii_lowercase();
     let near = &line[error.column().saturating_sub(2).min(line.len())..];
     let is_special = [b"nan", b"inf"].iter().any(|word| near.windows(3).take(2).any(|start| start == *word));
-    if is_special || cause == "trailing comma" || cause.starts_with("recursion") || error.is_io() {
+    let ends_the_file = near.trim_ascii_end().len() <= 2
+        && near.trim_ascii_end().ends_with(b"]")
+        && lines.all(|line| line.is_ok_and(|line| line.trim_ascii().is_empty()));
+    if is_special || cause == "trailing comma" && !ends_the_file || cause.starts_with("recursion") || error.is_io() {
         return Ok(Survey::without_fields(survey::Layout::Unknown));
     }
     let hint = "mend it, or pass ignore_errors = true to read_json";

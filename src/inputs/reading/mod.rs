@@ -5,6 +5,7 @@ mod csv;
 mod csv_calls;
 mod csv_columns;
 mod csv_head;
+mod csv_watch;
 mod dates;
 pub mod folders;
 mod json;

@@ -165,6 +165,13 @@ pub fn fault(message: &str, sql: &str) -> Fault {
     } else {
         Cause::Data
     };
+    // The engine's own advice comes too late to be shown.
+    let text = &match text.split_once("\n\nColumn ") {
+        Some((start, rest)) if is_any(&["type DATE", "type TIMESTAMP"]) && rest.contains("CSV") => {
+            format!("{start}\nto say how its dates are written, give dateformat or timestampformat")
+        }
+        _ => text.to_owned(),
+    };
     let hint = if super::file::is_damage(text) { format!("\n{}", super::file::WAY_ON) } else { String::new() };
     Fault { line, ..Fault::new(cause, redact(text.trim()) + &hint) }
 }
