@@ -84,9 +84,11 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
 }
 
 fn open_below(file: Local<'_>, lines: u64) -> io::Result<impl BufRead + use<>> {
-    let mut text = BufReader::new(file.open()?.0);
-    let start = text.fill_buf()?;
+    let (mut rest, _) = file.open()?;
+    let mut start = Vec::new();
+    rest.by_ref().take(BYTES_OF_THE_HEAD).read_to_end(&mut start)?;
     let end = if start.contains(&b'\r') && !start.contains(&b'\n') { b'\r' } else { b'\n' };
+    let mut text = io::Cursor::new(start).chain(BufReader::new(rest));
     for _ in 0..lines {
         if text.skip_until(end)? == 0 {
             break;
@@ -115,7 +117,9 @@ impl Scan<'_> {
         let (skip, doubt) = self.title(&head);
         let mut rows = self.dialect.reader(Watch::new(open_below(self.file, skip)?, self.dialect));
         let mut first = ByteRecord::new();
-        rows.read_byte_record(&mut first)?;
+        if !rows.read_byte_record(&mut first)? {
+            return only(survey::Layout::Empty);
+        }
         let mut columns = Columns::new(first, self.options, self.dialect);
         let width = columns.first.len();
         let named_width = columns.first.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
