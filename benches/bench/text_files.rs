@@ -51,7 +51,8 @@ pub fn small_files() {
         "| Files | Cold build | Bare DuckDB | Times bare | Listing | One more file | Less the listing |\n|-|-|-|-|-|-|-|"
     );
     let writer = Connection::open_in_memory().unwrap();
-    for (format, all_files) in [("csv", "files_to_sniff"), ("json", "maximum_sample_files")] {
+    // To sample all of 10,000 JSON files, DuckDB would need 32 MiB for each. It samples 32.
+    for (format, all_files) in [("csv", ", files_to_sniff = -1"), ("json", "")] {
         for count in [100, 10_000] {
             let model =
                 format!("partitions: {{glob: 'data/*.{format}'}}\nsql: FROM read_{format}('{{{{ .partition.uri }}}}')");
@@ -62,7 +63,7 @@ pub fn small_files() {
             };
             (0..count).for_each(add);
             let glob = project.path(&format!("data/*.{format}"));
-            let read = format!("read_{format}('{}', sample_size = -1, {all_files} = -1)", glob.display());
+            let read = format!("read_{format}('{}', sample_size = -1{all_files})", glob.display());
             let (cold, bare) = cold_and_bare(&project, &read, 3);
             let mut listings = Vec::new();
             let one_more = median(7, |round| {

@@ -13,11 +13,15 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::stamp::Stamp;
 
+/// Each as the bytes that can be read in the same time. A few small files are not worth saving all digests for.
+const BYTES_TO_OPEN_A_FILE: u64 = 16 << 10;
+const BYTES_TO_SAVE_A_DIGEST: u64 = 256;
+
 #[derive(Default)]
 struct Known {
     digests: HashMap<PathBuf, (Stamp, Digest)>,
-    /// How many were added since the file was written.
-    unsaved: usize,
+    /// About how many bytes it would take to read those again that were added since the file was written.
+    unsaved: u64,
 }
 
 #[derive(Default)]
@@ -76,7 +80,7 @@ impl DigestCache {
             Ok(digest) if is_settled => {
                 let mut known = self.known.lock();
                 known.digests.insert(entry.location.clone(), (stamp, digest));
-                known.unsaved += 1;
+                known.unsaved += entry.metadata.len() + BYTES_TO_OPEN_A_FILE;
                 digest
             }
             Ok(digest) => digest,
@@ -88,7 +92,7 @@ impl DigestCache {
     pub fn save(&self) -> Result<()> {
         let mut known = self.known.lock();
         if let Some(file) = self.file.as_ref()
-            && known.unsaved > 0
+            && known.unsaved > known.digests.len() as u64 * BYTES_TO_SAVE_A_DIGEST
         {
             known.digests.retain(|location, _| location.exists() && location.to_str().is_some());
             fs::write(file, serde_json::to_vec(&known.digests)?)?;

@@ -259,7 +259,8 @@ pub struct State {
 /// One row of a model's partition list, and how its last load went.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Partition {
-    pub data: Row,
+    /// Shared, since a node's partitions are copied when one of them changes.
+    pub data: Arc<Row>,
     /// The version that was last tried: of its files, its watermark and the node's other inputs.
     pub version: Digest,
     pub watermark: Option<String>,

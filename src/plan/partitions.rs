@@ -9,6 +9,7 @@ use crate::digest::Digest;
 use crate::error::{Result, refuse};
 use crate::graph::{ChangeMode, Node, Row, Shape, Strategy};
 use crate::ledger::{Built, Inputs, Ledger, NodeRecord, Partition, Partitions};
+use crate::sql::reads;
 use crate::wording::count;
 
 /// The most partitions that one statement loads, unless the engine reads them in one scan.
@@ -103,12 +104,15 @@ pub fn may_reload(node: &Node, built: &Built) -> bool {
     !node.accumulates() || mirrors_files && is_unguarded && !built.is_patched
 }
 
-/// For a table that can be reloaded. `keeps_places` is whether any new columns come after all that it has.
-pub fn reloads_after(node: &Node, drift: Drift, keeps_places: impl FnOnce() -> bool) -> bool {
+/// For a table that can be reloaded. `retyped` are the columns of its files that have another type now.
+/// `keeps_places` is whether any new columns come after all that it has.
+pub fn reloads_after(node: &Node, drift: Drift, retyped: &[String], keeps_places: impl FnOnce() -> bool) -> bool {
+    // `x // 2` is not the same for 1 and for 1.0.
+    let computes = || node.definition.queries.iter().any(|query| reads::may_compute_with(query, retyped));
     match drift {
         Drift::None => false,
         // History can be long, so it is widened where it is.
-        Drift::Widened => !node.accumulates() || !keeps_places(),
+        Drift::Widened => !node.accumulates() || computes() || !keeps_places(),
         Drift::Changed => true,
     }
 }

@@ -173,7 +173,9 @@ fn as_if_built(observer: Observer<'_>, deployment: &Deployment) -> Result<Ledger
         let listed = player.listed(node, &built.inputs, &ledger).into_iter().flatten();
         let loaded = Partition { is_loaded: true, executed_on: Some(built.at), ..Partition::default() };
         let mut partitions: Vec<(String, Partition)> = listed
-            .map(|listed| (listed.key, Partition { data: listed.data, version: listed.version, ..loaded.clone() }))
+            .map(|listed| {
+                (listed.key, Partition { data: listed.data.into(), version: listed.version, ..loaded.clone() })
+            })
             .collect();
         // What the real warehouse knows of the same logic gives columns, cost, and partitions that are gone.
         if let Some(known) = record.built.as_ref().filter(|known| known.definition.logic == built.definition.logic) {

@@ -36,8 +36,8 @@ pub enum Place {
     From,
     /// The same, where the query may know the rows by this name.
     Named(String),
-    /// All of a `COPY` into this table, and perhaps these of its columns.
-    Copy(String),
+    /// All of a `COPY` into a table. `columns` is a list in parentheses, or empty.
+    Copy { table: String, columns: String },
 }
 
 /// The value of an option.
@@ -173,13 +173,17 @@ impl Read {
             Some(format) => format.text()?.eq_ignore_ascii_case("csv"),
             None => name_and_format(&path).1.is_none_or(|format| format == Format::Csv),
         };
+        let (table, columns) = all[1..from].split_at(dotted_name(&all[1..from]).len());
         is_csv.then(|| Self {
             patterns: vec![path],
             format: Some(Format::Csv),
             reader: "read_csv".to_owned(),
             options,
             range: tokens::extent(all),
-            place: Place::Copy(sql[tokens::extent(&all[1..from])].to_owned()),
+            place: Place::Copy {
+                table: sql[tokens::extent(table)].to_owned(),
+                columns: sql[tokens::extent(columns)].to_owned(),
+            },
             replaced_columns: Vec::new(),
         })
     }
@@ -215,10 +219,20 @@ impl Read {
             // An alias could not stand before `WITH ORDINALITY`, and a call has its reader's name anyway.
             Place::Named(name) if *name == self.reader && rows.starts_with(name) => rows.to_owned(),
             Place::Named(name) => format!("{rows} AS {}", identifier(name)),
-            Place::Copy(target) => format!("INSERT INTO {target} SELECT * FROM {rows}"),
+            Place::Copy { table, columns } => format!("INSERT INTO {table} {columns} SELECT * FROM {rows}"),
         };
         (self.range.clone(), text)
     }
+}
+
+/// Whether a query may do more with one of these columns of its files than pass it on with a star.
+pub fn may_compute_with(sql: &str, columns: &[String]) -> bool {
+    let Ok(all) = tokens::tokenize(sql, Dialect::DuckDb) else { return true };
+    let takes_whole_rows =
+        |place: usize| all[place].is_any(&["columns", "to_json", "row_to_json"]) && tokens::is_call(&all, place);
+    let is_named =
+        |place: usize| all[place].is_name() && columns.iter().any(|name| name.eq_ignore_ascii_case(&all[place].value));
+    (0..all.len()).any(|place| takes_whole_rows(place) || is_named(place))
 }
 
 fn replaced_columns(all: &[Token]) -> Vec<String> {

@@ -102,7 +102,14 @@ impl<'a> Batch<'a> {
 
 /// An expression that gives, for a row of the first file, the first value, and so on.
 pub fn by_file<'v>(values: impl Iterator<Item = &'v str>) -> String {
-    format!("([{}][{FILE_INDEX}::BIGINT + 1])", comma_list(values.map(literal)))
+    let values = Vec::from_iter(values);
+    // The engine makes a list anew for each file, and one long string only once.
+    match values.first().map(|first| first.len()) {
+        Some(length) if values.iter().all(|value| value.len() == length && value.is_ascii()) => {
+            format!("substr({}, {FILE_INDEX}::BIGINT * {length} + 1, {length})", literal(&values.concat()))
+        }
+        _ => format!("([{}][{FILE_INDEX}::BIGINT + 1])", comma_list(values.into_iter().map(literal))),
+    }
 }
 
 fn require(condition: bool) -> Option<()> {

@@ -27,6 +27,7 @@ pub enum Type {
     /// Any other, as the engine spells it.
     Scalar(String),
     List(Box<Type>),
+    Map(Box<Type>, Box<Type>),
     Struct(Vec<(String, Type)>),
 }
 
@@ -43,6 +44,11 @@ impl Type {
     pub fn parse(text: &str) -> Self {
         if let Some(item) = text.strip_suffix("[]") {
             return Self::List(Box::new(Self::parse(item)));
+        }
+        if let Some(both) = text.strip_prefix("MAP(").and_then(|rest| rest.strip_suffix(')'))
+            && let [key, value] = split_outside_brackets(both, ',')[..]
+        {
+            return Self::Map(Box::new(Self::parse(key)), Box::new(Self::parse(value.trim_start())));
         }
         let Some(fields) = text.strip_prefix("STRUCT(").and_then(|rest| rest.strip_suffix(')')) else {
             return Self::scalar(text);
@@ -65,6 +71,9 @@ impl Type {
             (unknown, known) | (known, unknown) if unknown.is(NULL) => Some(known.clone()),
             (Self::Scalar(one), Self::Scalar(other)) => widest(&[one.clone(), other.clone()].into()).map(Self::Scalar),
             (Self::List(one), Self::List(other)) => Some(Self::List(Box::new(one.union(other)?))),
+            (Self::Map(key, value), Self::Map(other_key, other_value)) => {
+                Some(Self::Map(Box::new(key.union(other_key)?), Box::new(value.union(other_value)?)))
+            }
             (Self::Struct(own), Self::Struct(others)) => {
                 let mut fields = own.clone();
                 for (name, other) in others {
@@ -85,6 +94,7 @@ impl fmt::Display for Type {
         match self {
             Self::Scalar(name) => formatter.write_str(name),
             Self::List(item) => write!(formatter, "{item}[]"),
+            Self::Map(key, value) => write!(formatter, "MAP({key}, {value})"),
             Self::Struct(fields) => {
                 let fields = fields.iter().map(|(name, field)| format!("{} {field}", identifier(name)));
                 write!(formatter, "STRUCT({})", comma_list(fields))
@@ -164,6 +174,7 @@ mod tests {
             ("INTEGER", "DECIMAL(4,2)", Some("DECIMAL(12,2)")),
             ("DATE", "TIMESTAMP_NS", Some("TIMESTAMP_NS")),
             ("BOOLEAN", "INTEGER", None),
+            ("MAP(VARCHAR, INTEGER)", "MAP(VARCHAR, DECIMAL(2,1))", Some("MAP(VARCHAR, DECIMAL(11,1))")),
             (
                 "STRUCT(\"a, b\" \"NULL\")[]",
                 "STRUCT(\"A, B\" DATE, c ENUM('x)'))[]",

@@ -31,6 +31,8 @@ fn a_column_has_a_type_that_keeps_its_last_value_too() {
         ("01/02/2027", "01/13/2027", "DATE", "2027-01-13"),
         ("1/2/2027 9:05 AM", "13/2/2027 1:05 PM", "TIMESTAMP", "2027-02-13 13:05:00"),
         ("F", "F", "VARCHAR", "F"),
+        ("1.5", "99999999999999.999", "DECIMAL(38,18)", "99999999999999.999000000000000000"),
+        ("'a'", "'b, c'", "VARCHAR", "b, c"),
         ("a", "\"b, \"\"c\"\"\"", "VARCHAR", "b, \"c\""),
         ("a", "\"say \\\"hi\\\"\"", "VARCHAR", "say \"hi\""),
         ("", "5", "BIGINT", "5"),
@@ -53,11 +55,14 @@ fn json_keeps_late_keys_nested_fields_and_large_numbers() {
     project.table("m", "FROM 'a.json' WHERE id > 1");
     project.write("models/source.yaml", "type: model\nconnector: local_file\npath: a.json");
     project.write("nan.json", "{\"x\": NaN}\n{\"x\": 1.5,}");
+    project.write("bare.json", "{}\n{\"x\": 6.02e23}");
+    project.table("bare", "FROM 'bare.json'");
     project.table("lenient", "FROM 'nan.json'");
     project.run();
     assert_eq!(project.rows("FROM m"), "123456789012345678901,{'a': 1.5, 'b': [{'c': true}]},{x=1, X=2}");
     assert_eq!(types(&project, "source"), types(&project, "m"));
     assert_eq!(project.rows("FROM lenient"), "1.5 nan");
+    assert_eq!(project.rows("FROM bare"), "6.02e+23 NULL");
     project.write("a.json", "{\"id\": 1}\n\n{\"id\": 2 \"o\": 3}\n");
     project.cli("run").exits(1).says("a.json:3: this is no valid JSON");
 }
@@ -109,6 +114,27 @@ fn history_is_widened_where_it_is_and_a_derived_table_is_built_again_once() {
         assert_eq!(types(&project, "m"), "n DOUBLE, day DATE, items STRUCT(sku VARCHAR, size INTEGER)[], more INTEGER");
         project.assert_same_as_from_scratch();
     }
+}
+
+#[test]
+fn history_that_was_computed_from_a_narrower_column_is_loaded_again() {
+    let project = csv_model("incremental: true");
+    project.edit("models/m.yaml", "SELECT *", "SELECT x // 2 AS half");
+    for (name, value) in [("1", "1"), ("2", "1.5")] {
+        project.write(&format!("data/{name}.csv"), format!("x\n{value}\n"));
+        project.run();
+    }
+    project.assert_same_as_from_scratch();
+}
+
+#[test]
+fn parquet_maps_and_columns_of_only_nulls_are_widened() {
+    let project = partitioned("incremental: true", "parquet");
+    project.parquet("data/1.parquet", "SELECT NULL::INT AS day, map {'a': 1} AS m");
+    project.run();
+    project.parquet("data/2.parquet", "SELECT DATE '2027-01-01' AS day, map {'b': 2::BIGINT} AS m");
+    assert_eq!(loaded(&project), 1);
+    assert_eq!(types(&project, "m"), "day DATE, m MAP(VARCHAR, BIGINT)");
 }
 
 #[test]
@@ -189,13 +215,13 @@ fn copy_from_reads_as_carefully() {
     };
     let project = Project::new(&[
         ("titled.csv", "Sales;;\n\nday;n;raw\n01/02/2027;2,5;01/02/2027\n01/13/2027;3;01/14/2027\n"),
-        ("blank.csv", "day,n,raw\n2027-01-02,2.5,1.50\n,,\n  \n"),
+        ("blank.csv", "day;n;raw\n13.01.2027;2,5;1,50\n;;\n  \n"),
         ("models/titled.yaml", &copy("titled.csv")),
         ("models/blank.yaml", &copy("blank.csv")),
     ]);
     project.run();
     assert_eq!(project.rows("FROM titled"), "2027-01-02,2.5,01/02/2027 2027-01-13,3.0,01/14/2027");
-    assert_eq!(project.rows("FROM blank"), "2027-01-02,2.5,1.50");
+    assert_eq!(project.rows("FROM blank"), "2027-01-13,2.5,1,50");
     project.write("titled.csv", "day,n,raw\n01/02/2027,1,x\n");
     project.cli("run").exits(1).says("dateformat");
 }

@@ -106,6 +106,9 @@ fn a_csv_file_that_only_looks_unusual_keeps_its_rows() {
         ("a,b\r\n1,\"x \"\"q\"\" y\"\n2,z\r\n", "1,x \"q\" y 2,z"),
         ("a,b\n1,\"x\n,\ny\"\n", "1,x\n,\ny"),
         ("genres\nAction|Comedy\nDrama|War\nDrama\nA|B\n", "Action|Comedy A|B Drama Drama|War"),
+        ("# name,city\nann,rome\nbob,oslo\n", "ann,rome bob,oslo"),
+        ("007,x\n008,y\n", "007,x 008,y"),
+        ("a\tb\n1\t\"a\" b\n2\t5\" nail\n", "1,\"a\" b 2,5\" nail"),
         ("Name;Preis, EUR\nA;2,5\nB;3,5\n", "A,2.5 B,3.5"),
         ("id\tj\n1\t{\"a\":1,\"b\":2}\n2\t[1,2,3]\n3\t[1,2,3]\n", "1,{\"a\":1,\"b\":2} 2,[1,2,3] 3,[1,2,3]"),
     ];

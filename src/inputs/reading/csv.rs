@@ -62,22 +62,26 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
     let is_spaced = options.separator.is_none() && csv_head::is_spaced(&head, separator);
     let usual = Dialect { separator, quote, escape: options.escape.unwrap_or(quote), is_spaced };
     let scan = |dialect| Scan { file, options, dialect, cancel }.run(&head);
+    let is_quoted_singly = options.quote.is_none()
+        && !head.contains(&b'"')
+        && head.windows(2).any(|two| two[1] == b'\'' && [separator, b'\n'].contains(&two[0]));
+    let singly = Dialect { quote: b'\'', escape: b'\'', ..usual };
+    if is_quoted_singly
+        && let Ok(Scanned::Even { survey, .. }) = scan(singly)
+        && survey.layout != survey::Layout::Unknown
+    {
+        return Ok(survey);
+    }
     let (as_usual, has_escaped_quotes) = match scan(usual)? {
         Scanned::Even { survey, has_escaped_quotes: false } => return Ok(survey),
         Scanned::Even { survey, has_escaped_quotes } => (Ok(survey), has_escaped_quotes),
         Scanned::Uneven { error, has_escaped_quotes } => (Err(error), has_escaped_quotes || head.contains(&b'\\')),
     };
-    let mut others = Vec::new();
-    if has_escaped_quotes && options.escape.is_none() {
-        others.push(Dialect { escape: b'\\', ..usual });
-    }
-    if as_usual.is_err() && options.quote.is_none() && head.contains(&b'\'') {
-        others.push(Dialect { quote: b'\'', escape: b'\'', ..usual });
-    }
-    for dialect in others {
-        if let Ok(Scanned::Even { survey, .. }) = scan(dialect) {
-            return Ok(survey);
-        }
+    if has_escaped_quotes
+        && options.escape.is_none()
+        && let Ok(Scanned::Even { survey, .. }) = scan(Dialect { escape: b'\\', ..usual })
+    {
+        return Ok(survey);
     }
     cancel.check()?;
     as_usual
@@ -149,6 +153,7 @@ impl Scan<'_> {
                     UnevenRows::Padded if is_long => return only(survey::Layout::Unknown),
                     UnevenRows::Padded => {}
                     UnevenRows::Refused if !is_long && row.len() >= named_width => shortest = shortest.min(row.len()),
+                    UnevenRows::Refused if rows.get_ref().has_strayed() => return Ok(left_to_engine(rows.get_ref())),
                     UnevenRows::Refused if self.is_other_dialect(&head, &row, width) => {
                         return only(survey::Layout::Unknown);
                     }
@@ -166,6 +171,9 @@ impl Scan<'_> {
             }
             columns.add(&row, start);
         }
+        if rows.get_ref().has_stray_quotes() {
+            return Ok(left_to_engine(rows.get_ref()));
+        }
         if let Some(line) = doubt {
             let hint = format!("if it is a title, pass skip = {line}, header = true to read_csv; if not, skip = 0");
             return Err(misread(self.file.name, line, "it cannot be told whether this line is a title", &hint));
@@ -175,6 +183,9 @@ impl Scan<'_> {
             return Err(misread(self.file.name, self.line_at(skip, start)?, message, "delete the comments"));
         }
         let found = columns.finish(self.file.name, |start| self.line_at(skip, start))?;
+        if found.has_odd_dates {
+            return only(survey::Layout::Unknown);
+        }
         let watch = rows.into_inner();
         if watch.has_mixed_line_ends() || found.fields.len() < width {
             quirks |= Quirks::LOOSE_ENDS;
@@ -224,6 +235,13 @@ impl Scan<'_> {
             }
         }
         Ok(line)
+    }
+}
+
+fn left_to_engine<R>(watch: &Watch<R>) -> Scanned {
+    Scanned::Even {
+        survey: Survey::without_fields(survey::Layout::Unknown),
+        has_escaped_quotes: watch.has_escaped_quotes,
     }
 }
 

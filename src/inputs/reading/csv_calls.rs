@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::csv::{Layout, Quirks};
 use super::options::{self, DATE_FORMAT, TIMESTAMP_FORMAT, UnevenRows};
 use super::schema::{Column, Order};
-use super::spelling::{Run, Spelling, pairs};
+use super::spelling::{Run, Spelling, is_among, pairs};
 use super::text::Forms;
 use crate::error::Result;
 use crate::fault::Fault;
@@ -133,9 +133,8 @@ impl CsvCall<'_> {
     /// The `FROM` clause of a query that takes each value as text, and leaves out blank rows.
     pub fn as_text(&self) -> Result<String> {
         let spelling = self.spelling;
-        let is_unsettled = |column: &&Column<'_>| matches!(self.dates(column), Some((_, Dates::Unsettled)));
-        if let Some(column) = spelling.columns.iter().find(is_unsettled).filter(|_| spelling.is_stored) {
-            return Err(Fault::in_data(unsettled(column)).into());
+        if spelling.is_stored {
+            self.require_settled_dates()?;
         }
         let file = self.run.first;
         let types = pairs(file.survey.fields.iter().map(|field| (&field.name, "VARCHAR".to_owned())));
@@ -145,15 +144,32 @@ impl CsvCall<'_> {
     }
 
     /// The same where the engine names and types the columns.
-    pub fn as_the_engine_types(&self) -> (String, String) {
+    pub fn as_the_engine_types(&self) -> Result<(String, String)> {
         let read = self.spelling.read;
-        let mut options = self.options(vec![("sample_size", "-1".to_owned()), ("files_to_sniff", "-1".to_owned())]);
+        self.require_settled_dates()?;
+        let mut further = vec![("sample_size", "-1".to_owned()), ("files_to_sniff", "-1".to_owned())];
+        for (family, names) in [(Family::Date, DATE_FORMAT), (Family::Timestamp, TIMESTAMP_FORMAT)] {
+            if read.option(names).is_none() {
+                further.extend(self.format_option(family).unwrap_or_default());
+            }
+        }
+        let mut options = self.options(further);
         if !self.layout.quirks.contains(Quirks::COMMENTS) {
             options.push("comment = ''".to_owned());
         }
-        let is_replaced = |name: &str| options.iter().any(|option| option.starts_with(&format!("{name} =")));
-        let call = read.call(&self.run.patterns, |name| !options::is_of_layout(name) && !is_replaced(name), &options);
-        (call, self.filter((1..=self.run.first.survey.fields.len()).map(|place| format!("#{place}"))))
+
+        let call =
+            read.call(&self.run.patterns, |name| !options::is_of_layout(name) && !is_among(name, &options), &options);
+        Ok((call, self.filter((1..=self.run.first.survey.fields.len()).map(|place| format!("#{place}")))))
+    }
+
+    fn require_settled_dates(&self) -> Result<()> {
+        let is_unsettled = |column: &&Column<'_>| matches!(self.dates(column), Some((_, Dates::Unsettled)));
+        self.spelling
+            .columns
+            .iter()
+            .find(is_unsettled)
+            .map_or(Ok(()), |column| Err(Fault::in_data(unsettled(column)).into()))
     }
 
     fn filter(&self, values: impl Iterator<Item = String>) -> String {

@@ -40,6 +40,8 @@ pub struct Found {
     pub has_header: bool,
     pub decimal_mark: u8,
     pub doubt: Option<(String, u64)>,
+    /// Whether the read takes a column for dates, and not all its values are any that are known here.
+    pub has_odd_dates: bool,
 }
 
 pub fn unclear_number(file: &str, (column, line): &(String, u64)) -> Error {
@@ -112,6 +114,8 @@ impl<'a> Columns<'a> {
             return Err(unclear_number(file, doubt));
         }
         let mut fields = Vec::new();
+        let given_order = self.formats.iter().find_map(|(_, format)| dates::order_of(format));
+        let mut has_odd_dates = false;
         for (place, (name, mut column)) in names.into_iter().zip(self.columns).enumerate() {
             // Where the read gives the type, the values matter only for how dates are written.
             let given = self.options.type_of(&name).or((self.options.typing == Typing::AllText).then_some("VARCHAR"));
@@ -122,12 +126,18 @@ impl<'a> Columns<'a> {
                 if decimal_mark == b',' {
                     text.forms.set(Forms::NUMBER, text.forms.contains(Forms::COMMA_NUMBER));
                 }
-                text.forms -= Forms::COMMA_NUMBER | Forms::MAY_BE_GROUPED;
+                text.forms -= Forms::COMMA_NUMBER | Forms::MAY_BE_GROUPED | Forms::DIGITS;
+                if let Some(order) = given_order.filter(|order| text.forms.contains(*order | Forms::NOT_ISO)) {
+                    text.forms -= Forms::ORDERS - order;
+                }
+                let is_date = text.is_date() || !self.formats.is_empty();
+                has_odd_dates |=
+                    !is_date && given.is_some_and(|given| Family::of(&given.to_ascii_uppercase()).is_temporal());
                 text.tidy();
             }
             fields.push(Field::new(name, place, Seen { text: column.text, ..Seen::default() }));
         }
-        Ok(Found { fields, has_header, decimal_mark, doubt })
+        Ok(Found { fields, has_header, decimal_mark, doubt, has_odd_dates })
     }
 
     /// The first row is a header unless it has a value of its column's type, and none of another.
@@ -135,7 +145,8 @@ impl<'a> Columns<'a> {
         if !self.has_rows {
             return !csv_head::has_number(&self.first);
         }
-        let is_typed = |text: &Text| text.data_type() != "VARCHAR" || text.forms.contains(Forms::COMMA_NUMBER);
+        let is_typed =
+            |text: &Text| text.data_type() != "VARCHAR" || text.forms.intersects(Forms::COMMA_NUMBER | Forms::DIGITS);
         let mut alone =
             Self { columns: self.columns.clone(), first: ByteRecord::new(), formats: self.formats.clone(), ..*self };
         alone.add(&self.first, 0);
@@ -161,6 +172,9 @@ impl<'a> Columns<'a> {
         for (place, written) in self.first.iter().take(self.columns.len()).enumerate() {
             let wanted = match self.options.names.get(place) {
                 Some(given) => given.clone(),
+                None if has_header && !written.trim_ascii().is_empty() && self.options.is_latin_1 => {
+                    encoding_rs::mem::decode_latin1(written).trim().to_owned()
+                }
                 None if has_header && !written.trim_ascii().is_empty() => {
                     str::from_utf8(written).ok()?.trim().to_owned()
                 }

@@ -91,7 +91,11 @@ impl Head {
         }
         let usual = widths.into_iter().max_by_key(|(width, rows)| (*rows, *width)).map_or(0, |(width, _)| width);
         rows.retain(|(_, row)| !row[0].starts_with(b"#") || row.len() == usual);
-        while matches!(rows.as_slice(), [(_, first), (_, next), _, ..] if first[0].starts_with(b"# ") && !has_number(next))
+        // Above names that head numbers, it is a comment whatever its width.
+        while let [(_, first), (_, names), (_, values), ..] = rows.as_slice()
+            && first[0].starts_with(b"# ")
+            && !has_number(names)
+            && has_number(values)
         {
             rows.remove(0);
         }

@@ -13,11 +13,65 @@ pub struct Watch<R> {
     pairs: usize,
     /// Whether `\"` stands where no value can end.
     pub has_escaped_quotes: bool,
+    quoting: Quoting,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Quoting {
+    Outside,
+    Within,
+    /// Just after a quote that ends a value, unless another follows.
+    Closed,
+    /// A value went on after its closing quote.
+    Stray,
 }
 
 impl<R> Watch<R> {
     pub fn new(text: R, dialect: Dialect) -> Self {
-        Self { text, dialect, last: 0, feeds: 0, returns: 0, pairs: 0, has_escaped_quotes: false }
+        Self {
+            text,
+            dialect,
+            last: 0,
+            feeds: 0,
+            returns: 0,
+            pairs: 0,
+            has_escaped_quotes: false,
+            quoting: Quoting::Outside,
+        }
+    }
+
+    /// Whether quotes stand otherwise than around whole values. Call at the end of the file.
+    pub fn has_stray_quotes(&self) -> bool {
+        self.has_strayed() || self.quoting == Quoting::Within
+    }
+
+    pub fn has_strayed(&self) -> bool {
+        self.quoting == Quoting::Stray
+    }
+
+    fn follow_quotes(&mut self, text: &[u8]) {
+        let Dialect { separator, quote, .. } = self.dialect;
+        let is_edge = |byte: u8| [separator, b'\n', b'\r', 0].contains(&byte);
+        let mut next = 0;
+        while next < text.len() && self.quoting != Quoting::Stray {
+            if self.quoting == Quoting::Closed {
+                self.quoting = match text[next] {
+                    byte if byte == quote => Quoting::Within,
+                    byte if is_edge(byte) => Quoting::Outside,
+                    _ => Quoting::Stray,
+                };
+                next += 1;
+                continue;
+            }
+            let Some(at) = memchr::memchr(quote, &text[next..]).map(|found| next + found) else { return };
+            let previous = at.checked_sub(1).map_or(self.last, |previous| text[previous]);
+            if self.quoting == Quoting::Within {
+                self.quoting = Quoting::Closed;
+            } else if is_edge(previous) || self.dialect.is_spaced && previous == b' ' {
+                self.quoting = Quoting::Within;
+            }
+            next = at + 1;
+        }
     }
 
     pub fn has_mixed_line_ends(&self) -> bool {
@@ -62,6 +116,9 @@ impl<R: Read> Read for Watch<R> {
             let length = self.text.read(buffer)?;
             let Some(last) = buffer[..length].last().copied() else { return Ok(0) };
             self.note(&buffer[..length]);
+            if self.dialect.escape == self.dialect.quote {
+                self.follow_quotes(&buffer[..length]);
+            }
             let kept = if self.dialect.is_spaced { self.drop_spaces(&mut buffer[..length]) } else { length };
             self.last = last;
             // None would mean the end of the file.

@@ -178,3 +178,11 @@ pub fn has_format(value: &[u8], format: &str) -> bool {
 pub fn for_chrono(format: &str) -> String {
     format.replace("%g", "%f").replace("%n", "%f").replace("%z", "%#z")
 }
+
+/// The order that a format gives, unless it starts with the year.
+pub fn order_of(format: &str) -> Option<Forms> {
+    let start = format.replace("%-", "%");
+    [("%d", Forms::DAY_FIRST), ("%m", Forms::MONTH_FIRST)]
+        .into_iter()
+        .find_map(|(part, order)| start.starts_with(part).then_some(order))
+}

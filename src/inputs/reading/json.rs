@@ -1,8 +1,11 @@
 //! Looks at every value of a JSON file.
 
+use std::cell::Cell;
 use std::fmt;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
+use std::sync::LazyLock;
 
+use regex::bytes::Regex;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Deserializer;
@@ -17,6 +20,7 @@ use crate::sql::reads::Format;
 
 /// A file up to this size is parsed in memory, which is quicker.
 const MOST_BYTES_AT_ONCE: u64 = 32 << 20;
+const VALUES_BETWEEN_CHECKS: u64 = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
@@ -34,18 +38,31 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
         Some(first) => *first == b'[',
     };
     let mut top = Seen::default();
-    let parsed = if is_whole {
-        look_at_all(Deserializer::from_slice(&start), &mut top, cancel)
+    let progress = Progress::new(cancel, "DOUBLE");
+    let mut parsed = if is_whole {
+        look_at_all(Deserializer::from_slice(&start), &mut top, &progress)
     } else {
-        look_at_all(Deserializer::from_reader(BufReader::new(start.chain(text))), &mut top, cancel)
+        look_at_all(Deserializer::from_reader(BufReader::new(start.chain(text))), &mut top, &progress)
     };
+    cancel.check()?;
+    if parsed.is_err() || progress.has_huge_numbers.get() {
+        let text = as_strict_json(file)?;
+        let progress = Progress::new(cancel, if has_huge_integers(&text) { "HUGEINT" } else { "DOUBLE" });
+        top = Seen::default();
+        parsed = look_at_all(Deserializer::from_slice(&text), &mut top, &progress);
+    }
     cancel.check()?;
     let values = match parsed {
         Ok(values) => values,
         Err(_) if options.uneven_rows == UnevenRows::Ignored => {
             return Ok(Survey::without_fields(survey::Layout::Unknown));
         }
-        Err(error) => return refuse_unless_lenient(file, &error),
+        Err(error) => {
+            let message = error.to_string();
+            let message = format!("this is no valid JSON: {}", message.split(" at line ").next().unwrap_or_default());
+            let hint = "mend it, or pass ignore_errors = true to read_json";
+            return Err(survey::misread(file.name, error.line() as u64, &message, hint));
+        }
     };
     let records = if is_array && values == 1 { top.items.map(|items| *items).unwrap_or_default() } else { top };
     if !records.has_values() {
@@ -53,7 +70,7 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
     }
     let are_objects = Seen { fields: None, ..records.clone() } == Seen::default();
     Ok(match records.fields {
-        Some(fields) if are_objects && seen::can_be_named(&fields) => {
+        Some(fields) if are_objects && (fields.is_empty() || seen::can_be_named(&fields)) => {
             Survey { fields, layout: survey::Layout::Json(Layout { is_array, has_byte_order_mark }), doubt: None }
         }
         _ => Survey::without_fields(survey::Layout::Unknown),
@@ -64,51 +81,68 @@ pub fn survey(file: Local<'_>, options: &Options, cancel: &Cancel) -> Result<Sur
 fn look_at_all<'de>(
     mut json: Deserializer<impl serde_json::de::Read<'de>>,
     top: &mut Seen,
-    cancel: &Cancel,
+    progress: &Progress<'_>,
 ) -> serde_json::Result<u64> {
     let mut values = 0;
-    while json.end().is_err_and(|rest| !rest.is_io()) {
-        Value { seen: top, cancel: Some(cancel) }.deserialize(&mut json)?;
+    loop {
+        let begun = progress.begun.get();
+        // To ask the parser whether more follows would count all lines so far, for each record.
+        match (Value { seen: top, progress }).deserialize(&mut json) {
+            Err(error) if error.is_eof() && progress.begun.get() == begun => return Ok(values),
+            result => result?,
+        }
         values += 1;
     }
-    Ok(values)
 }
 
-/// The engine takes a little more than JSON: `NaN`, `Infinity` and a last comma within a record.
-fn refuse_unless_lenient(file: Local<'_>, error: &serde_json::Error) -> Result<Survey> {
-    let message = error.to_string();
-    let cause = message.split(" at line ").next().unwrap_or_default();
-    let mut lines = BufReader::new(file.open()?.0).split(b'\n');
-    let line = lines.nth(error.line().saturating_sub(1)).transpose()?;
-    let line = line.unwrap_or_default().to_ascii_lowercase();
-    let near = &line[error.column().saturating_sub(2).min(line.len())..];
-    let is_special = [b"nan", b"inf"].iter().any(|word| near.windows(3).take(2).any(|start| start == *word));
-    let ends_the_file = near.trim_ascii_end().len() <= 2
-        && near.trim_ascii_end().ends_with(b"]")
-        && lines.all(|line| line.is_ok_and(|line| line.trim_ascii().is_empty()));
-    if is_special || cause == "trailing comma" && !ends_the_file || cause.starts_with("recursion") || error.is_io() {
-        return Ok(Survey::without_fields(survey::Layout::Unknown));
+/// The engine also takes `NaN`, `Infinity` and a last comma within a record. Within a string, to replace
+/// these changes text, but not that it is text.
+fn as_strict_json(file: Local<'_>) -> Result<Vec<u8>> {
+    static SPECIAL: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i-u)([:,\[]\s*-?)(nan|infinity|inf)\b").expect("valid pattern"));
+    static LAST_COMMA: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u),(\s*(\}|\]\s*\S))").expect("valid pattern"));
+    let mut text = Vec::new();
+    file.open()?.0.read_to_end(&mut text)?;
+    Ok(LAST_COMMA.replace_all(&SPECIAL.replace_all(&text, b"${1}0.5"), b"$1").into_owned())
+}
+
+fn has_huge_integers(text: &[u8]) -> bool {
+    static HUGE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?-u)[:,\[]\s*(-\d{19,}|\d{20,})\s*[,\]}]").expect("valid pattern"));
+    HUGE.is_match(text)
+}
+
+struct Progress<'a> {
+    cancel: &'a Cancel,
+    /// How many objects and arrays.
+    begun: Cell<u64>,
+    /// The parser gives an integer past 64 bits as a double. This is the type that such a one is taken for.
+    type_of_huge_numbers: &'static str,
+    has_huge_numbers: Cell<bool>,
+}
+
+impl<'a> Progress<'a> {
+    fn new(cancel: &'a Cancel, type_of_huge_numbers: &'static str) -> Self {
+        Self { cancel, begun: Cell::new(0), type_of_huge_numbers, has_huge_numbers: Cell::new(false) }
     }
-    let hint = "mend it, or pass ignore_errors = true to read_json";
-    Err(survey::misread(file.name, error.line() as u64, &format!("this is no valid JSON: {cause}"), hint))
+    fn begin<E: de::Error>(&self) -> Result<(), E> {
+        self.begun.update(|begun| begun + 1);
+        if self.begun.get().is_multiple_of(VALUES_BETWEEN_CHECKS) {
+            self.cancel.check().map_err(E::custom)
+        } else {
+            Ok(())
+        }
+    }
 }
 
 /// Notes one value in `seen`.
 struct Value<'a> {
     seen: &'a mut Seen,
-    /// Set for the outermost values, so that it is checked once for each record.
-    cancel: Option<&'a Cancel>,
+    progress: &'a Progress<'a>,
 }
 
 impl Value<'_> {
-    fn within(seen: &mut Seen) -> Value<'_> {
-        Value { seen, cancel: None }
-    }
-
-    fn check<E: de::Error>(&self) -> Result<(), E> {
-        self.cancel.map_or(Ok(()), |cancel| cancel.check().map_err(E::custom))
-    }
-
     fn integer<E>(self, data_type: &str, size: u64) -> Result<(), E> {
         self.seen.add_scalar(data_type);
         self.seen.has_inexact_integers |= size > LARGEST_EXACT_IN_A_DOUBLE;
@@ -120,7 +154,6 @@ impl<'de> DeserializeSeed<'de> for Value<'_> {
     type Value = ();
 
     fn deserialize<D: de::Deserializer<'de>>(self, json: D) -> Result<(), D::Error> {
-        self.check()?;
         json.deserialize_any(self)
     }
 }
@@ -150,9 +183,10 @@ impl<'de> Visitor<'de> for Value<'_> {
     }
 
     fn visit_f64<E>(self, number: f64) -> Result<(), E> {
-        // The parser gives an integer past 64 bits as a double.
-        let may_be_integer = (i64::MAX as f64..i128::MAX as f64).contains(&number.abs());
-        self.seen.add_scalar(if may_be_integer { "HUGEINT" } else { "DOUBLE" });
+        let is_huge = (i64::MAX as f64..i128::MAX as f64).contains(&number.abs());
+        self.progress.has_huge_numbers.update(|has_any| has_any || is_huge);
+        self.seen.add_scalar(if is_huge { self.progress.type_of_huge_numbers } else { "DOUBLE" });
+        self.seen.has_inexact_integers |= is_huge && self.progress.type_of_huge_numbers != "DOUBLE";
         Ok(())
     }
 
@@ -162,22 +196,25 @@ impl<'de> Visitor<'de> for Value<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        self.progress.begin()?;
         let seen = self.seen.items.get_or_insert_default();
-        while items.next_element_seed(Value { seen, cancel: self.cancel })?.is_some() {}
+        while items.next_element_seed(Value { seen, progress: self.progress })?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        let progress = self.progress;
+        progress.begin()?;
         if let Some(entries) = &mut self.seen.entries {
             while object.next_key::<de::IgnoredAny>()?.is_some() {
-                object.next_value_seed(Value::within(entries))?;
+                object.next_value_seed(Value { seen: entries, progress })?;
             }
             return Ok(());
         }
         let fields = self.seen.fields.get_or_insert_default();
         let mut likely = 0;
         while let Some(place) = object.next_key_seed(Key { fields, likely })? {
-            object.next_value_seed(Value::within(&mut fields[place].seen))?;
+            object.next_value_seed(Value { seen: &mut fields[place].seen, progress })?;
             likely = place + 1;
         }
         self.seen.limit_fields();

@@ -144,6 +144,11 @@ impl Reading {
         self.schemas.iter().filter_map(drift).max().unwrap_or(Drift::None)
     }
 
+    pub fn retyped_since(&self, earlier: &Self) -> Vec<String> {
+        let retyped = |(read, schema): (&String, &Schema)| Some(schema.retyped_since(earlier.schemas.get(read)?));
+        self.schemas.iter().filter_map(retyped).flatten().collect()
+    }
+
     /// Whether none of the files that gave `other` can add to it.
     pub fn covers(&self, other: &Self) -> bool {
         other.schemas.iter().all(|(read, schema)| self.schemas.get(read).is_some_and(|own| own.covers(schema)))

@@ -14,7 +14,7 @@ const TYPES: &[&str] = &["types", "dtypes", "column_types"];
 
 /// These bear on no survey, and stay in the call.
 const KEPT: &str = "filename parallel max_line_size maximum_line_size buffer_size maximum_object_size allow_empty \
-    can_have_nan nullstr null ignore_errors null_padding format";
+    can_have_nan nullstr null ignore_errors null_padding format compression encoding";
 /// The surveys take their place.
 const OF_SAMPLES: &str = "sample_size files_to_sniff maximum_sample_files";
 const OF_ANY_FORMAT: &str = "hive_partitioning hive_types hive_types_autocast union_by_name auto_detect";
@@ -32,6 +32,7 @@ pub struct Options {
     pub has_header: Option<bool>,
     pub skip: Option<u64>,
     pub decimal_mark: Option<u8>,
+    pub is_latin_1: bool,
     pub names: Vec<String>,
     /// The values that stand for NULL, if not the empty one.
     pub nulls: Vec<String>,
@@ -73,10 +74,6 @@ pub fn is_kept(name: &str) -> bool {
     lists(KEPT, name)
 }
 
-pub fn is_of_samples(name: &str) -> bool {
-    lists(OF_SAMPLES, name)
-}
-
 pub fn is_of_layout(name: &str) -> bool {
     lists(OF_CSV_LAYOUT, name) || name == "auto_detect"
 }
@@ -97,7 +94,7 @@ impl Options {
             |name: &str| [OF_CSV_LAYOUT, OF_CSV_TYPES, OF_THE_ENGINES_TYPES].iter().any(|of| lists(of, name));
         let is_known = |name: &String| {
             is_kept(name)
-                || is_of_samples(name)
+                || lists(OF_SAMPLES, name)
                 || lists(OF_ANY_FORMAT, name)
                 || format == Format::Csv && is_of_csv(name)
         };
@@ -111,6 +108,11 @@ impl Options {
         if !read.options.keys().all(is_known) || flag("auto_detect")? == Some(false) {
             return None;
         }
+        let is_latin_1 = match text(&["encoding"])?.map(|name| name.to_ascii_lowercase()).as_deref() {
+            None | Some("utf-8" | "utf8") => false,
+            Some("latin-1") => true,
+            Some(_) => return None,
+        };
         let types = given(read, TYPES, Argument::pairs);
         let typing = if types.is_none() || read.options.keys().any(|name| lists(OF_THE_ENGINES_TYPES, name)) {
             Typing::ByEngine
@@ -124,7 +126,7 @@ impl Options {
             (false, true) => UnevenRows::Ignored,
             (false, false) => UnevenRows::Refused,
         };
-        let is_copy = matches!(read.place, Place::Copy(_));
+        let is_copy = matches!(read.place, Place::Copy { .. });
         let folders = match (flag("hive_partitioning")?, flag("hive_types_autocast")?) {
             _ if is_copy => Folders::Ignored,
             (Some(false), _) => Folders::Ignored,
@@ -146,6 +148,7 @@ impl Options {
             nulls: given(read, &["nullstr", "null"], Argument::texts)?.unwrap_or_default(),
             date_format: text(DATE_FORMAT)?,
             timestamp_format: text(TIMESTAMP_FORMAT)?,
+            is_latin_1,
             uneven_rows,
             typing,
             types: replaced.chain(types.flatten().into_iter().chain(folder_types).flatten()).collect(),

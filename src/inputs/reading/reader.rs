@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::options::{Folders, Options, Typing};
+use super::options::{Folders, Options};
 use super::schema::Surveyed;
 use super::survey::{Layout, Local, Survey};
 use super::{AskEngine, Finding, Reading, csv, folders, json, parquet};
@@ -90,7 +90,7 @@ impl Reader<'_> {
             Vec::from_iter(scripts.iter().filter_map(|script| self.locate(script).ok()).flatten().flatten());
         // What all partitions read is read whole by each.
         reads.retain(|read| !(read.is_constant && self.node.partitioning.is_some()));
-        reads.retain(|read| read.options.as_ref().is_some_and(|options| options.typing != Typing::ByEngine));
+        reads.retain(|read| read.options.is_some());
         let mut findings = Vec::new();
         for (read, files) in reads.iter().zip(self.survey(&reads)?) {
             let unknown = |file: &File| Surveyed {

@@ -1,5 +1,6 @@
 //! Puts in the place of each read of a statement what reads its files whole and alike.
 
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
 
 use itertools::Itertools;
@@ -9,14 +10,15 @@ use super::csv_calls::CsvCall;
 use super::options::{Options, Typing};
 use super::reader::{Located, Reader};
 use super::schema::{Column, Schema, Surveyed};
-use super::spelling::{self, Spelled, Spelling};
-use super::survey::Layout;
+use super::spelling::{self, Extent, Spelled, Spelling};
+use super::survey::{Layout, Local};
 use crate::error::Result;
 use crate::fault::Fault;
 use crate::graph::SchemaChange;
+use crate::inputs::File;
 use crate::sql::reads::{Format, Place};
 use crate::sql::references::is_remote;
-use crate::sql::{Dialect, comma_list, tokens};
+use crate::sql::{Dialect, comma_list, identifier, tokens};
 
 type Edit = (Range<usize>, String);
 
@@ -67,16 +69,24 @@ impl Reader<'_> {
         }
         let filled = Vec::from_iter(files.iter().filter(|file| file.survey.layout != Layout::Empty));
         let mut columns = schema.columns();
+        // The engine says that a type is given for a column that is not there.
+        let is_there = |name: &String| columns.iter().any(|column| column.name.to_lowercase() == *name);
+        if options.typing != Typing::ByEngine
+            && !options.types.keys().all(|name| is_there(name) || read.replaced_columns.contains(name))
+        {
+            return Ok(None);
+        }
         // Under any other policy, a partition's own columns must show.
         let pads = is_partition && self.node.loading.on_schema_change == SchemaChange::AppendNewColumns;
-        if known.is_some() && !pads && !filled.is_empty() {
+        if known.is_some() && !pads && filled.iter().any(|file| !file.survey.fields.is_empty()) {
             columns = own_columns(columns, &filled);
         }
         let has_exact_patterns = !located.has_by_products && filled.len() == files.len();
         let spelling = Spelling { read, options, schema: &schema, columns, has_exact_patterns, is_stored };
         let spelled = match &read.place {
-            Place::Copy(target) => return copy(&spelling, &filled, target).map(Some),
-            _ if options.typing == Typing::ByEngine => as_the_engine_types(&spelling, &filled),
+            Place::Copy { table, columns } => return copy(&spelling, &filled, table, columns).map(Some),
+            _ if options.typing == Typing::ByEngine && filled.is_empty() => return Ok(None),
+            _ if options.typing == Typing::ByEngine => as_the_engine_types(&spelling, &filled)?,
             _ => spelling.of(&filled)?,
         };
         Ok(Some(read.replaced_by(&rows(spelled, &spelling, sql)?)))
@@ -91,13 +101,26 @@ fn is_one_plain_parquet_file(located: &Located) -> bool {
 
 fn by_engine(located: &Located) -> Option<Edit> {
     let read = &located.read;
-    if matches!(read.place, Place::Copy(_)) || read.format.is_none() && !located.has_by_products {
+    if matches!(read.place, Place::Copy { .. }) || read.format.is_none() && !located.has_by_products {
         return None;
     }
     let paths = Vec::from_iter(located.files.iter().map(|file| file.path.clone()));
     let is_several = read.patterns.len() > 1 || paths.len() > 1 || paths.is_empty() && read.patterns[0].contains('*');
+    let first_line = |file: &File| {
+        let (text, _) = Local { location: file.location()?, name: &file.path }.open().ok()?;
+        BufReader::new(text).lines().next()?.ok()
+    };
+    let extent = match read.format {
+        _ if !is_several => Extent::One,
+        Some(Format::Csv)
+            if located.files.iter().map(first_line).all_equal_value().is_ok_and(|line| line.is_some()) =>
+        {
+            Extent::Alike
+        }
+        _ => Extent::Unlike,
+    };
     let patterns = if located.has_by_products { &paths } else { &read.patterns };
-    Some(read.replaced_by(&spelling::with_full_sample(read, patterns, is_several)))
+    Some(read.replaced_by(&spelling::with_full_sample(read, patterns, extent)))
 }
 
 /// Those that any of the files has, in their own order.
@@ -116,32 +139,42 @@ fn csv_call<'a>(spelling: &'a Spelling<'a>, run: &'a spelling::Run<'a>) -> Optio
     }
 }
 
-fn as_the_engine_types(spelling: &Spelling<'_>, files: &[&Surveyed]) -> Spelled {
+fn as_the_engine_types(spelling: &Spelling<'_>, files: &[&Surveyed]) -> Result<Spelled> {
     let runs = spelling.runs(files);
-    let calls = Vec::from_iter(runs.iter().filter_map(|run| Some(csv_call(spelling, run)?.as_the_engine_types())));
-    match calls.as_slice() {
+    let calls = runs.iter().filter_map(|run| csv_call(spelling, run));
+    let calls: Vec<(String, String)> = calls.map(|call| call.as_the_engine_types()).try_collect()?;
+    Ok(match calls.as_slice() {
         [(call, filter)] if filter.is_empty() => Spelled::Call(call.clone()),
         _ => Spelled::Union(
             calls.iter().map(|(call, filter)| (vec!["*".to_owned()], format!("FROM {call}{filter}"))).collect(),
         ),
-    }
+    })
 }
 
-/// Where no `COPY` can read the files, their values are inserted as text. Only what no cast could read is converted.
-fn copy(spelling: &Spelling<'_>, files: &[&Surveyed], target: &str) -> Result<Edit> {
+/// Where no `COPY` can read the files, their values are inserted. A column of text takes them as they are written.
+fn copy(spelling: &Spelling<'_>, files: &[&Surveyed], table: &str, columns: &str) -> Result<Edit> {
     let runs = spelling.runs(files);
     if let [only] = runs.as_slice()
-        && let Some(statement) = csv_call(spelling, only).and_then(|call| call.copy(target))
+        && let Some(statement) = csv_call(spelling, only).and_then(|call| call.copy(&format!("{table} {columns}")))
     {
         return Ok((spelling.read.range.clone(), statement));
     }
+    let names = columns.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or("*");
+    let filled = format!("SELECT {names} FROM {table}");
     let mut branches = Vec::new();
     for call in runs.iter().filter_map(|run| csv_call(spelling, run)) {
-        let value = |column: &Column<'_>| match spelling::has_field(call.run.first, column.name) {
-            true => format!("({})::VARCHAR", call.value(column)),
-            false => "NULL".to_owned(),
+        let value = |(place, column): (usize, &Column<'_>)| {
+            if !spelling::has_field(call.run.first, column.name) {
+                return "NULL".to_owned();
+            }
+            let is_text = format!("typeof((SELECT #{} FROM ({filled}) LIMIT 0)) = 'VARCHAR'", place + 1);
+            format!("CASE WHEN {is_text} THEN {} ELSE ({})::VARCHAR END", identifier(column.name), call.value(column))
         };
-        branches.push(format!("SELECT {} {}", comma_list(spelling.columns.iter().map(value)), call.as_text()?));
+        branches.push(format!(
+            "SELECT {} {}",
+            comma_list(spelling.columns.iter().enumerate().map(value)),
+            call.as_text()?
+        ));
     }
     Ok(spelling.read.replaced_by(&format!("({})", branches.join(" UNION ALL "))))
 }
@@ -151,24 +184,20 @@ fn rows(spelled: Spelled, spelling: &Spelling<'_>, sql: &str) -> Result<String> 
         Spelled::Call(call) => return Ok(call),
         Spelled::Union(branches) => branches,
     };
-    // A call has a hidden column for the name of each row's file, and a subquery can hide none.
     let all = tokens::tokenize(sql, Dialect::DuckDb)?;
-    let is_hidden = spelling.read.filename_column().is_none()
-        && !spelling.columns.iter().any(|column| column.name.eq_ignore_ascii_case("filename"));
-    let is_column = |(place, token): (usize, &tokens::Token)| {
-        token.is("filename")
-            && !all[place - 1].is("as")
-            && !all.get(place + 1).is_some_and(|next| next.is_any(&["=", ":="]) && all[place - 1].is(","))
-    };
-    if is_hidden && all.iter().enumerate().skip(1).any(is_column) {
-        let has_star =
-            all.windows(2).any(|two| two[1].is("*") && two[0].is_any(&["select", ",", "."])) || all[0].is("from");
-        if has_star {
-            let message = "these files are not all read alike, so their `filename` must be asked for";
-            return Err(Fault::in_data(format!("{message}\npass filename = true to {}", spelling.read.reader)).into());
+    // A call has hidden columns, and a subquery can hide none.
+    for hidden in ["filename", "file_row_number"] {
+        let is_shown = spelling.read.options.contains_key(hidden)
+            || spelling.columns.iter().any(|column| column.name.eq_ignore_ascii_case(hidden));
+        if is_shown || !all.windows(2).any(|two| two[1].is(hidden) && !two[0].is("as")) {
+            continue;
+        }
+        if all[0].is("from") || all.windows(2).any(|two| two[1].is("*") && two[0].is_any(&["select", ",", "."])) {
+            let message = format!("these files are not all read alike, so their `{hidden}` must be asked for");
+            return Err(Fault::in_data(format!("{message}\npass {hidden} = true to {}", spelling.read.reader)).into());
         }
         for (list, rest) in &mut branches {
-            list.push(if rest.starts_with("FROM") { "filename" } else { "NULL::VARCHAR AS filename" }.to_owned());
+            list.push(if rest.starts_with("FROM") { hidden.to_owned() } else { format!("NULL AS {hidden}") });
         }
     }
     let mut branches = branches.iter().map(|(list, rest)| format!("SELECT {} {rest}", list.join(", ")));

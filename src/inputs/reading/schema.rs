@@ -204,6 +204,14 @@ impl Schema {
         earlier.iter().map(drift).fold(if has_same_names { Drift::None } else { Drift::Widened }, Drift::max)
     }
 
+    /// The columns that have another type than under `earlier`.
+    pub fn retyped_since(&self, earlier: &Self) -> Vec<String> {
+        let columns = self.columns();
+        let is_as_before =
+            |old: &Column<'_>| columns.iter().any(|new| new.name == old.name && new.data_type == old.data_type);
+        earlier.columns().iter().filter(|old| !is_as_before(old)).map(|old| old.name.to_owned()).collect()
+    }
+
     /// Whether it has seen all that `other` has, wherever that was first seen.
     pub fn covers(&self, other: &Self) -> bool {
         let mut both = self.clone();

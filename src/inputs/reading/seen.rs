@@ -32,7 +32,10 @@ pub struct Seen {
     pub items: Option<Box<Seen>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fields: Option<Vec<Field>>,
-    /// The values of objects that have too many keys to be structs.
+    /// Of a map, unless they are text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keys: Option<Box<Seen>>,
+    /// The values of maps, and of objects that have too many keys to be structs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entries: Option<Box<Seen>>,
 }
@@ -103,6 +106,11 @@ impl Seen {
             Type::Scalar(name) if name == types::NULL => Self::default(),
             Type::Scalar(name) => Self { scalars: [name.clone()].into(), ..Self::default() },
             Type::List(item) => Self { items: Some(Box::new(Self::of_type(item))), ..Self::default() },
+            Type::Map(key, value) => Self {
+                keys: Some(Box::new(Self::of_type(key))),
+                entries: Some(Box::new(Self::of_type(value))),
+                ..Self::default()
+            },
             Type::Struct(own) => Self { fields: Some(own.iter().enumerate().map(field).collect()), ..Self::default() },
         }
     }
@@ -120,7 +128,9 @@ impl Seen {
         other.scalars.iter().for_each(|data_type| self.add_scalar(data_type));
         self.declared.extend(other.declared.iter().cloned());
         self.has_inexact_integers |= other.has_inexact_integers;
-        for (own, other) in [(&mut self.items, &other.items), (&mut self.entries, &other.entries)] {
+        for (own, other) in
+            [(&mut self.items, &other.items), (&mut self.keys, &other.keys), (&mut self.entries, &other.entries)]
+        {
             if let Some(other) = other {
                 own.get_or_insert_default().add(other, path, format);
             }
@@ -161,11 +171,11 @@ impl Seen {
             return Type::scalar(text.data_type());
         }
         if let Some(items) = &self.items {
-            let is_unknown = format == Format::Json && !items.has_values();
-            return Type::List(Box::new(if is_unknown { mixed() } else { items.data_type(format) }));
+            return Type::List(Box::new(items.data_type(format)));
         }
         if let Some(entries) = &self.entries {
-            return Type::Scalar(format!("MAP(VARCHAR, {})", entries.data_type(format)));
+            let keys = self.keys.as_ref().map_or(Type::scalar("VARCHAR"), |keys| keys.data_type(format));
+            return Type::Map(Box::new(keys), Box::new(entries.data_type(format)));
         }
         if let Some(fields) = &self.fields {
             return object_type(fields, format);
@@ -191,10 +201,11 @@ impl Seen {
 fn object_type(fields: &[Field], format: Format) -> Type {
     let typed = Vec::from_iter(fields.iter().map(|field| (field.name.clone(), field.seen.data_type(format))));
     let shared = typed.first().map(|(_, first)| first).filter(|first| typed.iter().all(|(_, own)| own == *first));
+    let by_text = |values| Type::Map(Box::new(Type::scalar("VARCHAR")), Box::new(values));
     match shared {
         _ if format != Format::Json => Type::Struct(typed),
-        Some(shared) if typed.len() > MOST_LIKE_FIELDS => Type::Scalar(format!("MAP(VARCHAR, {shared})")),
+        Some(shared) if typed.len() > MOST_LIKE_FIELDS => by_text(shared.clone()),
         _ if can_be_named(fields) => Type::Struct(typed),
-        _ => Type::scalar("MAP(VARCHAR, JSON)"),
+        _ => by_text(Type::scalar("JSON")),
     }
 }

@@ -37,6 +37,15 @@ pub enum Spelled {
     Union(Vec<(Vec<String>, String)>),
 }
 
+/// The files of a read that is left to the engine.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    One,
+    /// Several that start with the same line.
+    Alike,
+    Unlike,
+}
+
 /// What one call reads.
 pub struct Run<'a> {
     pub first: &'a Surveyed,
@@ -71,8 +80,13 @@ pub fn pairs(names_and_types: impl Iterator<Item = (impl AsRef<str>, String)>) -
     format!("{{{}}}", comma_list(pairs))
 }
 
+/// Whether one of `options`, each a name with its value, has this name.
+pub fn is_among(name: &str, options: &[String]) -> bool {
+    options.iter().any(|option| option.split(' ').next() == Some(name))
+}
+
 /// For a read that no survey can help: the engine looks at every row of every file.
-pub fn with_full_sample(read: &Read, patterns: &[String], is_several: bool) -> String {
+pub fn with_full_sample(read: &Read, patterns: &[String], files: Extent) -> String {
     let is_off = |name: &str| read.options.get(name).is_some_and(|given| given.flag() == Some(false));
     let is_given = read.option(&["columns", "schema"]).is_some() || is_off("auto_detect");
     let mut further = Vec::new();
@@ -80,15 +94,22 @@ pub fn with_full_sample(read: &Read, patterns: &[String], is_several: bool) -> S
         further.push("sample_size = -1".to_owned());
     }
     match read.format {
-        _ if is_given || !is_several => {}
+        _ if is_given || files == Extent::One => {}
+        Some(Format::Json) if read.options.contains_key("maximum_sample_files") => {}
         Some(Format::Json) => further.push("maximum_sample_files = -1".to_owned()),
-        Some(_) if read.option(&["union_by_name", "names", "store_rejects"]).is_none() => {
+        Some(Format::Parquet) if !read.options.contains_key("union_by_name") => {
+            further.push("union_by_name = true".to_owned())
+        }
+        // It would drop the columns that the first file lacks. But with this, it guesses each file's dates alone.
+        Some(Format::Csv)
+            if files == Extent::Unlike && read.option(&["union_by_name", "names", "store_rejects"]).is_none() =>
+        {
             further.push("union_by_name = true".to_owned());
         }
         Some(Format::Csv) => further.push("files_to_sniff = -1".to_owned()),
         Some(Format::Parquet) | None => {}
     }
-    read.call(patterns, |name| is_given || !options::is_of_samples(name), &further)
+    read.call(patterns, |name| !is_among(name, &further), &further)
 }
 
 impl Spelling<'_> {
@@ -154,8 +175,7 @@ impl Spelling<'_> {
         } else if self.options.folders == Folders::Ignored {
             further.push("hive_partitioning = false".to_owned());
         }
-        let is_replaced = |name: &str| further.iter().any(|option| option.starts_with(&format!("{name} =")));
-        self.read.call(&run.patterns, |name| options::is_kept(name) && !is_replaced(name), &further)
+        self.read.call(&run.patterns, |name| options::is_kept(name) && !is_among(name, &further), &further)
     }
 
     /// `None` unless options alone make the run give the read's columns.
@@ -185,6 +205,7 @@ impl Spelling<'_> {
         let columns = self.columns.iter().filter(|column| !column.is_folder || has_field(run.first, column.name));
         let mut further =
             vec![format!("columns = {}", pairs(columns.map(|column| (column.name, self.type_of(column)))))];
+        further.push("records = true".to_owned());
         // The engine passes over a byte order mark only in these two.
         if let Layout::Json(layout) = run.first.survey.layout
             && layout.has_byte_order_mark
@@ -241,9 +262,11 @@ fn parquet_value(file: &Surveyed, column: &Column<'_>) -> Option<String> {
     if !field.seen.has_values() {
         return None;
     }
-    if !column.data_type.is("DOUBLE") || !(own.is("BIGINT") || own.is("UBIGINT")) {
+    let [own, wide] = [&own, &column.data_type].map(Type::to_string);
+    if own == wide || !wide.contains("DOUBLE") || !(own.contains("BIGINT") || own.contains("DECIMAL")) {
         return Some(name);
     }
-    let message = literal(&format!("the column {} is DOUBLE in another file, which would round ", column.name));
-    Some(format!("CASE WHEN {name}::DOUBLE::HUGEINT <> {name} THEN error({message} || {name}) ELSE {name} END"))
+    let is_rounded = format!("TRY_CAST(CAST({name} AS {wide}) AS {own}) IS DISTINCT FROM {name}");
+    let message = literal(&format!("the column {} has doubles in another file, which would round ", column.name));
+    Some(format!("CASE WHEN {is_rounded} THEN error({message} || {name}::VARCHAR) ELSE {name} END"))
 }

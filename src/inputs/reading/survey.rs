@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,8 +17,8 @@ use super::{RULES, csv, json};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::fault::Fault;
-use crate::snapshot::extension;
 
+const GZIP_MARK: &[u8] = &[0x1f, 0x8b];
 const MOST_REMEMBERED: NonZeroUsize = NonZeroUsize::new(200_000).expect("it is not zero");
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,9 +58,9 @@ impl Local<'_> {
     /// Its text from the start, without a byte order mark. Gives whether it had one, too.
     pub fn open(&self) -> io::Result<(impl Read + use<>, bool)> {
         const MARK: &[u8] = "\u{feff}".as_bytes();
-        let file = fs::File::open(self.location)?;
-        let mut text: Box<dyn Read> =
-            if extension(self.name) == "gz" { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let mut file = io::BufReader::new(fs::File::open(self.location)?);
+        let is_packed = file.fill_buf()?.starts_with(GZIP_MARK);
+        let mut text: Box<dyn Read> = if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
         let mut start = Vec::new();
         text.by_ref().take(MARK.len() as u64).read_to_end(&mut start)?;
         let has_mark = start == MARK;

@@ -10,6 +10,8 @@ use crate::sql::types;
 
 /// A double keeps any number that was printed from one with this many digits.
 const DIGITS_OF_A_DOUBLE: usize = 17;
+const DIGITS_THAT_ALWAYS_FIT: usize = 15;
+const DIGITS_OF_A_LARGE_AMOUNT: usize = 8;
 pub const LARGEST_EXACT_IN_A_DOUBLE: u64 = 1 << 53;
 const DECIMAL: &str = "DECIMAL(38,18)";
 const DIGITS_OF_A_DECIMAL: (usize, usize) = (20, 18);
@@ -46,6 +48,8 @@ bitflags! {
         const GIVEN_DATE = 1 << 19;
         const GIVEN_TIMESTAMP = 1 << 20;
         const GIVEN_ZONE = 1 << 21;
+        /// Only digits, as a postcode has.
+        const DIGITS = 1 << 22;
     }
 }
 
@@ -71,15 +75,17 @@ impl Text {
 
     pub fn add_field(&mut self, value: &[u8]) {
         let mut forms = Forms::empty();
-        if self.forms.intersects(Forms::NUMBERS) {
+        if self.forms.intersects(Forms::NUMBERS | Forms::DIGITS) {
             forms = number(value.trim_ascii());
         }
         if forms.is_empty() && self.forms.contains(Forms::BOOLEAN) {
             forms = boolean(value);
         }
         if forms.is_empty() && self.forms.intersects(Forms::ORDERS | Forms::TIME) {
-            let (found, pattern) = dates::forms(value.strip_suffix(b" UTC").unwrap_or(value));
-            if pattern.is_none() || !value.ends_with(b"UTC") {
+            let bare = value.strip_suffix(b" UTC").unwrap_or(value).trim_ascii();
+            let (found, pattern) = dates::forms(bare);
+            let is_castable = pattern.is_none() && (value.ends_with(b"UTC") || found.contains(Forms::NO_CLOCK));
+            if is_castable || bare.len() == value.len() {
                 forms = found;
                 self.patterns.extend(pattern);
             }
@@ -182,10 +188,10 @@ fn number(value: &[u8]) -> Forms {
     let unsigned = value.strip_prefix(b"-").unwrap_or(value);
     let (whole, rest) = split_digits(unsigned);
     if whole.len() > 1 && whole[0] == b'0' {
-        return Forms::empty();
+        return if rest.is_empty() { Forms::DIGITS } else { Forms::empty() };
     }
     if rest.is_empty() && !whole.is_empty() {
-        return integer(value, whole.len());
+        return integer(value, whole.len()) | Forms::DIGITS;
     }
     let (mut forms, (fraction, rest)) = match rest {
         [b'.', rest @ ..] => (Forms::NUMBER, split_digits(rest)),
@@ -205,10 +211,19 @@ fn number(value: &[u8]) -> Forms {
     }
     let scale = fraction.iter().rposition(|digit| *digit != b'0').map_or(0, |last| last + 1);
     let leading_zeros = whole.iter().chain(&fraction[..scale]).take_while(|digit| **digit == b'0').count();
-    forms.set(Forms::FITS_DOUBLE, whole.len() + scale - leading_zeros <= DIGITS_OF_A_DOUBLE);
+    let digits = whole.len() + scale - leading_zeros;
+    // A small number with more digits is a measure, and was printed from a double.
+    let is_from_a_double = || whole.len() < DIGITS_OF_A_LARGE_AMOUNT || comes_back(whole, &fraction[..scale]);
+    let fits_double = digits <= DIGITS_THAT_ALWAYS_FIT || digits <= DIGITS_OF_A_DOUBLE && is_from_a_double();
+    forms.set(Forms::FITS_DOUBLE, fits_double);
     forms.set(Forms::FITS_DECIMAL, whole.len() <= DIGITS_OF_A_DECIMAL.0 && scale <= DIGITS_OF_A_DECIMAL.1);
     forms.set(Forms::MAY_BE_GROUPED, matches!(whole.len(), 1..=3) && whole != b"0" && fraction.len() == 3);
     forms
+}
+
+fn comes_back(whole: &[u8], fraction: &[u8]) -> bool {
+    let text = format!("{}.{}", whole.escape_ascii(), fraction.escape_ascii());
+    text.parse::<f64>().is_ok_and(|number| format!("{number:.0$}", fraction.len()) == text.trim_end_matches('.'))
 }
 
 fn integer(value: &[u8], digits: usize) -> Forms {

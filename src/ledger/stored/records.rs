@@ -176,7 +176,7 @@ stored!(struct FileStart = ledger::FileStart { size: u64, content: Digest, ends_
 stored!(struct Source = ledger::Source { built: Built, version: Digest, parts: BTreeMap<String, Digest>, });
 
 stored!(struct Partition = ledger::Partition {} optional {
-    data: Row,
+    data: Arc<Row>,
     version: Digest,
     watermark: Option<String>,
     executed_on: Option<DateTime<Utc>>,

@@ -153,7 +153,7 @@ impl<'a> Batches<'a> {
         let mut data = listed.data.clone();
         data.values_mut().for_each(|value| redact_json(value, &redact_credentials));
         let mut partition = Partition {
-            data,
+            data: data.into(),
             version: listed.version,
             watermark: listed.watermark.clone(),
             is_missing: false,

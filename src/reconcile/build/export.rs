@@ -22,7 +22,7 @@ fn attempt(build: &Build<'_>) -> Result<()> {
     let built = build.continued_record()?;
     let state = state::current(build, &built)?;
     let loaded = record.partitions().values().filter(|partition| partition.is_loaded && !partition.is_missing);
-    let partition = loaded.max_by_key(|partition| partition.executed_on).map(|last| &last.data);
+    let partition = loaded.max_by_key(|partition| partition.executed_on).map(|last| &*last.data);
     let mut script = node.template.script(Bindings {
         incremental: true,
         partition,

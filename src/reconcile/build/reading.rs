@@ -60,7 +60,7 @@ pub fn for_load<'l>(
         let new = files.columns(listed, &settled.reading).unwrap_or_default();
         own.zip(new).all(|(own, new)| own.name == new.name)
     };
-    if can_reload && partitions::reloads_after(node, drift, keeps_places) {
+    if can_reload && partitions::reloads_after(node, drift, &settled.reading.retyped_since(&earlier), keeps_places) {
         return Ok(None);
     }
     if drift != Drift::None {

@@ -43,10 +43,20 @@ fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: 
     let old = Type::parse(&column.data_type);
     let new = Type::parse(&source.data_type);
     let name = identifier(&column.name);
-    let is_untyped = old.is("VARCHAR") || old.is("JSON") || old.is(types::NULL);
+    let follows_rows = matches!(
+        fit,
+        Fit::ByName(SchemaChange::AppendNewColumns) | Fit::ByNameOrPosition(SchemaChange::AppendNewColumns)
+    );
+    let has_any = |condition: String| {
+        link.number(&format!("SELECT count(*) FROM (FROM {table} WHERE {condition} LIMIT 1)")).map(|rows| rows > 0)
+    };
     // A file with no values in a column says nothing of its type.
-    if is_untyped && link.number(&format!("SELECT count(*) FROM (FROM {table} WHERE {name} IS NOT NULL LIMIT 1)"))? == 0
-    {
+    let may_be_untyped = follows_rows || old.is("VARCHAR") || old.is("JSON") || old.is(types::NULL);
+    if may_be_untyped && !has_any(format!("{name} IS NOT NULL"))? {
+        return change_type(link, table, column, &source.data_type);
+    }
+    // These were taken for codes, until their opposites came.
+    if follows_rows && old.is("VARCHAR") && new.is("BOOLEAN") && !has_any(format!("{name} NOT IN ('F', 'NO')"))? {
         return change_type(link, table, column, &source.data_type);
     }
     let union = old.union(&new);
@@ -54,10 +64,6 @@ fn reconcile_types(link: &Link, table: &TableName, column: &mut Column, source: 
         first_changed_by_cast(link, relation, column, &data_type.to_string()).map(|value| value.is_none())
     };
     // A build from scratch would have the wider type, though these values fit the narrower.
-    let follows_rows = matches!(
-        fit,
-        Fit::ByName(SchemaChange::AppendNewColumns) | Fit::ByNameOrPosition(SchemaChange::AppendNewColumns)
-    );
     if follows_rows && union.as_ref() == Some(&new) && survives(&table.to_string(), column, &new)? {
         return change_type(link, table, column, &source.data_type);
     }
@@ -89,7 +95,11 @@ fn are_all_digits(link: &Link, source: &Column) -> Result<bool> {
 }
 
 fn change_type(link: &Link, table: &TableName, column: &mut Column, data_type: &str) -> Result<()> {
-    link.execute(&format!("ALTER TABLE {table} ALTER {} TYPE {data_type}", identifier(&column.name)))?;
+    let name = identifier(&column.name);
+    // A double stands for the shortest decimal that gives it.
+    let is_to_decimal = column.family() == Family::Float && Family::of(data_type) == Family::Decimal;
+    let using = if is_to_decimal { format!(" USING {name}::VARCHAR") } else { String::new() };
+    link.execute(&format!("ALTER TABLE {table} ALTER {name} TYPE {data_type}{using}"))?;
     *column = link.describe(&format!("SELECT {} FROM {table}", identifier(&column.name)))?.remove(0);
     Ok(())
 }
