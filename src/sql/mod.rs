@@ -5,6 +5,7 @@ pub mod days;
 mod dialect;
 pub mod functions;
 pub mod google;
+pub mod hidden_columns;
 pub mod limits;
 pub mod lineage;
 mod names;

@@ -248,6 +248,36 @@ fn a_reads_own_options_hold() {
 }
 
 #[test]
+fn a_files_name_stays_hidden_from_stars_where_files_are_unlike() {
+    let files = "read_parquet('data/*', union_by_name = true)";
+    let cases = [
+        (format!("SELECT *, filename AS source FROM {files}"), "1,NULL,data/1.parquet 2,x,data/2.parquet"),
+        (format!("FROM {files} WHERE filename LIKE '%2%'"), "2,x"),
+        (format!("WITH f AS (SELECT t.* EXCLUDE b, file_row_number * 2 FROM {files} AS t) FROM f"), "1,0 2,0"),
+        (format!("SELECT 0, 0 UNION ALL SELECT * EXCLUDE (b), len(filename) FROM {files}"), "0,0 1,14 2,14"),
+    ];
+    let project = Project::new(&[("data/0.parquet", "")]);
+    project.parquet("data/1.parquet", "SELECT 1 AS a");
+    project.parquet("data/2.parquet", "SELECT 2 AS a, 'x' AS b");
+    cases.iter().enumerate().for_each(|(index, (sql, _))| project.table(&format!("m{index}"), sql));
+    project.run();
+    for (index, (sql, rows)) in cases.iter().enumerate() {
+        assert_eq!(project.rows(&format!("FROM m{index}")), *rows, "{sql}");
+    }
+}
+
+#[test]
+fn an_empty_file_gives_an_appending_table_no_column() {
+    let project = Project::new(&[("models/m.yaml", "incremental: true\nsql: FROM 'today.csv'"), ("today.csv", "")]);
+    project.cli("run").exits(1).says("today.csv is empty");
+    for text in ["n\n1\n", ""] {
+        project.write("today.csv", text);
+        project.run();
+    }
+    assert_eq!((types(&project, "m"), project.rows("FROM m")), ("n BIGINT".to_owned(), "1".to_owned()));
+}
+
+#[test]
 fn a_file_that_a_hook_writes_is_read_as_it_is_then() {
     let model =
         |columns: &str| format!("pre_exec: COPY (SELECT {columns}) TO 'made.csv'\nsql: SELECT a FROM 'made.csv'");

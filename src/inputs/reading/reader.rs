@@ -205,7 +205,7 @@ impl Reader<'_> {
     fn survey_anew<'w>(&self, missing: Vec<&'w Wanted<'w>>) -> Result<Vec<Outcome<'w>>> {
         let (local, remote): (Vec<_>, Vec<_>) =
             missing.into_iter().partition(|wanted| wanted.file.location().is_some());
-        let (parquet, text): (Vec<_>, Vec<_>) = local.into_iter().partition(|wanted| wanted.format == Format::Parquet);
+        let (parquet, text): (Vec<_>, Vec<_>) = local.into_iter().partition(|wanted| wanted.format == Format::Parquet && wanted.file.size > 0);
         let location = |wanted: &&'w Wanted<'w>| wanted.file.location().unwrap_or(Path::new(""));
         let at = |wanted: &&'w Wanted<'w>| self.survey_at(wanted, location(wanted));
         let mut surveys =
@@ -227,6 +227,7 @@ impl Reader<'_> {
         let name = shown(&wanted.file.path);
         let file = Local { location, name: &name };
         let survey = match wanted.format {
+            _ if location.metadata().is_ok_and(|found| found.len() == 0) => Ok(Survey::without_fields(Layout::Empty)),
             Format::Parquet => return Ok(parquet::survey(&[location], self.ask)?.remove(0)),
             _ if extension(&name) == "zst" => return Ok(None),
             Format::Csv => csv::survey(file, wanted.options, self.cancel),

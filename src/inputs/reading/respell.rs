@@ -14,7 +14,8 @@ use super::spelling::{self, Extent, Spelled, Spelling};
 use super::survey::{Layout, Local};
 use crate::error::Result;
 use crate::fault::Fault;
-use crate::graph::SchemaChange;
+use crate::graph::{SchemaChange, Strategy};
+use crate::sql::hidden_columns::Enclosing;
 use crate::inputs::File;
 use crate::sql::reads::{Format, Place};
 use crate::sql::references::is_remote;
@@ -33,7 +34,7 @@ impl Reader<'_> {
                 Some(options) => self.by_survey(sql, located, options, known, is_stored)?,
                 None => None,
             };
-            edits.extend(edit.or_else(|| by_engine(located)));
+            edits.extend(edit.unwrap_or_else(|| Vec::from_iter(by_engine(located))));
         }
         Ok(tokens::splice(sql, edits))
     }
@@ -46,7 +47,7 @@ impl Reader<'_> {
         options: &Options,
         known: Option<&Schema>,
         is_stored: bool,
-    ) -> Result<Option<Edit>> {
+    ) -> Result<Option<Vec<Edit>>> {
         let read = &located.read;
         // This fails at once if they do not all fit in the cache.
         for pattern in read.patterns.iter().filter(|pattern| is_remote(pattern)) {
@@ -63,6 +64,14 @@ impl Reader<'_> {
                 return Err(clash);
             }
             schema.add(file);
+        }
+        // The engine would make up a column, and such a table would keep it.
+        if self.node.accumulates()
+            && self.node.loading.strategy != Strategy::OwnRows
+            && schema.columns().iter().all(|column| column.is_folder)
+            && files.iter().all(|file| file.survey.layout == Layout::Empty)
+        {
+            return Err(Fault::in_data(format!("{} is empty, and no file has shown the columns yet", files[0].name)).into());
         }
         if !schema.can_be_named() || files.iter().any(|file| file.survey.layout == Layout::Unknown) {
             return Ok(None);
@@ -84,12 +93,12 @@ impl Reader<'_> {
         let has_exact_patterns = !located.has_by_products && filled.len() == files.len();
         let spelling = Spelling { read, options, schema: &schema, columns, has_exact_patterns, is_stored };
         let spelled = match &read.place {
-            Place::Copy { table, columns } => return copy(&spelling, &filled, table, columns).map(Some),
+            Place::Copy { table, columns } => return copy(&spelling, &filled, table, columns).map(|edit| Some(vec![edit])),
             _ if options.typing == Typing::ByEngine && filled.is_empty() => return Ok(None),
             _ if options.typing == Typing::ByEngine => as_the_engine_types(&spelling, &filled)?,
             _ => spelling.of(&filled)?,
         };
-        Ok(Some(read.replaced_by(&rows(spelled, &spelling, sql)?)))
+        edits_for(spelled, &spelling, sql).map(Some)
     }
 }
 
@@ -179,27 +188,25 @@ fn copy(spelling: &Spelling<'_>, files: &[&Surveyed], table: &str, columns: &str
     Ok(spelling.read.replaced_by(&format!("({})", branches.join(" UNION ALL "))))
 }
 
-fn rows(spelled: Spelled, spelling: &Spelling<'_>, sql: &str) -> Result<String> {
+fn edits_for(spelled: Spelled, spelling: &Spelling<'_>, sql: &str) -> Result<Vec<Edit>> {
+    let read = spelling.read;
     let mut branches = match spelled {
-        Spelled::Call(call) => return Ok(call),
+        Spelled::Call(call) => return Ok(vec![read.replaced_by(&call)]),
         Spelled::Union(branches) => branches,
     };
     let all = tokens::tokenize(sql, Dialect::DuckDb)?;
-    // A call has hidden columns, and a subquery can hide none.
-    for hidden in ["filename", "file_row_number"] {
-        let is_shown = spelling.read.options.contains_key(hidden)
-            || spelling.columns.iter().any(|column| column.name.eq_ignore_ascii_case(hidden));
-        if is_shown || !all.windows(2).any(|two| two[1].is(hidden) && !two[0].is("as")) {
-            continue;
-        }
-        if all[0].is("from") || all.windows(2).any(|two| two[1].is("*") && two[0].is_any(&["select", ",", "."])) {
-            let message = format!("these files are not all read alike, so their `{hidden}` must be asked for");
-            return Err(Fault::in_data(format!("{message}\npass {hidden} = true to {}", spelling.read.reader)).into());
-        }
-        for (list, rest) in &mut branches {
-            list.push(if rest.starts_with("FROM") { hidden.to_owned() } else { format!("NULL AS {hidden}") });
-        }
+    let enclosing = Enclosing::of(&all, &read.range);
+    let is_shown = |name: &str| {
+        read.options.contains_key(name) || spelling.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+    };
+    let mut hidden = if read.format == Some(Format::Parquet) { vec!["filename", "file_row_number"] } else { vec!["filename"] };
+    hidden.retain(|name| !is_shown(name) && enclosing.can_use(name));
+    for (list, rest) in &mut branches {
+        let reads_files = rest.starts_with("FROM");
+        list.extend(hidden.iter().map(|name| if reads_files { (*name).to_owned() } else { format!("NULL AS {name}") }));
     }
+    let mut edits = if hidden.is_empty() { Vec::new() } else { enclosing.hiding(&hidden.join(", ")) };
     let mut branches = branches.iter().map(|(list, rest)| format!("SELECT {} {rest}", list.join(", ")));
-    Ok(format!("({})", branches.join(" UNION ALL BY NAME ")))
+    edits.push(read.replaced_by(&format!("({})", branches.join(" UNION ALL BY NAME "))));
+    Ok(edits)
 }
