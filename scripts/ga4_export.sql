@@ -100,6 +100,8 @@ FROM ga4_day(day, sessions)
 UNION ALL BY NAME
 SELECT
     NULL::BIGINT AS user_first_touch_timestamp,
+    NULL::BIGINT AS event_previous_timestamp,
+    NULL::DOUBLE AS event_value_in_usd,
     NULL::BOOLEAN AS is_active_user,
     NULL::BIGINT AS batch_page_id,
     NULL::STRUCT(revenue DOUBLE, currency TEXT) AS user_ltv,
@@ -109,7 +111,7 @@ SELECT
     NULL::STRUCT(
         mobile_brand_name TEXT, mobile_model_name TEXT, mobile_marketing_name TEXT, mobile_os_hardware_model TEXT,
         operating_system_version TEXT, vendor_id TEXT, advertising_id TEXT, is_limited_ad_tracking TEXT,
-        time_zone_offset_seconds BIGINT, web_info STRUCT(browser_version TEXT)
+        time_zone_offset_seconds BIGINT, browser TEXT, web_info STRUCT(browser_version TEXT)
     ) AS device,
     NULL::STRUCT(
         total_item_quantity BIGINT, purchase_revenue_in_usd DOUBLE, refund_value_in_usd DOUBLE, refund_value DOUBLE,

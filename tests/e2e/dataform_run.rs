@@ -253,6 +253,8 @@ fn unit_tests_compare_rows_in_order() {
         ("doubles", &format!("{test}\nSELECT 0 AS N UNION ALL SELECT 2")),
     ]);
     project.cli("test").exits(0).says("passed doubles");
+    project.edit("definitions/doubled.sqlx", "config {", "config { schema: 'marts',");
+    project.cli("test").exits(0).says("passed doubles");
     project.edit("definitions/doubled.sqlx", "BY n", "BY n DESC");
     project.cli("test").exits(1).says("row 1, column n: expected 0, and got 2");
     assert!(!project.database().exists());

@@ -12,7 +12,7 @@ use super::expression::first_computed;
 use super::literals::{constant_text, is_null};
 use super::query::Shape;
 use super::templates::{Failing, Modifiers, Template, expand};
-use super::{Result, Translator, clause, joined, quoted};
+use super::{Result, Translator, clause, joined, quoted, structs};
 use crate::sql::{identifier, literal};
 
 /// Older names of the JSON functions.
@@ -67,13 +67,26 @@ impl Translator {
             return Ok(format!("(ARRAY({}))", self.query(query, Shape::Value)?));
         }
         if Template::of(name, arguments.len()).is_some_and(Template::is_aggregate) {
-            return self.aggregate(name, function, &arguments);
+            return self.aggregate(name, function, &arguments, None);
         }
         match (full_name.starts_with("safe."), &function.over) {
             (_, Some(_)) => self.refuse(function, format!("the window function {}", name.to_uppercase())),
             (true, _) => self.safely(name, function, &arguments),
             (false, _) => self.scalar(name, function, &arguments, Failing::Raises),
         }
+    }
+
+    /// A call of an aggregate, on the rows that meet `filter`.
+    pub(super) fn filtered_aggregate(&mut self, call: &Expr, filter: &str) -> Result {
+        if let Expr::Function(function) = call {
+            let name = function_name(function);
+            let all_rows = Expr::value(sqlparser::ast::Value::Boolean(true));
+            let arguments = plain_arguments(function).unwrap_or_else(|| vec![&all_rows]);
+            if Template::of(&name, arguments.len()).is_some_and(Template::is_aggregate) {
+                return self.aggregate(&name, function, &arguments, Some(filter));
+            }
+        }
+        self.refuse(call, format!("{call} in PIVOT"))
     }
 
     pub(super) fn named_call(&mut self, name: &str, place: &Expr, arguments: &[&Expr]) -> Result {
@@ -135,7 +148,7 @@ impl Translator {
             }
             // The two differ in how a path quotes a key, and in what `*` means.
             (_, [_, path])
-                if name.starts_with("json_")
+                if ["json_value", "json_query"].iter().any(|start| name.starts_with(start))
                     && constant_text(path).is_none_or(|path| path.contains(['\'', '*', '#'])) =>
             {
                 return self.refuse(place, "a JSON path that is computed, or has quotes in brackets,");
@@ -174,6 +187,9 @@ impl Translator {
         let each = arguments.iter().enumerate().map(|(index, argument)| match template.constant_type(index) {
             Some(data_type) => self.typed(argument, data_type),
             None if crate::sql::functions::lists(PASS_A_VALUE_ON, name) => self.alternative(argument, computed),
+            None if matches!(name, "lag" | "lead") && index == 2 => {
+                self.expression(structs::by_place(argument, arguments[0]).as_ref().unwrap_or(argument))
+            }
             None => self.expression(argument),
         });
         each.collect()
@@ -210,7 +226,13 @@ impl Translator {
         Ok(format!("printf({})", arguments.join(", ")))
     }
 
-    fn aggregate<'a>(&mut self, mut name: &str, function: &'a Function, arguments: &[&'a Expr]) -> Result {
+    fn aggregate<'a>(
+        &mut self,
+        mut name: &str,
+        function: &'a Function,
+        arguments: &[&'a Expr],
+        filter: Option<&str>,
+    ) -> Result {
         let mut arguments = arguments.to_vec();
         let mut modifiers = Modifiers::default();
         let mut limit = None;
@@ -239,11 +261,15 @@ impl Translator {
         }
         let template = |name, count| Template::of(name, count).expect("the aggregate is listed");
         let arguments = self.arguments(name, template(name, arguments.len()), &arguments)?;
+        let mut filters = Vec::from_iter(filter.map(str::to_owned));
         if name == "array_agg" && ignores_nulls || name == "array_concat_agg" || name == "string_agg" && limit.is_some()
         {
-            modifiers.after_call = format!(" FILTER (WHERE {} IS NOT NULL)", arguments[0]);
+            filters.push(format!("{} IS NOT NULL", arguments[0]));
         } else if ignores_nulls && name.ends_with("_value") {
             modifiers.after_arguments += " IGNORE NULLS";
+        }
+        if !filters.is_empty() {
+            modifiers.after_call = format!(" FILTER (WHERE {})", filters.join(" AND "));
         }
         modifiers.after_call += &match &function.over {
             None => String::new(),

@@ -9,7 +9,7 @@ use super::calls::{function_name, plain_arguments};
 use super::literals::{self, anonymous_field, constant_integer, constant_text, is_null};
 use super::query::Shape;
 use super::templates::{Failing, Template, expand};
-use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted, variable};
+use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted, structs, variable};
 use crate::sql::limits::DEEPEST_BRACKETS;
 use crate::sql::literal;
 
@@ -105,6 +105,17 @@ impl Translator {
                 let escape =
                     if constant_text(pattern).is_some_and(|text| !text.contains('\\')) { "" } else { " ESCAPE '\\'" };
                 format!("({} {}LIKE {}{escape})", self.expression(expr)?, not(negated), self.expression(pattern)?)
+            }
+            Expr::Like { negated, any: true, expr, pattern, escape_char: None } => {
+                let patterns = match &**pattern {
+                    Expr::Tuple(patterns) => patterns.as_slice(),
+                    Expr::Nested(only) => std::slice::from_ref(&**only),
+                    _ => return self.refuse(expression, "LIKE ANY with anything but a list"),
+                };
+                let subject = self.expression(expr)?;
+                let like =
+                    |pattern| Ok(format!("{subject} {}LIKE {} ESCAPE '\\'", not(negated), self.expression(pattern)?));
+                format!("({})", patterns.iter().map(like).collect::<Result<Vec<_>>>()?.join(" OR "))
             }
             Expr::In { expr, target, negated, .. } => {
                 let subject = self.expression(expr)?;
@@ -235,6 +246,11 @@ impl Translator {
                         _ => expand("_element", &[text, format!("({} + {shift})", self.expression(index)?)], failing),
                     }
                 }
+                // Only JSON takes a key.
+                AccessExpr::Subscript(Subscript::Index { index }) => {
+                    let key = constant_text(index).unwrap_or_default().replace('~', "~0").replace('/', "~1");
+                    format!("json_extract({text}, {})", literal(&format!("/{key}")))
+                }
                 _ => return self.refuse(root, format!("{root}{step}")),
             };
         }
@@ -279,6 +295,9 @@ impl Translator {
 
     /// One of several values that share a type. `computed` is the first of them that is no constant.
     pub(super) fn alternative(&mut self, own: &Expr, computed: Option<&Expr>) -> Result {
+        if let Some(by_place) = computed.and_then(|first| structs::by_place(own, first)) {
+            return self.value(&by_place);
+        }
         match computed {
             Some(other) if constant_integer(own).is_none() => self.operand(own, other),
             _ => self.value(own),

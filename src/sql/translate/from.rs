@@ -170,8 +170,16 @@ impl Translator {
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 Ok(format!("({})", self.joins(table_with_joins)?))
             }
-            TableFactor::Pivot { .. } => self.refuse(factor, "PIVOT"),
-            TableFactor::Unpivot { .. } => self.refuse(factor, "UNPIVOT"),
+            TableFactor::Pivot { table, alias, .. } | TableFactor::Unpivot { table, alias, .. } => {
+                self.scopes.push(Scope::default());
+                let rows = self.table(table).and_then(|source| match factor {
+                    TableFactor::Pivot { .. } => self.pivot(factor, &source),
+                    _ => self.unpivot(factor, &source),
+                });
+                self.scopes.pop();
+                alias.iter().for_each(|alias| self.add_table(&alias.name, Vec::new()));
+                Ok(rows? + &alias.as_ref().map(|alias| format!(" AS {}", quoted(&alias.name))).unwrap_or_default())
+            }
             other => self.refuse(other, other),
         }
     }

@@ -9,7 +9,7 @@ use super::calls::{function_name, plain_arguments};
 use super::from::Scope;
 use super::literals::constant_integer;
 use super::outputs::{Aliases, Output, aliases_of, listed, packed};
-use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted};
+use super::{PARAMETER, Result, Translator, clause, joined, lower, quoted, structs};
 
 /// What a query's reader takes from each row.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -72,6 +72,9 @@ impl Translator {
                 } else {
                     set_quantifier.to_string()
                 };
+                let by_place =
+                    if quantifier.ends_with("BY NAME") { None } else { structs::branch_by_place(right, left) };
+                let right = by_place.as_ref().unwrap_or(right);
                 Ok(format!("{}\n{op} {quantifier} {}", self.body(left, shape)?, self.body(right, shape)?))
             }
             SetExpr::Values(values) => Ok(format!(
@@ -170,6 +173,15 @@ impl Translator {
             let is_alias = |key: &OrderByExpr| matches!(&key.expr, Expr::Identifier(name) if aliases.iter().any(|(own, _)| *own == lower(name)));
             if !is_packed && order.iter().all(is_alias) {
                 own.bound.retain(|(name, _)| !aliases.iter().any(|(alias, _)| alias == name));
+            }
+            // An alias also hides an array's element of the same name.
+            for key in order {
+                if let Expr::Identifier(name) = &key.expr
+                    && let Some(alias) = aliases.iter().find(|(own, _)| *own == lower(name))
+                    && own.range_variable(std::slice::from_ref(name)).ok().flatten().is_some_and(|element| element != alias.1)
+                {
+                    own.bound.push(alias.clone());
+                }
             }
             Result::Ok(text + &clause("\nORDER BY", Some(own.ordering(order)))?)
         })?;

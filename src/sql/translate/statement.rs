@@ -206,7 +206,8 @@ impl Translator {
         let (Some(CreateFunctionBody::AsBeforeOptions { body, .. } | CreateFunctionBody::AsAfterOptions(body)), None) =
             (&function.function_body, &function.language)
         else {
-            return self.refuse(&function.name, "a function that is not written in SQL");
+            return self
+                .refuse(&function.name, format!("the function {}, which is not written in SQL,", function.name));
         };
         // A struct keeps its own type, which DuckDB would cast by the fields' names.
         let cast = |own: &Self, text: String, data_type: &DataType| match data_type {

@@ -322,7 +322,7 @@ class UnitTest extends Action {
   dataset(reference) {
     const { database, schema, name } = targetOf(reference);
     this.database(database ?? "").schema(schema ?? "");
-    this.subject = { ...this.proto.target, name };
+    this.subject = { database, schema, name };
     return this;
   }
 
@@ -339,7 +339,11 @@ class UnitTest extends Action {
 
   compile() {
     if (!this.subject) throw new Error("a test needs a `dataset`");
-    const subject = actions.find((action) => action.proto.target === findOne(this.subject).target);
+    // Of several actions with the name, the one in the test's own dataset is meant.
+    const own = { ...this.proto.target, name: this.subject.name };
+    const isOwn = actions.some(({ kind, proto }) => kind === "tables" && spelled(proto.target) === spelled(own));
+    const { target } = findOne(isOwn ? own : this.subject);
+    const subject = actions.find((action) => action.proto.target === target);
     if (subject?.kind !== "tables" || subject.proto.type === "incremental") throw new Error("a test's `dataset` must be a table or a view");
     const plain = new Context(this, false);
     const replaced = new Context(this, false);
