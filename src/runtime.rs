@@ -44,7 +44,13 @@ pub fn in_parallel<Item: Sync, T: Send>(items: &[Item], work: impl Fn(&Item) -> 
     }
     std::thread::scope(|scope| {
         let shares = items.chunks(items.len().div_ceil(PARALLEL_REQUESTS).max(1));
-        let workers: Vec<_> = shares.map(|share| scope.spawn(|| Vec::from_iter(share.iter().map(&work)))).collect();
+        let workers: Vec<_> = shares
+            .map(|share| {
+                big_thread()
+                    .spawn_scoped(scope, || Vec::from_iter(share.iter().map(&work)))
+                    .expect("a thread can start")
+            })
+            .collect();
         workers.into_iter().flat_map(|worker| worker.join().expect("requests do not panic")).collect()
     })
 }

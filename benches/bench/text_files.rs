@@ -25,7 +25,9 @@ fn write(writer: &Connection, project: &Project, path: &str, query: &str) {
 /// Times a cold build of `orders` and one bare `read`, and checks that they agree.
 fn cold_and_bare(project: &Project, read: &str, rounds: usize) -> (Duration, Duration) {
     let bare_file = project.scratch.path().join("bare.duckdb");
-    let bare = median(rounds, |_| bare_duckdb(&bare_file, &[format!("CREATE TABLE orders AS FROM {read}")]));
+    // It reserves 32 MiB for each JSON file that it samples, and uses little of that.
+    let statements = ["SET memory_limit = '1TB'".to_owned(), format!("CREATE TABLE orders AS FROM {read}")];
+    let bare = median(rounds, |_| bare_duckdb(&bare_file, &statements));
     let cold = median(rounds, |_| {
         let _ = std::fs::remove_dir_all(project.path(".downriver"));
         timed(|| drop(project.cli("run").exits(0)))
@@ -51,8 +53,7 @@ pub fn small_files() {
         "| Files | Cold build | Bare DuckDB | Times bare | Listing | One more file | Less the listing |\n|-|-|-|-|-|-|-|"
     );
     let writer = Connection::open_in_memory().unwrap();
-    // To sample all of 10,000 JSON files, DuckDB would need 32 MiB for each. It samples 32.
-    for (format, all_files) in [("csv", ", files_to_sniff = -1"), ("json", "")] {
+    for (format, all_files) in [("csv", "files_to_sniff"), ("json", "maximum_sample_files")] {
         for count in [100, 10_000] {
             let model =
                 format!("partitions: {{glob: 'data/*.{format}'}}\nsql: FROM read_{format}('{{{{ .partition.uri }}}}')");
@@ -63,7 +64,7 @@ pub fn small_files() {
             };
             (0..count).for_each(add);
             let glob = project.path(&format!("data/*.{format}"));
-            let read = format!("read_{format}('{}', sample_size = -1{all_files})", glob.display());
+            let read = format!("read_{format}('{}', sample_size = -1, {all_files} = -1)", glob.display());
             let (cold, bare) = cold_and_bare(&project, &read, 3);
             let mut listings = Vec::new();
             let one_more = median(7, |round| {

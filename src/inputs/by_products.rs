@@ -1,7 +1,16 @@
 //! What editors, downloads, Spark and Hadoop leave among data files.
 
-const NAMES: &[&str] =
-    &["_temporary", "_SUCCESS", "_metadata", "_common_metadata", "_delta_log", "_spark_metadata", "__MACOSX", "Thumbs.db", "desktop.ini"];
+const NAMES: &[&str] = &[
+    "_temporary",
+    "_SUCCESS",
+    "_metadata",
+    "_common_metadata",
+    "_delta_log",
+    "_spark_metadata",
+    "__MACOSX",
+    "Thumbs.db",
+    "desktop.ini",
+];
 const STARTS: &[&str] = &[".", "~", "_started_", "_committed_"];
 const ENDS: &[&str] =
     &["~", ".tmp", ".part", ".crdownload", ".crc", ".md5", ".checksum", ".sha1", ".sha256", ".sha512", "_$folder$"];

@@ -53,8 +53,11 @@ impl DigestCache {
 
     pub(super) fn of_all(&self, entries: &[Entry], cancel: &Cancel) -> Result<Vec<Digest>, Stop> {
         let digest = |entry: &Entry| cancel.check().map(|()| self.of(entry));
-        let unread: u64 =
-            entries.iter().filter(|entry| self.cached(entry).is_none()).map(|entry| entry.metadata.len()).sum();
+        let unread: u64 = entries
+            .iter()
+            .filter(|entry| self.cached(entry).is_none())
+            .map(|entry| entry.metadata.len() + BYTES_TO_OPEN_A_FILE)
+            .sum();
         if unread < 1 << 24 {
             return entries.iter().map(digest).collect();
         }

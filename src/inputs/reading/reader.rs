@@ -86,8 +86,8 @@ impl Reader<'_> {
         if self.node.dialect() == Dialect::GoogleSql {
             return Ok(Vec::new());
         }
-        let mut reads =
-            Vec::from_iter(scripts.iter().filter_map(|script| self.locate(script).ok()).flatten().flatten());
+        let located = in_parallel(scripts, |script| self.locate(script).unwrap_or_default());
+        let mut reads = Vec::from_iter(located.into_iter().flatten().flatten());
         // What all partitions read is read whole by each.
         reads.retain(|read| !(read.is_constant && self.node.partitioning.is_some()));
         reads.retain(|read| read.options.is_some());
@@ -205,7 +205,8 @@ impl Reader<'_> {
     fn survey_anew<'w>(&self, missing: Vec<&'w Wanted<'w>>) -> Result<Vec<Outcome<'w>>> {
         let (local, remote): (Vec<_>, Vec<_>) =
             missing.into_iter().partition(|wanted| wanted.file.location().is_some());
-        let (parquet, text): (Vec<_>, Vec<_>) = local.into_iter().partition(|wanted| wanted.format == Format::Parquet && wanted.file.size > 0);
+        let (parquet, text): (Vec<_>, Vec<_>) =
+            local.into_iter().partition(|wanted| wanted.format == Format::Parquet && wanted.file.size > 0);
         let location = |wanted: &&'w Wanted<'w>| wanted.file.location().unwrap_or(Path::new(""));
         let at = |wanted: &&'w Wanted<'w>| self.survey_at(wanted, location(wanted));
         let mut surveys =

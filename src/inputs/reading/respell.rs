@@ -15,8 +15,8 @@ use super::survey::{Layout, Local};
 use crate::error::Result;
 use crate::fault::Fault;
 use crate::graph::{SchemaChange, Strategy};
-use crate::sql::hidden_columns::Enclosing;
 use crate::inputs::File;
+use crate::sql::hidden_columns::Enclosing;
 use crate::sql::reads::{Format, Place};
 use crate::sql::references::is_remote;
 use crate::sql::{Dialect, comma_list, identifier, tokens};
@@ -71,7 +71,9 @@ impl Reader<'_> {
             && schema.columns().iter().all(|column| column.is_folder)
             && files.iter().all(|file| file.survey.layout == Layout::Empty)
         {
-            return Err(Fault::in_data(format!("{} is empty, and no file has shown the columns yet", files[0].name)).into());
+            return Err(
+                Fault::in_data(format!("{} is empty, and no file has shown the columns yet", files[0].name)).into()
+            );
         }
         if !schema.can_be_named() || files.iter().any(|file| file.survey.layout == Layout::Unknown) {
             return Ok(None);
@@ -93,7 +95,9 @@ impl Reader<'_> {
         let has_exact_patterns = !located.has_by_products && filled.len() == files.len();
         let spelling = Spelling { read, options, schema: &schema, columns, has_exact_patterns, is_stored };
         let spelled = match &read.place {
-            Place::Copy { table, columns } => return copy(&spelling, &filled, table, columns).map(|edit| Some(vec![edit])),
+            Place::Copy { table, columns } => {
+                return copy(&spelling, &filled, table, columns).map(|edit| Some(vec![edit]));
+            }
             _ if options.typing == Typing::ByEngine && filled.is_empty() => return Ok(None),
             _ if options.typing == Typing::ByEngine => as_the_engine_types(&spelling, &filled)?,
             _ => spelling.of(&filled)?,
@@ -199,7 +203,8 @@ fn edits_for(spelled: Spelled, spelling: &Spelling<'_>, sql: &str) -> Result<Vec
     let is_shown = |name: &str| {
         read.options.contains_key(name) || spelling.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
     };
-    let mut hidden = if read.format == Some(Format::Parquet) { vec!["filename", "file_row_number"] } else { vec!["filename"] };
+    let mut hidden =
+        if read.format == Some(Format::Parquet) { vec!["filename", "file_row_number"] } else { vec!["filename"] };
     hidden.retain(|name| !is_shown(name) && enclosing.can_use(name));
     for (list, rest) in &mut branches {
         let reads_files = rest.starts_with("FROM");

@@ -229,8 +229,11 @@ impl<'a> Batches<'a> {
             }
         };
         let fetches = build.node.watched_files().any(|file| is_remote(file));
-        let scripts: Vec<Result<Script>> =
-            if fetches { in_parallel(batch, script) } else { batch.iter().map(script).collect() };
+        let scripts: Vec<Result<Script>> = if fetches || batch.len() > SMALL_CHANGE {
+            in_parallel(batch, script)
+        } else {
+            batch.iter().map(script).collect()
+        };
         built.undoable = undoing.after(batch.first().is_some_and(|first| is_incremental(first)), state);
         scripts.into_iter().collect()
     }

@@ -6,6 +6,7 @@ use crate::graph::{Bindings, Node, PARTITION_COLUMN, Script};
 use crate::inputs::Pins;
 use crate::inputs::reading::{Finding, Outliers, Reading};
 use crate::plan::partitions::Listed;
+use crate::runtime::in_parallel;
 use crate::sql::{Column, Dialect};
 
 /// How many partitions are looked at first, when a table's files may have ceased to hold something.
@@ -33,7 +34,8 @@ impl Partitions<'_> {
         if self.node.dialect() == Dialect::GoogleSql {
             return Ok(Vec::new());
         }
-        let scripts = Vec::from_iter(listed.into_iter().filter_map(|listed| self.script(listed)));
+        let scripts = in_parallel(&Vec::from_iter(listed), |listed| self.script(listed));
+        let scripts = Vec::from_iter(scripts.into_iter().flatten());
         self.observer.read(self.node, &Pins::default(), |reader| reader.findings(&scripts))
     }
 

@@ -32,9 +32,8 @@ impl Batch {
             [first, ..] => Some(link.describe(&with_key(first))?),
         };
         if load.may_scan_once
-            && sources.len() > 1
-            && let Some(query) = one_scan::query(link, sources)?
-            && link.describe(&query).ok() == columns
+            && let Some(of_first) = &columns
+            && let Some(query) = one_scan::query(link, sources, of_first)?
         {
             return Ok(Self { query, columns, is_one_scan: true });
         }

@@ -37,8 +37,9 @@ fn columns_of(link: &Link, patterns: &str) -> Result<Vec<Column>> {
     link.describe(&format!("FROM read_parquet({patterns}, hive_partitioning = false)"))
 }
 
-/// One query for the rows of all `sources`, each after its key. `None` if they must be read one by one.
-pub fn query(link: &Link, sources: &[(Option<&str>, &str)]) -> Result<Option<String>> {
+/// One query that gives `columns` for the rows of all `sources`, each after its key. `None` if they must be
+/// read one by one.
+pub fn query(link: &Link, sources: &[(Option<&str>, &str)], columns: &[Column]) -> Result<Option<String>> {
     let keys: Option<Vec<&str>> = sources.iter().map(|(key, _)| *key).collect();
     let queries: Vec<&str> = sources.iter().map(|(_, query)| *query).collect();
     let Some((keys, batch)) = keys.zip(Batch::of(&queries)) else { return Ok(None) };
@@ -49,11 +50,14 @@ pub fn query(link: &Link, sources: &[(Option<&str>, &str)]) -> Result<Option<Str
         || shapes.len() == 1
             && !columns_of(link, &list(&paths[..1]))?.iter().any(|column| column.is_named("filename"))
             && unlike_files(link, &list(&paths))?.len() == 1;
-    Ok(is_alike.then(|| {
+    let over = |files: &[(usize, String)]| {
         let key = row_wise::by_file(files.iter().map(|(source, _)| keys[*source]));
         let others = format!("lambda name: name <> '{PARTITION_COLUMN}' AND NOT starts_with(name, '{FILE_INDEX}')");
-        format!("SELECT {key} AS {PARTITION_COLUMN}, COLUMNS({others}) FROM ({}\n)", batch.over(&files))
-    }))
+        format!("SELECT {key} AS {PARTITION_COLUMN}, COLUMNS({others}) FROM ({}\n)", batch.over(files))
+    };
+    // It binds alike for a few files as for thousands, which take long to parse.
+    let binds = || link.describe(&over(&files[..files.len().min(2)])).is_ok_and(|own| own == columns);
+    Ok((is_alike && binds()).then(|| over(&files)))
 }
 
 /// Each file, after the place of the pattern that names it. `None` unless that is plain to tell.
