@@ -139,9 +139,19 @@ fn a_table_is_the_same_however_its_files_are_written_and_arrive() {
         for (number, rows) in files {
             let path = format!("data/month={}/{number}.{format}", month(number));
             let text = if format == "csv" { csv(rows, date_order, random) } else { json(rows, random) };
+            let is_packed = format != "parquet" && random.usize(..5) == 0;
+            // A first try, with text among numbers and a column that no other file has, leaves no trace.
+            if !is_packed && random.usize(..4) == 0 {
+                match format {
+                    "csv" => project.write(&path, "stray,id,amount\n1,n/a,1\n"),
+                    "json" => project.write(&path, r#"{"stray": 1, "id": "n/a"}"#),
+                    _ => project.parquet(&path, "SELECT 1 AS stray, 'n/a' AS id"),
+                }
+                project.cli("run");
+            }
             if format == "parquet" {
                 project.parquet(&path, &parquet(rows, random));
-            } else if random.usize(..5) == 0 {
+            } else if is_packed {
                 let mut packed = GzEncoder::new(Vec::new(), Default::default());
                 packed.write_all(text.as_bytes()).unwrap();
                 project.write(&format!("{path}.gz"), packed.finish().unwrap());

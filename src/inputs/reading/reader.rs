@@ -182,10 +182,10 @@ impl Reader<'_> {
         let mut found: HashMap<Digest, Arc<Survey>> = HashMap::new();
         found.extend(wanted.iter().filter_map(|wanted| Some((wanted.key, surveys.get(wanted.key)?))));
         let missing = Vec::from_iter(wanted.iter().filter(|wanted| !found.contains_key(&wanted.key)));
-        let mut errors: HashMap<&str, Error> = HashMap::new();
+        let mut errors: HashMap<(&str, Digest), Error> = HashMap::new();
         for (wanted, survey) in self.survey_anew(missing)? {
             match survey {
-                Err(error) => drop(errors.insert(&wanted.file.path, error)),
+                Err(error) => drop(errors.insert((&wanted.file.path, wanted.key), error)),
                 // What was seen may not be the content that has this digest.
                 Ok(survey) if wanted.file.has_moved() => drop(found.insert(wanted.key, survey)),
                 Ok(survey) => drop(found.insert(wanted.key, surveys.put(wanted.key, survey))),
@@ -193,7 +193,7 @@ impl Reader<'_> {
         }
         self.cancel.check()?;
         let unknown = Arc::new(Survey::without_fields(Layout::Unknown));
-        let mut each = wanted.iter().map(|wanted| match errors.get(wanted.file.path.as_str()) {
+        let mut each = wanted.iter().map(|wanted| match errors.get(&(wanted.file.path.as_str(), wanted.key)) {
             Some(error) => Err(error.clone()),
             None => Ok(surveyed(wanted, found.get(&wanted.key).unwrap_or(&unknown).clone())),
         });
