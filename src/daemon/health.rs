@@ -65,6 +65,10 @@ impl Health {
             self.troubled = troubled;
         }
         if is_news {
+            // Their problems' end is told here, and is no news for the next complete run.
+            let mended =
+                Vec::from_iter(report.nodes.iter().filter(|node| node.outcome == Outcome::Built && node.is_ok()));
+            self.troubled.retain(|id| !mended.iter().any(|node| node.id == *id));
             let runs = if report.ok { &mut self.runs_ok } else { &mut self.runs_failed };
             *runs += 1;
             self.changes += 1;
