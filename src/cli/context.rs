@@ -135,10 +135,11 @@ impl Context {
         if lock.is_none() {
             return Ok(serde_json::from_value(self.answer(&service, call, &service.workspace().shutdown)?)?);
         }
-        socket::serve(&service)?;
+        let answers = socket::serve(&service)?;
         progress::follow(&service);
         let answer = self.answer(&service, call, &Cancel::default());
         let _ = std::fs::remove_file(home.socket());
+        answers.wait();
         Ok(serde_json::from_value(answer?)?)
     }
 

@@ -6,6 +6,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -42,21 +43,36 @@ pub enum Update {
     Node(Box<NodeReport>),
 }
 
+/// Each call that is being answered holds it for reading.
+#[derive(Clone, Default)]
+pub struct Answers(Arc<RwLock<()>>);
+
+impl Answers {
+    /// A `stop` ends a single run, and its process would be gone before it had said so.
+    pub fn wait(&self) {
+        drop(self.0.try_write_for(PULSE));
+    }
+}
+
 /// The caller holds the lock, so a socket that is already there is a dead process's.
-pub fn serve(service: &Arc<Service>) -> Result<()> {
+pub fn serve(service: &Arc<Service>) -> Result<Answers> {
     let _ = std::fs::remove_file(service.home.socket());
     let listener =
         service.home.with_socket(|path| UnixListener::bind(path)).context("cannot open the control socket")?;
     let service = service.clone();
+    let answers = Answers::default();
+    let pending = answers.clone();
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let service = service.clone();
+            let pending = pending.clone();
             std::thread::spawn(move || {
+                let _answering = pending.0.read();
                 converse(&service, &stream).map_err(|error| tracing::debug!("control socket: {error}"))
             });
         }
     });
-    Ok(())
+    Ok(answers)
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> Result<()> {

@@ -242,6 +242,6 @@ impl Loop<'_> {
         if !home.state.join("lock").exists() {
             self.lock = home.try_lock()?.context("another downriver has taken over the warehouse")?;
         }
-        if home.socket().exists() { Ok(()) } else { socket::serve(self.service) }
+        if home.socket().exists() { Ok(()) } else { socket::serve(self.service).map(drop) }
     }
 }
