@@ -117,7 +117,7 @@ impl<'a> Files<'a> {
     /// Those of `files` that another program has open for writing.
     pub fn being_written<'f>(&self, files: &'f [File]) -> Vec<&'f File> {
         let location = |file: &'f File| {
-            if file.is_database() { None } else { file.local.as_ref().map(|(location, ..)| location.as_path()) }
+            if file.is_database() { None } else { file.location() }
         };
         let open = self.caches.writers.open_among(&Vec::from_iter(files.iter().filter_map(location)));
         files.iter().filter(|file| location(file).is_some_and(|location| open.contains(location))).collect()

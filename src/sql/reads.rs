@@ -97,7 +97,7 @@ fn one_text(item: &[Token]) -> Option<String> {
     }
 }
 
-fn format_of_reader(reader: &str) -> Option<Format> {
+pub(super) fn format_of_reader(reader: &str) -> Option<Format> {
     match reader {
         "read_csv" | "read_csv_auto" => Some(Format::Csv),
         "read_json" | "read_json_auto" | "read_ndjson" | "read_ndjson_auto" => Some(Format::Json),

@@ -11,13 +11,13 @@ use sqlparser::ast::{
 
 use super::functions::{self, Function};
 use super::lineage::parse;
+use super::reads::{Format, format_of_reader};
 use super::references::{References, escape_glob};
 use super::tokens::{self, Kind, Offsets, Token};
 use super::{Dialect, comma_list, identifier, literal};
 
 pub const FILE_INDEX: &str = "_downriver_file";
-const PARQUET_READERS: &[&str] = &["read_parquet", "parquet_scan"];
-const TEXT_READERS: &str = "read_csv read_csv_auto read_json read_json_auto read_ndjson read_ndjson_auto";
+
 /// These look at other rows, or would take in the added column.
 const NOT_ROW_WISE: &[&str] =
     &["over", "sample", "tablesample", "asof", "natural", "columns", "#", "unnamed_subquery", "file_index"];
@@ -55,9 +55,9 @@ impl<'a> Batch<'a> {
         let mut chain = Chain::default();
         let (reader, alias) = chain.follow(query)?;
         let names_no_reader = reader == file.pattern && reader.ends_with(".parquet");
-        let has_given_columns = given_columns.is_some() && functions::lists(TEXT_READERS, &reader.to_lowercase());
-        let calls_reader =
-            (has_given_columns || PARQUET_READERS.contains(&&*reader.to_lowercase())) && all[at - 1].is("(");
+        let format = format_of_reader(&reader.to_lowercase());
+        let has_given_columns = given_columns.is_some() && matches!(format, Some(Format::Csv | Format::Json));
+        let calls_reader = (has_given_columns || format == Some(Format::Parquet)) && all[at - 1].is("(");
         require((names_no_reader || calls_reader) && chain.is_read_once(&all) && calls_only_builtins(query))?;
 
         let mut strings = strings_in(queries, &all)?;
@@ -72,7 +72,7 @@ impl<'a> Batch<'a> {
         });
         let lists = lists.collect::<Option<_>>()?;
         let pattern_place = file.range.clone();
-        let alias = identifier(alias.unwrap_or(if names_no_reader { PARQUET_READERS[0] } else { reader }));
+        let alias = identifier(alias.unwrap_or(if names_no_reader { "read_parquet" } else { reader }));
         // The added column is made from the hidden one for a file's name.
         let is_filename = |token: &Token| token.kind == Kind::Text && token.value.eq_ignore_ascii_case("filename");
         require(!all.iter().any(is_filename))?;

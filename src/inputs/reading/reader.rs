@@ -90,7 +90,7 @@ impl Reader<'_> {
         let mut reads = Vec::from_iter(located.into_iter().flatten().flatten());
         // What all partitions read is read whole by each.
         reads.retain(|read| !(read.is_constant && self.node.partitioning.is_some()));
-        reads.retain(|read| read.options.is_some());
+
         let mut findings = Vec::new();
         for (read, files) in reads.iter().zip(self.survey(&reads)?) {
             let unknown = |file: &File| Surveyed {

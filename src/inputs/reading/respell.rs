@@ -177,7 +177,7 @@ fn copy(spelling: &Spelling<'_>, files: &[&Surveyed], table: &str, columns: &str
     let mut branches = Vec::new();
     for call in runs.iter().filter_map(|run| csv_call(spelling, run)) {
         let value = |(place, column): (usize, &Column<'_>)| {
-            if !spelling::has_field(call.run.first, column.name) {
+            if call.run.first.field(column.name).is_none() {
                 return "NULL".to_owned();
             }
             let is_text = format!("typeof((SELECT #{} FROM ({filled}) LIMIT 0)) = 'VARCHAR'", place + 1);

@@ -25,6 +25,17 @@ pub struct Surveyed {
     pub folders: BTreeMap<String, Option<String>>,
 }
 
+impl Surveyed {
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.survey.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether a reader takes the column from the content, and not from a folder's name alone.
+    pub fn is_read_for(&self, column: &Column<'_>) -> bool {
+        !column.is_folder || self.field(column.name).is_some()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
     format: Format,

@@ -67,10 +67,6 @@ fn are_alike(one: &Surveyed, other: &Surveyed) -> bool {
     is_laid_out_alike && folders(one) == folders(other)
 }
 
-pub fn has_field(file: &Surveyed, name: &str) -> bool {
-    file.survey.fields.iter().any(|field| field.name.eq_ignore_ascii_case(name))
-}
-
 fn folder_value<'f>(file: &'f Surveyed, name: &str) -> Option<&'f Option<String>> {
     file.folders.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
@@ -185,8 +181,7 @@ impl Spelling<'_> {
         if !self.columns.iter().all(|column| !column.is_folder || has_folder(column)) {
             return None;
         }
-        let in_file = self.columns.iter().filter(|column| !column.is_folder || has_field(file, column.name));
-        let in_file = Vec::from_iter(in_file);
+        let in_file = Vec::from_iter(self.columns.iter().filter(|column| file.is_read_for(column)));
         let has_same_names =
             in_file.iter().map(|column| column.name).eq(file.survey.fields.iter().map(|field| &field.name));
         match &file.survey.layout {
@@ -202,7 +197,7 @@ impl Spelling<'_> {
     }
 
     fn json_call(&self, run: &Run<'_>) -> String {
-        let columns = self.columns.iter().filter(|column| !column.is_folder || has_field(run.first, column.name));
+        let columns = self.columns.iter().filter(|column| run.first.is_read_for(column));
         let mut further =
             vec![format!("columns = {}", pairs(columns.map(|column| (column.name, self.type_of(column)))))];
         further.push("records = true".to_owned());
@@ -228,12 +223,10 @@ impl Spelling<'_> {
         Ok(match &file.survey.layout {
             Layout::Csv(layout) => {
                 let csv = CsvCall { spelling: self, run, layout };
-                (list(&|column| has_field(file, column.name).then(|| csv.value(column))), csv.as_text()?)
+                (list(&|column| file.field(column.name).map(|_| csv.value(column))), csv.as_text()?)
             }
             Layout::Json(_) => {
-                let value = |column: &Column<'_>| {
-                    (!column.is_folder || has_field(file, column.name)).then(|| identifier(column.name))
-                };
+                let value = |column: &Column<'_>| file.is_read_for(column).then(|| identifier(column.name));
                 (list(&value), format!("FROM {}", self.json_call(run)))
             }
             _ => (list(&|column| parquet_value(file, column)), format!("FROM {}", self.call(run, Vec::new()))),
@@ -256,7 +249,7 @@ impl Spelling<'_> {
 }
 
 fn parquet_value(file: &Surveyed, column: &Column<'_>) -> Option<String> {
-    let field = file.survey.fields.iter().find(|field| field.name.eq_ignore_ascii_case(column.name))?;
+    let field = file.field(column.name)?;
     let name = identifier(column.name);
     let own = field.seen.data_type(Format::Parquet);
     if !field.seen.has_values() {
