@@ -50,6 +50,7 @@ fn csv_files_from_any_spreadsheet() {
         "\r\nSales;;\r\nExported;2027-01-01;\r\n;;\r\nid;name;amount\r\n1;Zoë;2,5\r\n2;#b;3\r\n;;\r\n",
         "name,id,amount\nZoë,1,2.5\n#b,2,3\n",
         "id, name, amount\n1, \"Zoë\", 2.5\n2, #b, 3\n",
+        "id, name, amount\n1,\"Zoë\", 2.5\n2, #b, 3\n",
         "id,name,amount\n1,Zoë,2.5\n \t \n2,#b,3\n  ",
         "Sales\r\rid,name,amount\r1,Zoë,2.5\r2,#b,3\r",
         "id,name,amount\n1,Zoë,2.5,\n2,#b,3,\n",

@@ -40,6 +40,8 @@ bitflags! {
         const BLANK_ROWS = 1 << 1;
         const SHORT_ROWS = 1 << 2;
         const COMMENTS = 1 << 3;
+        /// A space follows each separator, but for some before a quoted or an empty value.
+        const SOME_SPACES = 1 << 4;
     }
 }
 
@@ -112,6 +114,7 @@ struct Scan<'a> {
 impl Scan<'_> {
     fn run(&self, head: &[u8]) -> Result<Scanned> {
         let only = |layout| Ok(Scanned::Even { survey: Survey::without_fields(layout), has_escaped_quotes: false });
+        let has_some_spaces = self.dialect.is_spaced && csv_head::has_bare_separators(head, self.dialect.separator);
         let mut start = Vec::new();
         Watch::new(head, self.dialect).read_to_end(&mut start)?;
         let head = Head::parse(&start, self.dialect, ROWS_OF_THE_HEAD);
@@ -127,7 +130,7 @@ impl Scan<'_> {
         let mut columns = Columns::new(first, self.options, self.dialect);
         let width = columns.first.len();
         let named_width = columns.first.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let mut quirks = Quirks::empty();
+        let mut quirks = if has_some_spaces { Quirks::SOME_SPACES } else { Quirks::empty() };
         let mut shortest = width;
         let mut value_with_a_hash = columns.first.as_slice().contains(&b'#').then_some(0);
         let mut row = ByteRecord::new();

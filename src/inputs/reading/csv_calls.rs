@@ -46,11 +46,9 @@ impl CsvCall<'_> {
     /// Each option with its value.
     fn layout(&self) -> Vec<(&'static str, String)> {
         let Layout { dialect, skip, has_header, decimal_mark, quirks } = *self.layout;
+        let space = if dialect.is_spaced && !quirks.contains(Quirks::SOME_SPACES) { " " } else { "" };
         let mut options = vec![
-            (
-                "delim",
-                literal(&format!("{}{}", char::from(dialect.separator), if dialect.is_spaced { " " } else { "" })),
-            ),
+            ("delim", literal(&format!("{}{space}", char::from(dialect.separator)))),
             ("quote", character(dialect.quote)),
             ("escape", character(dialect.escape)),
             ("header", has_header.to_string()),
@@ -111,7 +109,7 @@ impl CsvCall<'_> {
     /// One call that gives `columns`, which are the files' own.
     pub fn with_types(&self, columns: &[&Column<'_>]) -> Option<String> {
         let spelling = self.spelling;
-        if self.layout.quirks.contains(Quirks::BLANK_ROWS) {
+        if self.layout.quirks.intersects(Quirks::BLANK_ROWS | Quirks::SOME_SPACES) {
             return None;
         }
         let mut further = Vec::from_iter(self.format_option(Family::Date).ok()?);
@@ -187,7 +185,10 @@ impl CsvCall<'_> {
 
     /// What is cast to the column's type, where [`Self::as_text`] reads the files.
     pub fn value(&self, column: &Column<'_>) -> String {
-        let name = identifier(column.name);
+        let mut name = identifier(column.name);
+        if self.layout.quirks.contains(Quirks::SOME_SPACES) {
+            name = format!("nullif(regexp_replace({name}, '^ ', ''), '')");
+        }
         let data_type = self.spelling.type_of(column).to_ascii_uppercase();
         let is_number = matches!(Family::of(&data_type), Family::Float | Family::Decimal) || data_type == "REAL";
         match self.dates(column).map(|(_, dates)| dates) {

@@ -58,10 +58,21 @@ pub fn separator(text: &[u8]) -> u8 {
     candidates.into_iter().filter_map(evenness).max_by_key(|(evenness, _)| *evenness).map_or(b',', |(_, best)| best)
 }
 
-pub fn is_spaced(text: &[u8], separator: u8) -> bool {
+/// What follows each separator outside quotes, up to the next separator or quote.
+fn after_separators(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
     let outside_quotes = text.split(|byte| *byte == b'"').step_by(2);
-    let mut followers = outside_quotes.flat_map(|part| part.split(|byte| *byte == separator).skip(1)).peekable();
-    separator != b'\t' && followers.peek().is_some() && followers.all(|rest| rest.starts_with(b" "))
+    outside_quotes.flat_map(move |part| part.split(move |byte| *byte == separator).skip(1))
+}
+
+pub fn is_spaced(text: &[u8], separator: u8) -> bool {
+    let mut followers = after_separators(text, separator);
+    separator != b'\t'
+        && followers.next().is_some_and(|first| first.starts_with(b" "))
+        && followers.all(|rest| rest.is_empty() || rest.starts_with(b" "))
+}
+
+pub fn has_bare_separators(text: &[u8], separator: u8) -> bool {
+    after_separators(text, separator).any(<[u8]>::is_empty)
 }
 
 pub struct Head {
