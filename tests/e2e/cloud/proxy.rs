@@ -129,6 +129,9 @@ fn failed(reason: &str, message: &str) -> Value {
 }
 
 fn forward(call: &Call) -> (u16, Value) {
+    // BigQuery compares the ETag and writes in one step. In the emulator two such requests can collide.
+    static CONDITIONAL_WRITE: Mutex<()> = Mutex::new(());
+    let _alone = call.if_match.as_ref().map(|_| CONDITIONAL_WRITE.lock());
     let mut headers = vec![("content-type", "application/json")];
     headers.extend(call.if_match.as_deref().map(|tag| ("if-match", tag)));
     let body = if call.body.is_null() { String::new() } else { call.body.to_string() };
