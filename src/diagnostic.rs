@@ -46,3 +46,13 @@ impl fmt::Display for Diagnostic {
 pub fn line_at(text: &str, offset: usize) -> usize {
     1 + text.as_bytes()[..offset.min(text.len())].iter().filter(|byte| **byte == b'\n').count()
 }
+
+/// Where a line of rendered SQL stands in the file that gave it. Among equal lines, those that follow tell.
+pub fn line_in_source(source: &str, sql: &str, line: usize) -> Option<usize> {
+    let wanted = Vec::from_iter(sql.lines().skip(line.saturating_sub(1)).map(str::trim));
+    let lines = Vec::from_iter(source.lines());
+    let agreeing =
+        |start: usize| lines[start..].iter().zip(&wanted).take_while(|(own, line)| own.contains(**line)).count();
+    let best = (0..lines.len()).rev().max_by_key(|start| agreeing(*start))?;
+    (agreeing(best) > 0 && !wanted[0].is_empty()).then_some(best + 1)
+}

@@ -150,6 +150,9 @@ pub enum Command {
         /// Print CSV
         #[arg(long, conflicts_with = "json")]
         csv: bool,
+        /// The SQL that it is written in [default: the project's, or else the engine's]
+        #[arg(long)]
+        dialect: Option<crate::sql::Dialect>,
     },
     /// Compare each derived table with a build from scratch
     Verify(Select),

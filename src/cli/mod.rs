@@ -78,7 +78,7 @@ fn execute(Arguments { command, global }: Arguments) -> Result<u8> {
         Command::Status => status::status(context),
         Command::History { limit } => history::history(context, limit),
         Command::Partitions(arguments) => partitions::partitions(context, arguments),
-        Command::Query { sql, limit, csv } => query::query(context, sql, limit, csv),
+        Command::Query { sql, limit, csv, dialect } => query::query(context, sql, dialect, limit, csv),
         Command::Verify(select) => verify::verify(context, select.into()),
         Command::Sample(arguments) => sample::sample(context, &arguments),
         Command::Test(arguments) => test::test(context, &arguments),

@@ -6,14 +6,21 @@ use super::context::Context;
 use super::output::{print, print_json, rows_table};
 use crate::daemon::Call;
 use crate::error::Result;
+use crate::sql::Dialect;
 use crate::warehouse::Rows;
 
 const ROWS_ON_A_TERMINAL: usize = 100;
 
-pub fn query(context: &Context, sql: String, limit: Option<usize>, is_csv: bool) -> Result<u8> {
+pub fn query(
+    context: &Context,
+    sql: String,
+    dialect: Option<Dialect>,
+    limit: Option<usize>,
+    is_csv: bool,
+) -> Result<u8> {
     let is_cut_short = limit.is_none() && !is_csv && !context.json && std::io::stdout().is_terminal();
     let limit = if is_cut_short { Some(ROWS_ON_A_TERMINAL + 1) } else { limit };
-    let mut rows: Rows = context.call(&Call::Query { sql, limit })?;
+    let mut rows: Rows = context.call(&Call::Query { sql, limit, dialect })?;
     if context.json {
         print_json(&rows.objects());
     } else if is_csv {

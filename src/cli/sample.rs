@@ -13,7 +13,7 @@ use crate::daemon::{Role, open_warehouse};
 use crate::error::{Context as _, Result, refuse};
 use crate::reconcile::Deployment;
 use crate::source::folder::Folder;
-use crate::sql::translate::Translator;
+use crate::sql::translate;
 use crate::sql::{comma_list, identifier, literal};
 use crate::warehouse::Rows;
 use crate::wording::count;
@@ -89,8 +89,8 @@ fn write_parquet(rows: &Rows, path: &Path) -> Result<()> {
     for column in &rows.columns {
         let name = identifier(&column.name);
         let is_bytes = column.data_type == "BYTES";
-        let data_type = Translator::default().whole_type(if is_bytes { "STRING" } else { &column.data_type });
-        let Some(data_type) = data_type.ok().filter(|data_type| !data_type.contains("BLOB")) else {
+        let data_type = translate::stored_type(if is_bytes { "STRING" } else { &column.data_type });
+        let Some(data_type) = data_type.filter(|data_type| !data_type.contains("BLOB")) else {
             refuse!("the column {} has a type that cannot be copied: {}", column.name, column.data_type);
         };
         types.push(format!("{name}: {}", literal(&data_type)));

@@ -14,6 +14,7 @@ use crate::diagnostic::Diagnostic;
 use crate::graph::{Definition, Graph, Node};
 use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;
+use crate::sql::translate::Surroundings;
 use crate::sql::{TableId, TableName};
 
 /// What a format compiles from.
@@ -59,6 +60,11 @@ pub trait Compiled: Send + Sync {
     /// Whether any of its nodes needs [`Input::tables_by_name`].
     fn refers_by_name(&self) -> bool {
         false
+    }
+
+    /// Set if its SQL is GoogleSQL that is translated to DuckDB's.
+    fn surroundings(&self) -> Option<Arc<Surroundings>> {
+        None
     }
 
     /// Whether it must be compiled again for each run.

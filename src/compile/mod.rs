@@ -6,6 +6,7 @@ mod analysis;
 mod dataform;
 mod format;
 mod indirect;
+mod local;
 mod macros;
 mod options;
 mod policies;
@@ -16,6 +17,7 @@ mod sandbox;
 pub mod settings;
 mod stamps;
 mod target;
+mod translation;
 mod variables;
 mod writes;
 mod yaml;
@@ -31,6 +33,7 @@ use crate::error::catch_panic;
 use crate::graph::{Definition, Graph, Node, Setup};
 use crate::ledger::Ledger;
 use crate::snapshot::{ProjectKind, Snapshot};
+use crate::sql::translate::Surroundings;
 use crate::sql::{TableId, TableName};
 use analysis::Prelude;
 pub use format::UnitTest;
@@ -50,6 +53,8 @@ pub struct Project {
     pub settings: Settings,
     pub target: Target,
     pub kind: ProjectKind,
+    /// Set if its SQL is GoogleSQL and its warehouse is DuckDB.
+    pub translated: Option<Arc<Surroundings>>,
     prelude: Arc<Prelude>,
     formats: Vec<Arc<dyn Compiled>>,
 }
@@ -61,7 +66,7 @@ impl Project {
             return Some(node.clone());
         }
         let by_its_format = || self.formats.iter().find_map(|format| format.revive(node, definition));
-        let revived = Rendered::revive(node, definition).or_else(by_its_format)?;
+        let revived = Rendered::revive(node, definition, self.translated.as_ref()).or_else(by_its_format)?;
         let is_same = revived.id == node.id && revived.definition.logic == definition.logic;
         is_same.then(|| Node { order: node.order.clone(), policy: node.policy.clone(), ..revived })
     }
@@ -202,6 +207,10 @@ impl Compiler {
         };
         for format in &mut self.formats {
             project.formats.extend(format.compile(&input, &mut project.graph, &mut project.prelude)?);
+        }
+        project.translated = project.formats.iter().rev().find_map(|format| format.surroundings());
+        if project.translated.is_some() {
+            local::add_sources(&mut project.graph, &project.prelude, &settings);
         }
         Ok(Project { settings, target, ..project })
     }

@@ -4,18 +4,35 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::analysis::{Draft, Pass};
+use super::analysis::{Draft, Pass, Place};
+use super::translation::Pieces;
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::graph::{Bindings, Definition, Kind, Loading, Node, Policy, Script, Template};
 use crate::sql::TableName;
 use crate::sql::tokens::SyntaxError;
+use crate::sql::translate::Surroundings;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Rendered {
     pub full: Script,
     pub incremental: Option<Script>,
     pub loading: Loading,
+    /// Whether it is GoogleSQL that has yet to be translated.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_translation: bool,
+}
+
+/// An error, with the SQL that its line is in.
+pub struct Fault {
+    pub error: SyntaxError,
+    pub sql: String,
+}
+
+impl From<SyntaxError> for Fault {
+    fn from(error: SyntaxError) -> Self {
+        Self { error, sql: String::new() }
+    }
 }
 
 impl Template for Rendered {
@@ -28,14 +45,28 @@ impl Template for Rendered {
 }
 
 impl Rendered {
-    pub fn analyse(&self, kind: Kind, draft: &mut Draft<'_>) -> Result<(), SyntaxError> {
+    pub fn analyse(&self, kind: Kind, draft: &mut Draft<'_>) -> Result<(), Fault> {
         for (pass, script) in [(Pass::Full, &self.full)]
             .into_iter()
             .chain(self.incremental.iter().map(|script| (Pass::Incremental, script)))
         {
-            draft.query(pass, if kind == Kind::Operation { "SELECT NULL" } else { &script.query })?;
-            for (place, hooks) in [("before", &script.before), ("after", &script.after)] {
-                hooks.iter().try_for_each(|sql| draft.hook(pass, place, sql))?;
+            for place in draft.order_of_places() {
+                let (place, pieces) = match place {
+                    Place::Query if kind == Kind::Operation => {
+                        draft.no_query(pass);
+                        continue;
+                    }
+                    Place::Query => (place, std::slice::from_ref(&script.query)),
+                    // An operation has no query to follow it.
+                    Place::Before if kind == Kind::Operation && self.is_for_translation => {
+                        (Place::Alone, &*script.before)
+                    }
+                    Place::Before => (place, &*script.before),
+                    _ => (place, &*script.after),
+                };
+                for sql in pieces {
+                    draft.add(pass, place, sql).map_err(|error| Fault { error, sql: sql.clone() })?;
+                }
             }
         }
         if kind == Kind::Incremental {
@@ -74,6 +105,7 @@ impl Rendered {
             order: analysed.order,
             loading: self.loading.clone(),
             template: Arc::new(self),
+            translation: None,
             id,
             source: Arc::default(),
             line: 1,
@@ -88,15 +120,18 @@ impl Rendered {
     }
 
     /// `node` as it was when `definition` was applied.
-    pub fn revive(node: &Node, definition: &Arc<Definition>) -> Option<Node> {
+    pub fn revive(node: &Node, definition: &Arc<Definition>, translated: Option<&Arc<Surroundings>>) -> Option<Node> {
         let rendered = Self::deserialize(definition.recipe.as_ref()?).ok()?;
-        Some(Node {
+        let is_for_translation = rendered.is_for_translation;
+        let revived = Node {
             definition: definition.clone(),
             loading: rendered.loading.clone(),
             template: Arc::new(rendered),
+            translation: None,
             partitioning: None,
             state: None,
             ..node.clone()
-        })
+        };
+        if is_for_translation { Pieces::none(translated?.clone()).attach_to(revived).ok() } else { Some(revived) }
     }
 }

@@ -25,6 +25,8 @@ pub enum Call {
     Query {
         sql: String,
         limit: Option<usize>,
+        #[serde(default)]
+        dialect: Option<crate::sql::Dialect>,
     },
     Verify(Selection),
     Test,
@@ -66,7 +68,7 @@ pub fn answer(service: &Service, call: &Call, cancel: &Cancel, on_node: OnNode<'
         Call::Status => json!(status::of(service)?),
         Call::Stored => json!(service.store()?.to_stored()),
         Call::History { limit } => json!(reading::history(service, *limit, cancel)?),
-        Call::Query { sql, limit } => json!(reading::query(service, sql, *limit, cancel)?),
+        Call::Query { sql, limit, dialect } => json!(reading::query(service, sql, *limit, *dialect, cancel)?),
         Call::Verify(selection) => json!(reading::verify(service, selection, cancel)?),
         Call::Test => json!(reading::test(service, cancel)?),
         Call::Plan(request, caller) if caller.means_own_project(service, request) => {

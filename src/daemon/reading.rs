@@ -5,16 +5,20 @@ use itertools::Itertools;
 use super::service::{Role, Service};
 use crate::cancel::Cancel;
 use crate::compile::Target;
+use crate::error::refuse;
 use crate::error::{Error, Result};
 use crate::fault::Cause;
 use crate::graph::Selection;
+use crate::reconcile::Typer;
 use crate::reconcile::data_tests::{self, Tested};
 use crate::reconcile::verify::{self, Verified};
 use crate::reconcile::{Deployment, Report, history};
 use crate::sql::google::names::qualify;
 use crate::sql::references::redirect;
+use crate::sql::translate::{Purpose, Surroundings, Translator};
 use crate::sql::{Dialect, TableId, TableName};
 use crate::warehouse::{KeepOpen, Rows};
+use std::sync::Arc;
 
 /// A writer cannot open a file that another program reads, so it gives [`Error::Locked`] at once.
 pub(super) fn open(service: &Service) -> Result<KeepOpen> {
@@ -68,20 +72,55 @@ pub(super) fn test(service: &Service, cancel: &Cancel) -> Result<Vec<Tested>> {
     data_tests::run(workspace, gate, &deployment, cancel)
 }
 
-pub(super) fn query(service: &Service, sql: &str, limit: Option<usize>, cancel: &Cancel) -> Result<Rows> {
+pub(super) fn query(
+    service: &Service,
+    sql: &str,
+    limit: Option<usize>,
+    dialect: Option<Dialect>,
+    cancel: &Cancel,
+) -> Result<Rows> {
     service.require_warehouse()?;
     let _open = open(service)?;
     let warehouse = service.workspace.warehouse();
+    let store = service.store()?;
     // A query can do without the project.
-    if service.role == Role::Reader
-        && let Ok(deployment) = service.deployment(&*service.store()?)
-    {
-        set_up(service, &deployment)?;
+    let deployment =
+        if service.role == Role::Reader { service.deployment(&store).ok() } else { service.last_deployment() };
+    if let (Some(deployment), Role::Reader) = (&deployment, service.role) {
+        set_up(service, deployment)?;
     }
-    let mut session = warehouse.session(cancel)?;
-    session.try_late_init_sql();
-    let rows = session.user_query(&with_full_names(service, sql)?, limit);
-    rows.map_err(|error| if error.has_cause(Cause::Query) { Error::Refused(error.to_string()) } else { error })
+    let run = |sql: &str| {
+        let mut session = warehouse.session(cancel)?;
+        session.try_late_init_sql();
+        let rows = session.user_query(sql, limit);
+        rows.map_err(|error| if error.has_cause(Cause::Query) { Error::Refused(error.to_string()) } else { error })
+    };
+    let project = deployment.as_ref().map(|deployment| &deployment.project);
+    let surroundings = project.and_then(|project| project.translated.clone());
+    match (warehouse.capabilities().dialect, dialect) {
+        (Dialect::GoogleSql, Some(Dialect::DuckDb)) => refuse!("SQL that is written for DuckDB cannot run in BigQuery"),
+        (Dialect::GoogleSql, _) => return run(&with_full_names(service, sql)?),
+        (_, Some(Dialect::DuckDb)) => return run(sql),
+        (_, None) if surroundings.is_none() => return run(sql),
+        _ => {}
+    }
+    let zone = project.and_then(|project| project.settings.time_zone.as_deref());
+    let surroundings = surroundings.unwrap_or_else(|| Arc::new(Surroundings::new(zone)));
+    let catalog = Typer { store: &store, warehouse: &*warehouse, cancel };
+    let mut translator = Translator::new(&surroundings, &catalog);
+    let refusal = match (translator.query(sql, Purpose::Table, None), translator.unknown_table()) {
+        (Ok(translated), None) => return run(&translated),
+        (Ok(_), Some(table)) => format!("there is no table {table}"),
+        (Err(error), _) => error.message,
+    };
+    match dialect {
+        Some(_) => Err(Error::Refused(refusal)),
+        // What is not GoogleSQL may be DuckDB's SQL, such as DESCRIBE.
+        None => run(sql).map_err(|error| match error {
+            Error::Refused(message) => Error::Refused(format!("{refusal}\nas DuckDB's SQL: {message}")),
+            other => other,
+        }),
+    }
 }
 
 /// In BigQuery, lets a query call a table by its model's name, and finds dev's own tables first.

@@ -82,6 +82,8 @@ pub struct Definition {
     pub listing: Option<Digest>,
     /// Each form that the query can take, with placeholders. The first is the full build's.
     pub queries: Vec<String>,
+    /// For GoogleSQL that is built in DuckDB, a digest of a full build's SQL there. It is no logic.
+    pub translation: Option<Digest>,
     /// Whether an incremental run has other SQL than a full build.
     pub branches: bool,
     /// For a project whose JavaScript reads the clock, the instant at which this was compiled.

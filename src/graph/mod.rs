@@ -11,6 +11,7 @@ mod schedule;
 mod script;
 mod selection;
 mod setup;
+mod translation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -32,6 +33,7 @@ pub use schedule::{Schedule, parse_duration, parse_zone};
 pub use script::{Bindings, Row, Script, Template};
 pub use selection::Selection;
 pub use setup::{InitKind, InitObject, InitRows, InitStatement, Lifetime, Setup};
+pub use translation::{TableColumns, Translation};
 
 use crate::diagnostic::Diagnostic;
 use crate::sql::TableId;

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Definition, HiddenInputs, Kind, Layout, Loading, Partitioning, Policy, RowOrder, Start, Template};
+use super::{
+    Definition, HiddenInputs, Kind, Layout, Loading, Partitioning, Policy, RowOrder, Start, Template, Translation,
+};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::sql::references::References;
@@ -16,6 +18,8 @@ pub struct Node {
     pub id: TableId,
     pub definition: Arc<Definition>,
     pub template: Arc<dyn Template>,
+    /// Set if it is written in GoogleSQL and built in DuckDB.
+    pub translation: Option<Arc<dyn Translation>>,
     /// The text of the file that holds the SQL, and the line on which the SQL starts.
     pub source: Arc<str>,
     pub line: usize,

@@ -16,7 +16,7 @@ mod remote;
 mod web;
 mod writers;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -199,6 +199,14 @@ impl<'a> Files<'a> {
         let is_local_view = reader.kind() == Kind::View && !is_url(pattern);
         let has_by_products = is_local_view && Pattern::new(&self.root, pattern)?.walk()?.has_by_products;
         Ok(if has_by_products { version.and("by-products") } else { version })
+    }
+
+    /// The same for each text that the group of `key` finds in their paths.
+    pub fn versions_by(&self, pattern: &str, key: &regex::Regex, reader: &Node) -> Result<BTreeMap<String, Digest>> {
+        let files = self.list(pattern)?;
+        let key_of = |file: &&File| key.captures(&file.path).map(|found| found[1].to_owned()).unwrap_or_default();
+        let groups = itertools::Itertools::into_group_map_by(files.iter(), key_of);
+        Ok(groups.into_iter().map(|(key, files)| (key, version_of(files.into_iter(), reader))).collect())
     }
 
     /// Call before any file is read.

@@ -180,6 +180,8 @@ pub struct Inputs {
     pub reading_rules: Option<u32>,
     /// Today's date, for a derived node whose rows depend on it.
     pub date: Option<String>,
+    /// For a view of the files that stand for a wildcard table, the version of each suffix. `versions` covers them.
+    pub shards: BTreeMap<String, Digest>,
 }
 
 impl Inputs {

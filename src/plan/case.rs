@@ -89,6 +89,12 @@ impl<'a> Case<'a> {
         (!changed.is_empty()).then_some(Reason::Inputs(changed))
     }
 
+    /// An operation is not repeated for it.
+    fn is_retranslated(&self, built: &Built) -> bool {
+        let now = self.node.definition.translation;
+        now.is_some() && now != built.definition.translation && self.node.kind() != Kind::Operation
+    }
+
     /// What has changed around a derived node, beside its files and tables.
     pub fn surroundings_reason(&self, built: &Built) -> Option<Reason> {
         let now = self.facts.inputs;
@@ -97,6 +103,8 @@ impl<'a> Case<'a> {
             && then != now
         {
             Some(Reason::Engine { then: then.clone(), now: now.clone() })
+        } else if self.is_retranslated(built) {
+            Some(Reason::Translation)
         } else if now.reading_rules.is_some()
             && now.reading_rules != then.reading_rules
             && self.node.kind() != Kind::Operation

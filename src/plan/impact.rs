@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::reach;
+use super::{reach, sources};
 use crate::capabilities::Costs;
 use crate::graph::{Definition, Kind, Node, Shape, closure};
 use crate::ledger::{Built, Entry, Extent, Keys, Ledger, Obstacle, Owed, Source};
@@ -204,8 +204,15 @@ impl Impact {
         let has_hooks = |view: &TableId| ledger.definition(view).is_some_and(|view| view.shape != Shape::Plain);
         let views = self.views.iter().filter(|view| is_reshaped || !self.changed.is_nothing() && has_hooks(view));
         let mut debts: Vec<Debt> = views.map(|view| whole(view, Changed::NOTHING, rebound.clone())).collect();
+        let shards = old.map(|old| sources::changed_parts(&old.inputs.shards, &new.inputs.shards)).unwrap_or_default();
         for reader in &self.readers {
             let Some(built) = ledger.built(&reader.id) else { continue };
+            if !is_reshaped
+                && !shards.is_empty()
+                && sources::seen_by(ledger, &reader.id, &self.table, &shards).is_empty()
+            {
+                continue;
+            }
             let mut affected = self.affected(reader);
             if !affected.is_nothing() && built.definition.shape != Shape::Plain {
                 affected = Changed::Rows;

@@ -27,6 +27,7 @@ pub enum Reason {
         now: String,
     },
     ReadingRules,
+    Translation,
     Date,
     /// With what it reads that has no version, unless it is an operation.
     Schedule(Option<String>),
@@ -112,6 +113,7 @@ impl fmt::Display for Reason {
             Self::Inputs(names) | Self::Upstream(names) => &format!("{} changed", some_of(names)),
             Self::UpstreamBackfill => "a backfill upstream",
             Self::Reads => "what it reads changed",
+            Self::Translation => "its translation to DuckDB changed",
             Self::Engine { then, now } => &format!("it was built by {then}, and this is {now}"),
             Self::ReadingRules => "this release reads its files otherwise",
             Self::Date => "the date changed",

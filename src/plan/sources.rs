@@ -10,10 +10,10 @@ use crate::sql::google::shards::{Filter, SUFFIX};
 use crate::sql::{Column, Family, PLACEHOLDER, TableId, days};
 
 /// The shards or partitions that came, went or were written. One that is not followed counts as absent.
-pub fn changed_parts(old: &Source, new: &Source) -> BTreeSet<String> {
+pub fn changed_parts(old: &BTreeMap<String, Digest>, new: &BTreeMap<String, Digest>) -> BTreeSet<String> {
     let version = |parts: &BTreeMap<String, Digest>, name: &String| parts.get(name).copied().unwrap_or_default();
-    let names = old.parts.keys().chain(new.parts.keys());
-    names.filter(|name| version(&old.parts, name) != version(&new.parts, name)).cloned().collect()
+    let names = old.keys().chain(new.keys());
+    names.filter(|name| version(old, name) != version(new, name)).cloned().collect()
 }
 
 /// Those of `parts` that can bear on a reader, itself or through views.

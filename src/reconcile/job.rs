@@ -69,17 +69,22 @@ impl Job<'_> {
         match task {
             Task::LateTests(_) => ended(self.test_late(observer, &ask)),
             Task::Turn(_) if self.is_still_idle(observer) => ended(Ended::default()),
-            Task::Turn(_) => self.take_turn(observer, &ask, stop),
+            // The tables that it reads may have other columns by now.
+            Task::Turn(_) => match observer.typer().node(node) {
+                Ok(node) => Job { node: &node, ..*self }.take_turn(observer, &ask, stop, Ok(())),
+                Err(error) => self.take_turn(observer, &ask, stop, Err(error)),
+            },
         }
     }
 
-    fn take_turn(&self, observer: Observer<'_>, ask: &Ask, stop: Option<Stop>) -> Turn {
+    fn take_turn(&self, observer: Observer<'_>, ask: &Ask, stop: Option<Stop>, typing: Result<()>) -> Turn {
         let node = self.node;
         let store = observer.store;
         self.forget_idleness();
         let mut account = Account::open(self.run, node, ask);
         let glance = stop.map(|_| Cancel::after(GLANCE));
         let decision = catch_panic(|| {
+            typing?;
             self.decide(Observer { cancel: glance.as_ref().unwrap_or(observer.cancel), ..observer }, ask)
         });
         if let Some(stop) = stop {
@@ -259,7 +264,7 @@ impl Job<'_> {
         if checks::are_stale(observer, self.node, account.status.tests.as_ref(), ask) {
             observer.cancel.check()?;
             self.turns.begin_work(&self.node.id, &BTreeSet::new());
-            account.tested(checks::run(observer, self.node, self.run.flags)?);
+            account.tested(checks::run(observer, &*observer.typer().node(self.node)?, self.run.flags)?);
         }
         Ok(())
     }

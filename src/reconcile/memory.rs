@@ -24,6 +24,8 @@ pub struct Memory {
     /// When the objects of a shared warehouse were listed, and in which datasets.
     pub listed: Mutex<Option<(Instant, BTreeSet<Dataset>)>>,
     pub idle: Mutex<HashMap<TableId, Idle>>,
+    /// Each translated node as it was compiled, and as it was last typed.
+    pub typed: Mutex<HashMap<TableId, [Arc<Node>; 2]>>,
 }
 
 /// What any statement of a hook or an operation can outdate.

@@ -36,6 +36,7 @@ mod workspace;
 pub use admission::errors_in;
 pub use apply::reconcile;
 pub use deployment::Deployment;
+pub use observe::Typer;
 pub use progress::{Progress, Queued};
 pub use rejections::Rejections;
 pub use report::*;

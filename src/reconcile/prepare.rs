@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::deployment::Deployment;
+use super::observe::Typer;
 use super::store::Store;
 use super::workspace::{Gate, Workspace};
 use crate::cancel::{Cancel, Stop};
@@ -84,7 +85,8 @@ fn apply_init_sql(warehouse: &dyn Warehouse, store: &Store, files: &Files<'_>, c
     Ok(())
 }
 
-/// `graph` with what its SQL reads through a search path, or through what was made by hand.
+/// `graph` with what its SQL reads through a search path, or through what was made by hand, and with
+/// its GoogleSQL translated for the tables that are there.
 pub fn resolved<'g>(
     project: &Project,
     graph: Cow<'g, Graph>,
@@ -106,5 +108,7 @@ pub fn resolved<'g>(
             Ok(found)
         })?;
     }
-    Ok(project.resolve(graph, &Existing { has_table: &|id| store.object(id).is_some(), definitions: &definitions }))
+    let graph =
+        project.resolve(graph, &Existing { has_table: &|id| store.object(id).is_some(), definitions: &definitions });
+    Ok(if project.translated.is_some() { Typer { store, warehouse, cancel }.graph(graph) } else { graph })
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use chrono::NaiveDate;
 use itertools::Itertools;
@@ -133,6 +134,10 @@ struct Verifier<'a> {
 
 impl Verifier<'_> {
     fn verify(&mut self, node: &Node) -> Result<Verified> {
+        if let Some(Err(error)) = node.translation.as_ref().map(|_| self.observer.typer().node(&Arc::new(node.clone())))
+        {
+            return Ok(Verified::new(node, Verdict::Failed, error.to_string()));
+        }
         if let Some(reason) = self.reason_to_skip(node)? {
             return Ok(Verified::new(node, Verdict::Skipped, reason));
         }

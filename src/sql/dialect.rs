@@ -14,8 +14,11 @@ sqlparser::derive_dialect!(DuckDbGrammar, DuckDbDialect, preserve_type_id = true
     supports_in_unparenthesized_expr = true,
 });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, serde::Serialize, schemars::JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
+#[value(rename_all = "lower")]
 pub enum Dialect {
     #[default]
     DuckDb,

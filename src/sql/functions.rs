@@ -21,7 +21,7 @@ pub enum Function {
 /// Calls that the parser handles itself, so DuckDB's catalog does not list them.
 const SYNTAX: &str = "array coalesce date extract if ifnull interval position row try_cast cast try";
 /// Those that downriver adds for translated GoogleSQL.
-const OWN: &str = "googlesql_farm_fingerprint googlesql_lossy_text googlesql_public_suffix googlesql_registered_domain";
+const OWN: &str = "googlesql googlesql_safe googlesql_farm_fingerprint googlesql_lossy_text googlesql_public_suffix googlesql_registered_domain";
 const CLOCK: &str = "ago now today current_date current_time current_timestamp current_localtime \
     current_localtimestamp localtime localtimestamp get_current_time get_current_timestamp transaction_timestamp";
 const RANDOM: &str = "random uuid uuidv4 uuidv7 gen_random_uuid nextval currval setseed";

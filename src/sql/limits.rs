@@ -13,7 +13,7 @@ pub const DEEPEST_BRACKETS: usize = 1000;
 pub const DEEPEST_NESTING: usize = 200;
 /// In SQL that is parsed. The parser limits its own recursion, but it reads `a + b + …` in a loop,
 /// into a tree as deep as the chain is long. Merely dropping that can overflow the stack.
-const LONGEST_CHAIN: usize = 5000;
+pub const LONGEST_CHAIN: usize = 5000;
 
 pub fn too_long() -> String {
     format!("the SQL comes to more than {} MiB", LONGEST_SQL >> 20)

@@ -67,6 +67,15 @@ impl TableName {
         if self.project.is_some() { Dialect::GoogleSql } else { Dialect::DuckDb }
     }
 
+    /// GoogleSQL can name a table of DuckDB's, where it is translated.
+    pub fn spelled_in(&self, dialect: Dialect) -> String {
+        let name = dialect.identifier(&self.name);
+        match dialect {
+            Dialect::DuckDb => format!("{}.{name}", dialect.identifier(&self.schema)),
+            Dialect::GoogleSql => format!("{}.{name}", self.dataset()),
+        }
+    }
+
     pub fn dataset(&self) -> Dataset {
         Dataset::new(self.project.as_deref().unwrap_or_default(), &self.schema)
     }
@@ -85,11 +94,7 @@ impl TableName {
 
 impl fmt::Display for TableName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.dialect().identifier(&self.name);
-        match self.dialect() {
-            Dialect::DuckDb => write!(formatter, "{}.{name}", Dialect::DuckDb.identifier(&self.schema)),
-            Dialect::GoogleSql => write!(formatter, "{}.{name}", self.dataset()),
-        }
+        formatter.write_str(&self.spelled_in(self.dialect()))
     }
 }
 
@@ -126,6 +131,12 @@ impl TableId {
 
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// The table of DuckDB's that has it.
+    pub fn in_duckdb(&self) -> TableName {
+        let (schema, name) = self.text.split_once('.').unwrap_or((DEFAULT_SCHEMA, &self.text));
+        TableName::new(schema, name)
     }
 
     /// Without its schema.

@@ -17,7 +17,7 @@ use downriver::snapshot::{self, Snapshot};
 use downriver::sql::google::{names, script, shards};
 use downriver::sql::lineage::{Catalog, Known, Lineage};
 use downriver::sql::references::{References, redirect};
-use downriver::sql::translate::Translator;
+use downriver::sql::translate::{Followed, NoCatalog, Surroundings, Translator};
 use downriver::sql::{Column, Dataset, Dialect, TableId, TableName, statement, tokens};
 use fastrand::Rng;
 use regex::Regex;
@@ -337,7 +337,9 @@ fn sql() {
 fn translation() {
     let samples = Vec::from_iter(SQL.iter().filter(|(dialect, _)| *dialect == Dialect::GoogleSql).cloned());
     fuzz(150, &samples, |_, sql| {
-        for statement in Translator::default().script(sql).unwrap_or_default() {
+        for statement in
+            Translator::new(&Surroundings::default(), &NoCatalog).script(sql, Followed::ByNothing).unwrap_or_default()
+        {
             assert!(tokens::tokenize(&statement, Dialect::DuckDb).is_ok(), "the translation is broken: {statement}");
         }
     });

@@ -7,30 +7,44 @@ use crate::support::{Export, Project};
 
 const CASES: &str = include_str!("googlesql_cases.txt");
 
-fn project(actions: &[(&str, &str)]) -> Project {
+pub fn project(actions: &[(&str, &str)]) -> Project {
     let project = Project::of_actions(actions);
     project.write("downriver.yaml", "engine: duckdb\n");
     project
 }
 
-#[test]
-fn each_construct_has_the_value_that_google_documents() {
-    let cases: Vec<(&str, &str)> =
-        CASES.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(" => ")).collect();
+fn cases() -> Vec<(&'static str, &'static str)> {
+    CASES.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(" => ")).collect()
+}
+
+/// With a table for each case.
+fn project_of_cases() -> Project {
     let project = project(&[]);
     let publish = |(index, (sql, _)): (usize, &(&str, &str))| {
-        format!(
-            "publish('c{index}', {{ type: 'table' }}).query({});\n",
-            Value::from(format!("SELECT {} AS v", sql.trim_start_matches("TYPE ")))
-        )
+        let query = Value::from(match sql.strip_prefix("SHOW ") {
+            Some(values) => format!("SELECT FORMAT('%t', STRUCT({values})) AS v"),
+            None => format!("SELECT {} AS v", sql.trim_start_matches("TYPE ")),
+        });
+        format!("publish('c{index}', {{ type: 'table' }}).query({query});\n")
     };
-    project.write("definitions/cases.js", String::from_iter(cases.iter().enumerate().map(publish)));
+    project.write("definitions/cases.js", String::from_iter(cases().iter().enumerate().map(publish)));
+    project
+}
+
+#[test]
+fn each_construct_has_the_value_that_google_documents() {
+    let cases = cases();
+    let project = project_of_cases();
     let report = project.report("run", 2);
     let connection = crate::support::open(&project.database(), duckdb::AccessMode::ReadOnly);
     connection.execute_batch("SET TimeZone = 'UTC'").unwrap();
     let is_wrong = |(index, (sql, expected)): (usize, &(&str, &str))| {
         let node = report.node(&format!("c{index}"));
-        let shown = if sql.starts_with("TYPE ") { "typeof(v)" } else { "coalesce(to_json(v)::VARCHAR, 'null')" };
+        let shown = match sql.split(' ').next() {
+            Some("TYPE") => "typeof(v)",
+            Some("SHOW") => "v",
+            _ => "coalesce(to_json(v)::VARCHAR, 'null')",
+        };
         let actual = match node["error"]["message"].as_str() {
             Some(message) => format!("{} {message}", if node["reason"] == "it does not compile" { '?' } else { '!' }),
             None => crate::support::rows_of(&connection, &format!("SELECT {shown} FROM c{index}")),
@@ -46,74 +60,36 @@ fn each_construct_has_the_value_that_google_documents() {
 }
 
 #[test]
-fn every_listed_function_has_a_case() {
-    let listed = include_str!("../../src/sql/translate/functions.txt").lines().filter_map(|line| line.split_once('/'));
-    let names = listed.map(|(name, _)| name.to_uppercase()).filter(|name| !name.starts_with(['#', '_']));
-    assert_eq!(Vec::from_iter(names.filter(|name| !CASES.contains(&format!("{name}(")))), [""; 0]);
+fn every_form_of_every_listed_function_has_a_case() {
+    let project = project_of_cases();
+    let log =
+        project.command(&["compile"]).env("DOWNRIVER_LOG", "downriver::sql::translate=trace").output().unwrap().stderr;
+    let log = String::from_utf8_lossy(&log);
+    let mut lacking = Vec::new();
+    for (number, line) in (1..).zip(include_str!("../../src/sql/translate/functions.txt").lines()) {
+        let (Some((names, rest)), false) = (line.split_once('('), line.starts_with('#')) else { continue };
+        let first = rest.split([',', ')']).next().unwrap();
+        let types = if first.starts_with(char::is_uppercase) { first } else { "" };
+        for (choice, data_type) in types.split('|').enumerate() {
+            if !log.contains(&format!("takes the form ({number}, {choice})")) {
+                lacking.push(format!("{number}: {names} of {data_type}"));
+            }
+        }
+        lacking.extend(names.split(", ").filter(|name| !log.contains(&format!(" {name} takes"))).map(str::to_owned));
+    }
+    assert!(lacking.is_empty(), "{}", lacking.join("\n"));
 }
 
 #[test]
 fn what_is_not_translated_is_an_error_at_its_line() {
     let project = project(&[("places", "config { type: 'table' }\nSELECT\n  1 AS id,\n  ST_GEOGPOINT(1, 2) AS place")]);
     project.cli("run").exits(2).says("definitions/places.sqlx:4").says("ST_GEOGPOINT is not translated");
-    project.action("places", "config { type: 'operations' }\nSELECT 1;\nWHILE true DO\n  SELECT 1;\nEND WHILE");
-    project.cli("run").exits(2).says("definitions/places.sqlx:3").says("WHILE");
-}
-
-#[test]
-fn scripts_branch_merge_and_call_functions() {
-    let script = "config { type: 'operations', hasOutput: true }
-        DECLARE size, other INT64 DEFAULT 2;
-        DECLARE label STRING;
-        CREATE TEMP FUNCTION twice(x INT64) AS (x * 2);
-        CREATE OR REPLACE FUNCTION tools.shout(text ANY TYPE) RETURNS STRING AS ((SELECT UPPER(text)));
-        CREATE OR REPLACE TABLE ${self()} (id INT64 NOT NULL, note STRING) CLUSTER BY id OPTIONS (description = 'x');
-        SET (size, label) = (SELECT AS STRUCT twice(size), 'b');
-        IF size = 2 THEN
-          RAISE USING MESSAGE = 'not this branch';
-        ELSEIF size = 4 THEN
-          IF other > 5 THEN SET label = 'no'; ELSE INSERT INTO ${self()} VALUES (1, 'a'), (2, label), (8, 'y'), (9, 'z'); END IF;
-        ELSE
-          SET label = 'nor this';
-        END IF;
-        DELETE ${self()} WHERE id = 8;
-        UPDATE ${self()} AS t SET t.note = o.note FROM (SELECT 9 AS id, 'x' AS note) AS o WHERE t.id = o.id;
-        MERGE ${self()} AS t USING (SELECT id, 'c' AS note FROM UNNEST([1, 2, 3]) AS id) AS s ON t.id = s.id
-          WHEN MATCHED AND t.id = 1 THEN UPDATE SET note = tools.shout(t.note)
-          WHEN NOT MATCHED THEN INSERT ROW
-          WHEN NOT MATCHED BY SOURCE THEN DELETE;
-        EXECUTE IMMEDIATE FORMAT('UPDATE %s SET note = note || \"!\" WHERE id = %d', '${self()}', size - 1);
-        ASSERT (SELECT COUNT(*) FROM ${self()}) = 3 AS 'three rows';
-        ALTER TABLE ${self()} ADD PRIMARY KEY (id) NOT ENFORCED;
-        GRANT `roles/bigquery.dataViewer` ON TABLE ${self()} TO 'domain:example.com'";
-    let project = project(&[("notes", script)]);
-    project.write("downriver.yaml", "auto: [notes]");
-    project.cli("run --engine duckdb").exits(0).says("only for BigQuery: grants, keys, table options");
-    assert_eq!(project.rows("FROM notes"), "1,A 2,b 3,c!");
-    project.edit("definitions/notes.sqlx", "= 3 AS", "= 4 AS");
-    project.report("run --engine duckdb", 1).says("notes", "three rows");
-}
-
-#[test]
-fn a_variable_that_a_column_would_hide_is_an_error() {
-    let project = project(&[
-        ("base", "config { type: 'table' }\nSELECT 1 AS size"),
-        (
-            "top",
-            "config { type: 'table' }\npre_operations { DECLARE size INT64 DEFAULT 2 }\nSELECT size FROM ${ref('base')}",
-        ),
-    ]);
-    project.report("run", 1).says("top", "both a variable and a column");
-}
-
-#[test]
-fn a_model_in_googlesql_is_not_taken_for_duckdbs() {
-    let project = Project::of_tables(&[("one", "SELECT 1 AS n")]);
-    project.write(
-        "downriver.yaml",
-        "engine: bigquery\nbigquery: {project: p, dataset: d, endpoint: 'http://127.0.0.1:1'}",
-    );
-    project.cli("run --engine duckdb").exits(2).says("only Dataform actions");
+    project.action("places", "config { type: 'operations' }\nSELECT 1;\nEXPORT DATA OPTIONS (uri = 'x') AS SELECT 1");
+    project.cli("run").exits(2).says("definitions/places.sqlx:3").says("EXPORT DATA is not translated");
+    // This one shows only once the table's types are known.
+    project.action("base", "config { type: 'table' }\nSELECT 'a' AS name");
+    project.action("places", "config { type: 'table' }\nSELECT\n  name,\n  name + 1 AS next\nFROM ${ref('base')}");
+    project.cli("run").exits(1).says("definitions/places.sqlx:4").says("(STRING, INT64)");
 }
 
 fn checkpoint(column: &str) -> String {
@@ -172,6 +148,8 @@ fn a_ga4_pipeline_follows_its_local_files() {
     let notes = project.run().0["notes"].to_string();
     assert!(notes.matches("only for BigQuery").count() == 1 && notes.contains("labels, table options"), "{notes}");
     assert_agrees();
+    write(format!("intraday_{}", Export::date(4)), 4);
+    project.run().did("events_*:full");
     write(Export::date(3), 3);
     let summary = project.run().summary();
     assert!(summary.contains("events:incremental") && summary.contains("visits:incremental"), "{summary}");
@@ -179,6 +157,9 @@ fn a_ga4_pipeline_follows_its_local_files() {
     project.edit("definitions/visits.sqlx", "1 AS edition", "2 AS edition");
     project.run().did("check:full countries:full visits:full");
     project.edit("downriver.yaml", "'1'", "'2'");
+    project.run().did("");
+    project.edit("definitions/events.sqlx", "AS items", "AS items, 1 AS extra");
+    project.report("refresh --model events --full-refresh", 0).did("events:full");
     project.run().did("");
 }
 
@@ -201,4 +182,112 @@ fn sample_copies_sources_from_bigquery_to_their_files() {
         Project::rows(&site, &format!("FROM {}.pages", site.dataset())),
         "20270102,1500001,a,ff 20270103,1500001,a,ff"
     );
+}
+
+#[test]
+fn a_change_of_type_upstream_is_translated_anew() {
+    let project = project(&[
+        ("base", "config { type: 'table' }\nSELECT 1 AS n, CAST(NULL AS ARRAY<INT64>) AS list"),
+        ("third", "config { type: 'table' }\nSELECT n / 3 AS part, ARRAY_LENGTH(list) AS size FROM ${ref('base')}"),
+    ]);
+    project.run();
+    assert_eq!(project.rows("FROM third"), "0.3333333333333333,0");
+    project.edit("definitions/base.sqlx", "1 AS n", "NUMERIC '100000000000000000' AS n");
+    project.run().did("base:full third:full");
+    assert_eq!(project.rows("FROM third"), "33333333333333333.333333333,0");
+    assert_eq!(project.json("plan")["nodes"], serde_json::json!([]));
+    project.cli("verify").exits(0);
+    project.run().did("");
+}
+
+#[test]
+fn a_change_of_translation_rebuilds_derived_tables_alone() {
+    let function = |body: &str| {
+        format!("config {{ type: 'operations' }}\nCREATE OR REPLACE FUNCTION tools.next(n INT64) AS ({body})")
+    };
+    let project = project(&[
+        ("next", &function("n + 1")),
+        ("derived", "config { type: 'table' }\nSELECT tools.next(1) AS n"),
+        ("log", "config { type: 'incremental' }\nSELECT tools.next(1) AS n"),
+    ]);
+    project.run();
+    project.action("next", &function("n + 2"));
+    let report = project.run().says("derived", "its translation to DuckDB changed");
+    assert!(!report.summary().contains("log:full") && !report.summary().contains("held"), "{}", report.summary());
+    assert_eq!(project.rows("FROM derived"), "3");
+    assert_eq!(project.rows("SELECT min(n) FROM log"), "2");
+}
+
+#[test]
+fn a_renamed_chain_keeps_its_history() {
+    let log = |base: &str| format!("config {{ type: 'incremental' }}\nSELECT n * 1.5 AS n FROM ${{ref('{base}')}}");
+    let base = "config { type: 'table' }\nSELECT n FROM ${ref('numbers')}";
+    let project = project(&[("numbers", "config { type: 'declaration' }"), ("base", base), ("log", &log("base"))]);
+    project.write("downriver.yaml", "engine: duckdb\nsources: {numbers: numbers.csv}");
+    for number in [2, 4] {
+        project.write("numbers.csv", format!("n\n{number}\n"));
+        project.run();
+    }
+    project.remove("definitions/base.sqlx");
+    project.remove("definitions/log.sqlx");
+    project.action("staged", base);
+    project.action("history", &log("staged"));
+    project.run();
+    assert_eq!(project.rows("SELECT DISTINCT n FROM history"), "3.0 6.0");
+}
+
+#[test]
+fn a_file_stands_in_for_an_action() {
+    let project = project(&[
+        ("places", "config { type: 'table' }\nSELECT 1 AS id, ST_GEOGPOINT(1, 2) AS place"),
+        ("total", "config { type: 'table' }\nSELECT SUM(id) AS n FROM ${ref('places')} JOIN `p.raw.kinds` USING (id)"),
+    ]);
+    project.write("downriver.yaml", "engine: duckdb\nsources: {places: places.csv, raw.kinds: kinds.csv}");
+    project.write("places.csv", "id\n4\n5\n");
+    project.write("kinds.csv", "id\n5\n");
+    project.run();
+    assert_eq!(project.rows("FROM total"), "5");
+}
+
+#[test]
+fn rill_models_in_googlesql_are_translated() {
+    let project = Project::of_tables(&[("days", "SELECT day, n FROM raw.days")]);
+    let log = "type: model
+incremental: true
+state:
+  sql: SELECT FORMAT_DATE('%F', MAX(day)) AS last FROM log
+sql: |
+  SELECT day, IF(n > 1, STRUCT(n AS size), STRUCT(0)).size FROM {{ ref \"days\" }}
+  {{ if incremental }} WHERE day > \"{{ .state.last }}\" {{ end }}
+tests:
+  - {name: small, assert: \"size IN UNNEST([0, 2, 3])\"}";
+    project.write("models/log.yaml", log);
+    let steps = "type: operations
+steps:
+  - {kind: append, sql: 'SELECT DIV(n, 2) AS half FROM days'}
+  - {kind: update, sql: 'UPDATE halves SET half = half << 1 WHERE true'}";
+    project.write("models/halves.yaml", steps);
+    let settings = "engine: bigquery\nbigquery: {project: p, dataset: d, endpoint: 'http://127.0.0.1:1'}";
+    project
+        .write("downriver.yaml", format!("{settings}\nsources: {{days: data/days.csv}}").replace("{days", "{raw.days"));
+    project.write("data/days.csv", "day,n\n2027-01-01,1\n2027-01-02,2\n");
+    project.report("run --engine duckdb", 0);
+    assert_eq!(project.rows("FROM halves"), "0 2");
+    project.write("data/days.csv", "day,n\n2027-01-02,2\n2027-01-03,3\n");
+    project.report("run --engine duckdb", 0);
+    assert_eq!(project.rows("FROM log"), "2027-01-01,0 2027-01-02,2 2027-01-03,3");
+    project.write("data/days.csv", "day,n\n2027-01-04,4\n");
+    project.cli("run --engine duckdb").exits(1).says("`small`");
+}
+
+#[test]
+fn query_takes_the_projects_sql() {
+    let project = project(&[("base", "config { type: 'table' }\nSELECT [10, 20] AS list")]);
+    project.run();
+    let first =
+        |arguments: &[&str]| project.call(&[&["query", "--json"], arguments].concat()).exits(0).json()[0].clone();
+    assert_eq!(first(&["SELECT list[1] AS n, COUNT(*) OVER () FROM base"]), serde_json::json!({"n": 20, "f0_": 1}));
+    assert_eq!(first(&["--dialect", "duckdb", "SELECT list[1] AS n FROM base"])["n"], 10);
+    assert_eq!(first(&["DESCRIBE base"])["column_type"], "BIGINT[]");
+    project.call(&["query", "SELECT lst FROM base"]).exits(2).says("did you mean `list`");
 }

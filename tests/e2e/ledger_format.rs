@@ -94,9 +94,20 @@ fn a_hold_and_a_failure_of_format_1_stand_until_their_edits_are_undone() {
 fn a_translated_incremental_table_of_format_1_goes_on_loading() {
     let project = fixture("format-1-dataform");
     // The view of the file has the path at which the fixture was made.
-    project.run().did("order_log:incremental orders:full");
+    project.run().did("monthly:full order_log:incremental orders:full").says("monthly", "its translation");
+    project.run().did("");
     project.write("data/orders.csv", "id,day,amount,items\n4,2027-02-01,8,1\n");
     project.run().did("monthly:slice order_log:incremental orders:full");
+    assert_eq!(project.rows("SELECT id, price FROM sales.order_log"), "1,5.0 2,NULL 3,2.0 4,8.0");
+}
+
+#[test]
+fn an_edit_to_a_translated_table_of_format_1_is_not_taken_for_the_upgrade() {
+    let project = fixture("format-1-dataform");
+    project.edit("definitions/order_log.sqlx", "AS price,", "* 100 AS price,");
+    // It is held, and goes on loading with the SQL that the release stored.
+    project.write("data/orders.csv", "id,day,amount,items\n4,2027-02-01,8,1\n");
+    project.report("run", 1).says("order_log", "its SQL changed");
     assert_eq!(project.rows("SELECT id, price FROM sales.order_log"), "1,5.0 2,NULL 3,2.0 4,8.0");
 }
 

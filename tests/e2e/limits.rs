@@ -93,7 +93,6 @@ fn deep_sqlx_and_googlesql_are_refused() {
             ("definitions/brackets.sqlx", table(nested("(", "1", ")", 201)), 3, "200 deep"),
             ("definitions/cases.sqlx", table(nested("CASE WHEN a THEN ", "1", " END", 201)), 3, "200 deep"),
             ("definitions/deepest.sqlx", table(chain("1", " + ", 4990)), 3, "1000 operators"),
-            ("definitions/sum.sqlx", table(chain("1", " + ", 5001)), 3, "5000 operators"),
             ("definitions/unions.sqlx", table(chain("1", " UNION ALL SELECT ", 5001)), 3, "5000 operators"),
         ],
     );

@@ -27,6 +27,7 @@ mod ga4;
 mod git;
 mod git_transports;
 mod googlesql;
+mod googlesql_scripts;
 mod half_files;
 mod hidden_inputs;
 mod history;

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Prelude, Reads, only_statement, single_query};
+use super::{Prelude, Reads, only_statement};
+use crate::compile::translation::{Pieces, Translating, shard_filters};
 use crate::digest::Digest;
 use crate::graph::{Definition, HiddenInputs, Kind, Layout, RowOrder, Shape, SideEffects};
 use crate::sql::clock::ClockUse;
 use crate::sql::google::script;
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, SyntaxError};
+use crate::sql::translate::{self, Surroundings};
 use crate::sql::{DEFAULT_SCHEMA, Dialect, PLACEHOLDER, TableId, TableName, setting};
 
 pub struct Draft<'a> {
@@ -46,6 +48,25 @@ pub struct Draft<'a> {
     pub listing_reads: BTreeSet<TableId>,
     pub listing_sources: Vec<TableName>,
     pub shape: Shape,
+    /// Set if its SQL is GoogleSQL. That is then its logic, and the translation shows what it reads.
+    translating: Option<Translating<'a>>,
+}
+
+/// Where a piece of SQL stands in a run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Before,
+    Query,
+    After,
+    /// An operation's statements, where they are translated.
+    Alone,
+}
+
+impl Place {
+    /// It is part of a hook's fingerprint.
+    fn label(self) -> &'static str {
+        if self == Self::After { "after" } else { "before" }
+    }
 }
 
 /// All that a node's SQL says of it.
@@ -90,7 +111,54 @@ impl<'a> Draft<'a> {
             listing_reads: BTreeSet::new(),
             listing_sources: Vec::new(),
             shape: Shape::Plain,
+            translating: None,
         }
+    }
+
+    /// With `surroundings`, for GoogleSQL that is built in DuckDB.
+    pub fn translating(prelude: &'a Prelude, surroundings: Option<&'a Arc<Surroundings>>) -> Self {
+        Self { translating: surroundings.map(Translating::new), ..Self::new(prelude) }
+    }
+
+    /// What [`Pieces::attach_to`] makes the node's translation from. Call after the last of its SQL.
+    pub fn take_pieces(&mut self) -> Option<Pieces> {
+        self.translating.take().map(Translating::finish)
+    }
+
+    /// The order is part of each stored fingerprint. But a translation must know the hooks' variables first.
+    pub fn order_of_places(&self) -> [Place; 3] {
+        match self.translating {
+            Some(_) => [Place::Before, Place::Query, Place::After],
+            None => [Place::Query, Place::Before, Place::After],
+        }
+    }
+
+    pub fn add(&mut self, pass: Pass, place: Place, sql: &str) -> Result<(), SyntaxError> {
+        let Some(translating) = &mut self.translating else { return self.add_in_own_dialect(pass, place, sql) };
+        let statements = translating.add(pass, place, sql)?;
+        let digests = (self.logic, self.context, self.details, self.passes);
+        statements.iter().try_for_each(|sql| self.add_in_own_dialect(pass, place, sql))?;
+        (self.logic, self.context, self.details, self.passes) = digests;
+        for (table, condition) in shard_filters(sql, &statements)? {
+            self.other_reads.shard_filters.entry(table).or_default().insert(condition);
+        }
+        let logic = translate::fingerprint(sql)?;
+        match (pass, place) {
+            (Pass::Full, Place::Query) => self.logic = self.logic.and(logic),
+            _ if statements.is_empty() && logic == translate::fingerprint("")? => return Ok(()),
+            _ => self.note(pass, logic.and(place.label())),
+        }
+        self.note_sql(pass, logic);
+        Ok(())
+    }
+
+    fn add_in_own_dialect(&mut self, pass: Pass, place: Place, sql: &str) -> Result<(), SyntaxError> {
+        if place == Place::Query { self.query(pass, sql) } else { self.hook(pass, place.label(), sql) }
+    }
+
+    /// For a node that has none.
+    pub fn no_query(&mut self, pass: Pass) {
+        self.query(pass, "SELECT NULL").expect("it is a query");
     }
 
     pub fn note(&mut self, pass: Pass, part: impl AsRef<[u8]>) {
@@ -195,7 +263,7 @@ impl<'a> Draft<'a> {
             || filters.into_iter().flatten().flatten().any(|filter| filter.contains(PLACEHOLDER))
     }
 
-    pub fn query(&mut self, pass: Pass, sql: &str) -> Result<(), SyntaxError> {
+    fn query(&mut self, pass: Pass, sql: &str) -> Result<(), SyntaxError> {
         let all = tokens::tokenize(sql, self.dialect())?;
         let statement = only_statement(sql, &all)?;
         let (logic, reads) = self.prelude.analyse_tokens(sql, statement);
@@ -216,7 +284,7 @@ impl<'a> Draft<'a> {
     }
 
     /// `place` tells a hook before the query from one after it.
-    pub fn hook(&mut self, pass: Pass, place: &str, sql: &str) -> Result<(), SyntaxError> {
+    fn hook(&mut self, pass: Pass, place: &str, sql: &str) -> Result<(), SyntaxError> {
         let all = tokens::tokenize(sql, self.dialect())?;
         if self.dialect() == Dialect::GoogleSql {
             self.is_atomic &= script::outermost(&all).into_iter().all(script::fits_a_transaction);
@@ -273,7 +341,11 @@ impl<'a> Draft<'a> {
 
     /// SQL that feeds an incremental run, such as a state query. Returns its fingerprint.
     pub fn side_query(&mut self, sql: &str) -> Result<Digest, SyntaxError> {
-        let (logic, reads) = self.prelude.analyse(&single_query(sql, self.dialect())?)?;
+        let surroundings = self.translating.as_ref().map(|translating| &**translating.surroundings);
+        let (logic, reads) = self.prelude.analyse_query(sql, surroundings)?;
+        for table in reads.tables.iter().filter(|table| table.as_str().ends_with('*') && surroundings.is_some()) {
+            self.other_reads.shard_filters.entry(table.clone()).or_default().insert(String::new());
+        }
         self.note(Pass::Incremental, logic);
         self.other_reads.extend(reads);
         Ok(logic)
@@ -394,6 +466,7 @@ impl<'a> Draft<'a> {
             logic,
             context: self.context,
             queries: self.queries,
+            translation: None,
             branches,
             compiled_at: None,
             is_redacted: false,

@@ -7,7 +7,7 @@ mod macro_body;
 mod prelude;
 mod reads;
 
-pub use draft::{Draft, Pass};
+pub use draft::{Draft, Pass, Place};
 pub use prelude::Prelude;
 pub use reads::Reads;
 

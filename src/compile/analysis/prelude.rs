@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Reads;
 use super::macro_body::MacroBody;
+use crate::compile::translation::lone_query;
 use crate::digest::Digest;
 use crate::sql::clock::ClockUse;
 use crate::sql::references::{cte_body, is_url};
 use crate::sql::setting::{self, Setting};
 use crate::sql::statement::{self, Effect};
 use crate::sql::tokens::{self, Kind, SyntaxError, Token};
+use crate::sql::translate::{self, NoCatalog, Surroundings};
 use crate::sql::{DEFAULT_SCHEMA, Dataset, Dialect, TableId, TableName, order};
 
 /// Macros that call each other can multiply, and a recursive one would never end.
@@ -192,6 +194,17 @@ impl Prelude {
     /// The fingerprint of some SQL, and what it reads, with the objects that it names.
     pub fn analyse(&self, sql: &str) -> Result<(Digest, Reads), SyntaxError> {
         Ok(self.analyse_tokens(sql, &tokens::tokenize(sql, self.dialect())?))
+    }
+
+    /// The same for one query. With `surroundings`, it is GoogleSQL that is built in DuckDB.
+    pub fn analyse_query(
+        &self,
+        sql: &str,
+        surroundings: Option<&Surroundings>,
+    ) -> Result<(Digest, Reads), SyntaxError> {
+        let Some(surroundings) = surroundings else { return self.analyse(&super::single_query(sql, self.dialect())?) };
+        let (_, reads) = self.analyse(&lone_query(surroundings, &NoCatalog, sql)?)?;
+        Ok((translate::fingerprint(sql)?, reads))
     }
 
     pub(super) fn analyse_tokens(&self, sql: &str, tokens: &[Token]) -> (Digest, Reads) {

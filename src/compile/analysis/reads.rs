@@ -83,9 +83,7 @@ impl Reads {
                 None => continue,
                 Some(name) => {
                     if name.shard_prefix().is_some() {
-                        let condition = &sql[shards::filter_place(tokens, &table.range).unwrap_or_default()];
-                        let condition =
-                            if condition.to_ascii_uppercase().contains(shards::SUFFIX) { condition } else { "" };
+                        let condition = shards::condition_on(sql, tokens, &table.range);
                         reads.shard_filters.entry(table.id.clone()).or_default().insert(condition.to_owned());
                     }
                     reads.sources.insert(table.id.clone(), name);

@@ -6,7 +6,7 @@ mod config;
 mod engine;
 mod evaluations;
 mod link;
-mod local;
+
 mod nodes;
 mod spelling;
 mod sqlx;
@@ -21,13 +21,16 @@ use link::Compiled;
 
 use super::analysis::Prelude;
 use super::format::{self, Format, UnitTest};
+use super::local;
 use super::options::Options;
 use super::settings::Settings;
 use super::target::TargetDefaults;
+use super::translation::lone_query;
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Definition, Graph, Node, Profile};
 use crate::ledger::Ledger;
 use crate::snapshot::{Snapshot, extension, file_name};
+use crate::sql::translate::{NoCatalog, Surroundings};
 use crate::sql::{Dialect, TableId, TableName};
 use action::{Known, List, Target};
 use clock::{Clock, PROBE_DISTANCE};
@@ -52,7 +55,7 @@ struct Input<'a> {
 pub struct Dataform {
     evaluations: Evaluations,
     nodes: HashMap<Target, (Linked, Arc<Node>)>,
-    made_with: Option<(Prelude, Profile, [bool; 2])>,
+    made_with: Option<(Prelude, Profile, bool, Option<Arc<Surroundings>>)>,
     /// It stays the same from one compile to the next, so that its evaluation can be kept.
     probe: Option<DateTime<Utc>>,
     /// Anchors of edits that may not be in the ledger, as when their build has failed.
@@ -64,6 +67,7 @@ struct Actions {
     compiled: Compiled,
     reads_clock: bool,
     cannot_run: Option<Diagnostic>,
+    surroundings: Option<Arc<Surroundings>>,
 }
 
 impl Format for Dataform {
@@ -95,14 +99,12 @@ impl Format for Dataform {
         let can_run = cannot_run.is_none();
         let input =
             Input { snapshot, config: &config, prelude, settings, now, ledger, profile: options.profile(), can_run };
-        let (compiled, reads_clock) = self.add_actions(&input, graph)?;
-        Ok(Some(Arc::new(Actions { compiled, reads_clock, cannot_run })))
+        Ok(Some(Arc::new(Actions { cannot_run, ..self.add_actions(&input, graph)? })))
     }
 }
 
 impl Dataform {
-    /// Also returns whether the JavaScript read the clock, so that the result holds only for this instant.
-    fn add_actions(&mut self, input: &Input<'_>, graph: &mut Graph) -> Result<(Compiled, bool), Diagnostic> {
+    fn add_actions(&mut self, input: &Input<'_>, graph: &mut Graph) -> Result<Actions, Diagnostic> {
         let is_javascripts =
             |path: &&String| !path.starts_with("models/") && !path.starts_with("sources/") && *path != ".env";
         let files: Files = Arc::new(
@@ -117,9 +119,10 @@ impl Dataform {
         let job = job_for(input, &files, graph);
         let evaluation = self.evaluations.get(&files, &job, &input.config.file)?;
         let compiled = link::link(input.config, &evaluation, &job.foreign);
-        let maker =
-            Maker { prelude: input.prelude, config: input.config, profile: input.profile, can_run: input.can_run };
-        let made_with = Some((input.prelude.clone(), input.profile, [input.can_run, input.config.is_translated]));
+        let surroundings = input.config.is_translated.then(|| Arc::new(surroundings_of(&compiled, input.settings)));
+        let Input { prelude, config, profile, can_run, .. } = *input;
+        let maker = Maker { prelude, config, profile, can_run, surroundings: surroundings.as_ref() };
+        let made_with = Some((prelude.clone(), profile, can_run, surroundings.clone()));
         let mut earlier = std::mem::take(&mut self.nodes);
         if std::mem::replace(&mut self.made_with, made_with.clone()) != made_with {
             earlier.clear();
@@ -136,19 +139,13 @@ impl Dataform {
         graph.errors.extend(compiled.errors.iter().cloned());
         for linked in &compiled.actions {
             let id = input.config.table(&linked.target).id();
+            if let Some(files) = files_for(input, &compiled, linked) {
+                local::add_view(graph, prelude, &linked.target.name, config.table(&linked.target), &files);
+                continue;
+            }
             if matches!(linked.action.list, List::Declarations | List::Tests) {
                 graph.errors.extend(linked.errors.iter().cloned());
-                if linked.action.list == List::Declarations {
-                    let is_local = input.config.home.is_none();
-                    let files = if is_local { input.settings.source(&linked.target.to_string()).files } else { None };
-                    match files {
-                        None => drop(graph.declared.insert(id)),
-                        Some(files) => match maker.view_of_files(linked, &files) {
-                            Ok(view) => graph.add(Arc::new(view)),
-                            Err(error) => graph.reject(id, vec![error]),
-                        },
-                    }
-                }
+                graph.declared.extend((linked.action.list == List::Declarations).then_some(id));
                 continue;
             }
             let source = source_of(&files, linked);
@@ -175,8 +172,31 @@ impl Dataform {
         }
         let instants: Vec<i64> = clock.at.keys().map(DateTime::timestamp_millis).chain([job.now]).collect();
         self.evaluations.keep_only(&instants);
-        Ok((compiled, evaluation.has_read_clock))
+        Ok(Actions { compiled, reads_clock: evaluation.has_read_clock, cannot_run: None, surroundings })
     }
+}
+
+fn surroundings_of(compiled: &Compiled, settings: &Settings) -> Surroundings {
+    let mut surroundings = Surroundings::new(settings.time_zone.as_deref());
+    for fields in compiled.actions.iter().map(|linked| &linked.action.fields) {
+        for pieces in [&fields.queries, &fields.pre_ops, &fields.post_ops] {
+            surroundings.learn_routines(&spelling::joined(pieces));
+        }
+    }
+    surroundings
+}
+
+/// The local files that stand in for a declared table, or for an action.
+fn files_for(input: &Input<'_>, compiled: &Compiled, linked: &Linked) -> Option<String> {
+    if input.config.home.is_some() || linked.action.list == List::Tests {
+        return None;
+    }
+    let of = |linked: &Linked| input.settings.source(&linked.target.to_string()).files;
+    let files = of(linked)?;
+    // A key that names a declared table does not also mean the action which has its name.
+    let is_for_declared =
+        |other: &Linked| other.action.list == List::Declarations && of(other).as_ref() == Some(&files);
+    (linked.action.list == List::Declarations || !compiled.actions.iter().any(is_for_declared)).then_some(files)
 }
 
 fn source_of(files: &Files, linked: &Linked) -> Arc<str> {
@@ -219,6 +239,10 @@ impl format::Compiled for Actions {
         self.reads_clock
     }
 
+    fn surroundings(&self) -> Option<Arc<Surroundings>> {
+        self.surroundings.clone()
+    }
+
     fn cannot_run(&self) -> Option<&Diagnostic> {
         self.cannot_run.as_ref()
     }
@@ -235,10 +259,12 @@ impl format::Compiled for Actions {
             .filter(|linked| linked.action.list == List::Tests)
             .map(|linked| &linked.action.fields);
         let runnable = |sql: &String| {
-            spelling::Speller::new(&self.compiled.config)
-                .query(sql)
-                .map(|(_, query)| query)
-                .map_err(|error| error.message)
+            let query = spelling::Speller { config: &self.compiled.config }.query(sql);
+            let query = match &self.surroundings {
+                Some(surroundings) => query.and_then(|sql| lone_query(surroundings, &NoCatalog, &sql)),
+                None => query,
+            };
+            query.map_err(|error| error.message)
         };
         let queries = |test: &action::Fields| Ok([runnable(&test.test_query)?, runnable(&test.expected_output_query)?]);
         tests

@@ -10,13 +10,13 @@ use super::spelling::Speller;
 use super::sqlx;
 use crate::compile::analysis::{Draft, Pass, Prelude};
 use crate::compile::contained;
-use crate::compile::rendered::Rendered;
-use crate::diagnostic::Diagnostic;
+use crate::compile::rendered::{Fault, Rendered};
+use crate::diagnostic::{Diagnostic, line_in_source};
 use crate::digest::Digest;
 use crate::graph::{Kind, Loading, Node, Profile, SchemaChange, Strategy, Test};
 use crate::sql::TableId;
 use crate::sql::tokens::SyntaxError;
-use crate::sql::translate::Untranslatable;
+use crate::sql::translate::Surroundings;
 
 pub struct Maker<'a> {
     pub prelude: &'a Prelude,
@@ -24,6 +24,8 @@ pub struct Maker<'a> {
     pub profile: Profile,
     /// Without it, a node has its place in the graph and no SQL.
     pub can_run: bool,
+    /// Set if the actions are translated.
+    pub surroundings: Option<&'a Arc<Surroundings>>,
 }
 
 impl Maker<'_> {
@@ -52,18 +54,20 @@ impl Maker<'_> {
             _ => fields.jit_code.as_ref().map(|_| "compiled just in time"),
         };
         let table = self.config.table(&linked.target);
-        let mut draft = Draft::new(self.prelude);
-        let mut speller = Speller::new(self.config);
-        let rendered = match self.can_run && hosted.is_none() && !fields.disabled {
-            true => self
-                .rendered(linked, kind, &mut speller)
-                .and_then(|rendered| Ok(rendered.analyse(kind, &mut draft).map(|()| rendered)?)),
-            false => draft.query(Pass::Full, "SELECT NULL").map(|()| Rendered::default()).map_err(Into::into),
-        };
-        let rendered = rendered.map_err(|Untranslatable { message, line: text }| {
-            let found = source.lines().position(|own| !text.trim().is_empty() && own.contains(text.trim()));
-            Diagnostic { line: found.map_or(line, |index| index + 1), ..error(message) }
-        })?;
+        let has_sql = self.can_run && hosted.is_none() && !fields.disabled;
+        let mut draft = Draft::translating(self.prelude, if has_sql { self.surroundings } else { None });
+        let mut rendered = Rendered::default();
+        if has_sql {
+            let located = |Fault { error: fault, sql }| Diagnostic {
+                line: line_in_source(source, &sql, fault.line).unwrap_or(line),
+                ..error(fault.message)
+            };
+            rendered = self.rendered(linked, kind).map_err(|fault| located(fault.into()))?;
+            rendered.analyse(kind, &mut draft).map_err(located)?;
+        } else {
+            draft.no_query(Pass::Full);
+        }
+        let pieces = draft.take_pieces();
         if self.profile.is_confined
             && let Some(statement) = draft.outside_write()
         {
@@ -86,7 +90,7 @@ impl Maker<'_> {
         node.line = line;
         node.tags = fields.tags.clone();
         node.description = action.description().map(str::to_owned);
-        node.policy.passed_over = speller.passed_over();
+
         node.policy
             .passed_over
             .extend((self.config.is_translated && !action.layout().is_plain()).then_some("table options"));
@@ -108,13 +112,18 @@ impl Maker<'_> {
                 hidden: Default::default(),
             });
         }
-        Ok(node)
+        match pieces {
+            Some(pieces) => pieces.attach_to(node),
+            None => Ok(node),
+        }
     }
 
-    fn rendered(&self, linked: &Linked, kind: Kind, speller: &mut Speller<'_>) -> Result<Rendered, Untranslatable> {
+    fn rendered(&self, linked: &Linked, kind: Kind) -> Result<Rendered, SyntaxError> {
         let fields = &linked.action.fields;
+        let speller = Speller { config: self.config };
+        let empty = Rendered { is_for_translation: self.config.is_translated, ..Rendered::default() };
         if kind == Kind::Operation {
-            return Ok(Rendered { full: speller.script(&fields.queries, None, &[])?, ..Rendered::default() });
+            return Ok(Rendered { full: speller.script(&fields.queries, None, &[])?, ..empty });
         }
         let mut query = fields.query.clone().unwrap_or_default();
         // An inline assertion quotes its conditions in BigQuery's way.
@@ -123,7 +132,7 @@ impl Maker<'_> {
         }
         let full = speller.script(&fields.pre_ops, Some(&query), &fields.post_ops)?;
         if kind != Kind::Incremental {
-            return Ok(Rendered { full, ..Rendered::default() });
+            return Ok(Rendered { full, ..empty });
         }
         let [before, after] = [&fields.incremental_pre_ops, &fields.incremental_post_ops]
             .map(|hooks| Vec::from_iter(hooks.iter().flatten().cloned()));
@@ -133,7 +142,7 @@ impl Maker<'_> {
             later.query = format!(
                 "SELECT * FROM ({}\n) AS subquery WHERE true AND ({}\n)",
                 later.query,
-                speller.condition(condition)?
+                speller.with_names(condition)?
             );
         }
         let options = &fields.bigquery;
@@ -144,8 +153,7 @@ impl Maker<'_> {
                 return Err(SyntaxError {
                     line: 1,
                     message: "insert_overwrite by RANGE_BUCKET is not supported on DuckDB".to_owned(),
-                }
-                .into());
+                });
             }
             _ if fields.unique_key.is_empty() => Strategy::Append,
             _ => Strategy::Merge(fields.unique_key.clone()),
@@ -155,7 +163,7 @@ impl Maker<'_> {
             strategy,
             partition_by,
             refuses_rival_rows: true,
-            replaces_only: conditions.map(|condition| speller.condition(condition)).collect::<Result<_, _>>()?,
+            replaces_only: conditions.map(|condition| speller.with_names(condition)).collect::<Result<_, _>>()?,
             on_schema_change: match fields.on_schema_change {
                 OnSchemaChange::Ignore => SchemaChange::Ignore,
                 OnSchemaChange::Fail => SchemaChange::Refuse,
@@ -163,6 +171,6 @@ impl Maker<'_> {
                 OnSchemaChange::Synchronize => SchemaChange::Synchronize,
             },
         };
-        Ok(Rendered { full, incremental: Some(later), loading })
+        Ok(Rendered { full, incremental: Some(later), loading, ..empty })
     }
 }

@@ -1,6 +1,5 @@
-//! An action's SQL as its engine must be given it.
+//! An action's SQL as the rest of the compiler must be given it.
 
-use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -10,73 +9,55 @@ use crate::compile::analysis;
 use crate::graph::Script;
 use crate::sql::limits::{self, LONGEST_SQL};
 use crate::sql::tokens::{self, SyntaxError};
-use crate::sql::translate::{Translator, Untranslatable};
 use crate::sql::{Dialect, google, identifier};
 
-type Result<T, Error = Untranslatable> = std::result::Result<T, Error>;
+type Result<T> = std::result::Result<T, SyntaxError>;
 
+/// GoogleSQL that is to be translated stays as it is written.
 pub struct Speller<'a> {
-    config: &'a Config,
-    translator: Translator,
+    pub config: &'a Config,
 }
 
-impl<'a> Speller<'a> {
-    pub fn new(config: &'a Config) -> Self {
-        Self { config, translator: Translator::default() }
-    }
-
-    pub fn passed_over(self) -> BTreeSet<&'static str> {
-        self.translator.passed_over
-    }
-
+impl Speller<'_> {
     fn dialect(&self) -> Dialect {
-        Dialect::of_project(self.config.home.as_ref())
+        if self.config.is_translated { Dialect::GoogleSql } else { Dialect::of_project(self.config.home.as_ref()) }
     }
 
-    fn with_names(&self, sql: &str) -> Result<String, SyntaxError> {
-        self.config.home.as_ref().map_or_else(|| for_duckdb(sql), |home| google::names::qualify(sql, home, |_| false))
-    }
-
-    /// `query` is `None` for an operation.
-    pub fn script(&mut self, before: &[String], query: Option<&str>, after: &[String]) -> Result<Script> {
-        self.translator.start_script();
-        let mut before = self.statements(before)?;
-        let (guards, query) = query.map(|query| self.query(query)).transpose()?.unwrap_or_default();
-        before.extend(guards);
-        Ok(Script { before, query, after: self.statements(after)? })
-    }
-
-    /// With the statements that must run before it.
-    pub fn query(&mut self, sql: &str) -> Result<(Vec<String>, String)> {
-        check_length(sql)?;
-        match self.config.is_translated {
-            true => self.translator.whole_query(sql),
-            false => Ok((Vec::new(), analysis::single_query(self.with_names(sql)?.trim_start(), self.dialect())?)),
+    pub fn with_names(&self, sql: &str) -> Result<String> {
+        match &self.config.home {
+            Some(home) => google::names::qualify(sql, home, |_| false),
+            None if self.config.is_translated => Ok(sql.to_owned()),
+            None => for_duckdb(sql),
         }
     }
 
-    pub fn condition(&mut self, sql: &str) -> Result<String> {
-        if self.config.is_translated { self.translator.whole_expression(sql) } else { Ok(self.with_names(sql)?) }
+    /// `query` is `None` for an operation.
+    pub fn script(&self, before: &[String], query: Option<&str>, after: &[String]) -> Result<Script> {
+        let query = query.map(|query| self.query(query)).transpose()?.unwrap_or_default();
+        Ok(Script { before: self.statements(before)?, query, after: self.statements(after)? })
+    }
+
+    pub fn query(&self, sql: &str) -> Result<String> {
+        check_length(sql)?;
+        analysis::single_query(self.with_names(sql)?.trim_start(), self.dialect())
     }
 
     /// `None` where the engine has no expression for it.
-    pub fn partitioning(&mut self, sql: &str) -> Option<String> {
+    pub fn partitioning(&self, sql: &str) -> Option<String> {
         match self.dialect() {
-            _ if self.config.is_translated => self.translator.whole_expression(sql).ok(),
             Dialect::DuckDb => partition_expression(sql),
             Dialect::GoogleSql => Some(sql.to_owned()),
         }
     }
 
     /// DuckDB does without the statements that set a system variable, such as a label.
-    fn statements(&mut self, pieces: &[String]) -> Result<Vec<String>> {
+    fn statements(&self, pieces: &[String]) -> Result<Vec<String>> {
         static SYSTEM_VARIABLE: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"(?i)^set\s+@@").expect("valid pattern"));
-        // A block can span several pieces.
-        let script = Vec::from_iter(pieces.iter().map(|piece| piece.trim_end().trim_end_matches(';'))).join("\n;\n");
+        let script = joined(pieces);
         check_length(&script)?;
         if self.config.is_translated {
-            return self.translator.script(&script);
+            return Ok(Vec::from_iter((!script.trim().is_empty()).then_some(script)));
         }
         let mut statements = analysis::hook_statements(&self.with_names(&script)?, self.dialect())?;
         statements.retain(|sql| self.dialect() == Dialect::GoogleSql || !SYSTEM_VARIABLE.is_match(sql));
@@ -84,12 +65,17 @@ impl<'a> Speller<'a> {
     }
 }
 
-fn check_length(sql: &str) -> Result<(), SyntaxError> {
+/// As one script, since a block can span several pieces.
+pub fn joined(pieces: &[String]) -> String {
+    Vec::from_iter(pieces.iter().map(|piece| piece.trim_end().trim_end_matches(';'))).join("\n;\n")
+}
+
+fn check_length(sql: &str) -> Result<()> {
     if sql.len() > LONGEST_SQL { Err(SyntaxError { line: 1, message: limits::too_long() }) } else { Ok(()) }
 }
 
 /// Respells the names in backticks, which is how `ref` writes them.
-fn for_duckdb(sql: &str) -> Result<String, SyntaxError> {
+fn for_duckdb(sql: &str) -> Result<String> {
     if !sql.contains('`') {
         return Ok(sql.to_owned());
     }

@@ -16,11 +16,11 @@ pub fn test(context: &Context, resource: &Resource, table: &TableName, test: &ke
     let line = offset.map_or(first, |offset| first + offset + 1);
     let error = |message: String| Diagnostic::new(&file.path, line, format!("test `{}`: {message}", test.name));
     let source = match (&test.assert, &test.sql) {
-        _ if test.connector.as_ref().is_some_and(|connector| context.driver(connector) != context.engine()) => {
+        _ if test.connector.as_ref().is_some_and(|connector| !context.is_engine(context.driver(connector))) => {
             return Err(error("tests run in the warehouse only".to_owned()));
         }
         (Some(condition), None) => {
-            format!("SELECT * FROM {} WHERE NOT ({}\n)", table.dialect().identifier(&table.name), condition.0)
+            format!("SELECT * FROM {} WHERE NOT ({}\n)", context.dialect().identifier(&table.name), condition.0)
         }
         (None, Some(sql)) => sql.clone(),
         _ => return Err(error("give either `assert` or `sql`".to_owned())),
@@ -30,7 +30,8 @@ pub fn test(context: &Context, resource: &Resource, table: &TableName, test: &ke
     let rendered = Text::parse(&source).and_then(|text| text.lenient().render_sql(&scope, Bindings::default()));
     let query =
         rendered.and_then(|sql| analysis::single_query(&sql, scope.dialect)).map_err(|fault| error(fault.message))?;
-    let (logic, reads) = context.prelude.analyse(&query).map_err(|fault| error(fault.message))?;
+    let (logic, reads) =
+        context.prelude.analyse_query(&query, context.translated.as_deref()).map_err(|fault| error(fault.message))?;
     Ok(Test {
         name: test.name.clone(),
         query,

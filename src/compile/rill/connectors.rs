@@ -4,6 +4,7 @@ use super::project::{Context, text_at};
 use super::resource::Resource;
 use super::source;
 use crate::diagnostic::Diagnostic;
+use crate::sql::Dialect;
 
 /// Returns whether the model's connector reads a file.
 pub fn check(context: &Context, resource: &Resource) -> Result<bool, Diagnostic> {
@@ -25,7 +26,7 @@ pub fn check(context: &Context, resource: &Resource) -> Result<bool, Diagnostic>
     .chain(nested.map(|(key, inner)| (key, inner.and_then(|inner| inner.get("connector")?.as_str()))));
     for (key, connector) in engines {
         if let Some(driver) =
-            connector.map(|connector| context.driver(connector)).filter(|driver| *driver != context.engine())
+            connector.map(|connector| context.driver(connector)).filter(|driver| !context.is_engine(driver))
         {
             let known = source::FILE_DRIVERS.iter().copied().chain([context.engine()]);
             let hint = crate::wording::did_you_mean(driver, known).unwrap_or_else(|| {
@@ -38,10 +39,13 @@ pub fn check(context: &Context, resource: &Resource) -> Result<bool, Diagnostic>
         }
     }
     let lists_files = properties.get("partitions").is_some_and(|partitions| partitions.get("glob").is_some());
-    if context.prelude.home.is_some() && (names_file || lists_files) {
+    if context.dialect() == Dialect::GoogleSql && (names_file || lists_files) {
         let error = resource
-            .error(if lists_files { "partitions" } else { "connector" }, "a model in BigQuery cannot read files");
-        return Err(error.hint("read an external table, or list partitions with `sql`"));
+            .error(if lists_files { "partitions" } else { "connector" }, "a model in GoogleSQL cannot read files");
+        return Err(error.hint(match context.translated {
+            Some(_) => "name the files under `sources`, or put `dialect: duckdb` in downriver.yaml",
+            None => "read an external table, or list partitions with `sql`",
+        }));
     }
     Ok(names_file)
 }

@@ -26,12 +26,13 @@ use project::Context;
 
 use super::analysis::Prelude;
 use super::format::{self, Format, Input};
-use super::settings::Engine;
+
 use super::{MOST_NODES, contained};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Definition, Graph, Node};
 use crate::snapshot::ProjectKind;
-use crate::sql::{Dialect, PLACEHOLDER, TableId, TableName};
+use crate::sql::translate::Surroundings;
+use crate::sql::{PLACEHOLDER, TableId, TableName};
 use project::text_at;
 use recipe::Recipe;
 use resource::{Files, Type};
@@ -66,6 +67,10 @@ impl format::Compiled for Models {
 
     fn tables_by_name(&self) -> BTreeMap<TableId, TableName> {
         self.nodes.iter().map(|node| (TableId::from_parts(&[node.name()]), node.table().clone())).collect()
+    }
+
+    fn surroundings(&self) -> Option<Arc<Surroundings>> {
+        self.context.translated.clone()
     }
 
     fn refers_by_name(&self) -> bool {
@@ -122,13 +127,7 @@ impl Format for Rill {
         resolve_dynamic_names(graph);
         *prelude = own_prelude.clone();
         self.context = Some((context.clone(), own_prelude));
-        let names_bigquery = settings.engine == Some(Engine::BigQuery) || settings.bigquery.dataset.is_some();
-        let is_google_sql =
-            settings.dialect.map_or(names_bigquery || is_guest, |dialect| dialect == Dialect::GoogleSql);
-        if let (Some(model), None, true) = (graph.nodes.values().next(), home, is_google_sql) {
-            let error = model.error("this model is in GoogleSQL, and only Dataform actions are translated to DuckDB");
-            return Err(error.hint("if all of the project's SQL is DuckDB's, put `dialect: duckdb` in downriver.yaml"));
-        }
+
         Ok(Some(Arc::new(Models { context, nodes: graph.nodes.values().cloned().collect() })))
     }
 }

@@ -12,7 +12,7 @@ use super::recipe::Recipe;
 use super::resource::Resource;
 use super::template::{Scope, Text};
 use super::{checks, connectors, source};
-use crate::compile::analysis::{Draft, Pass};
+use crate::compile::analysis::{Draft, Pass, Place};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::graph::{ChangeMode, Kind, Loading, Node, SchemaChange, Strategy};
@@ -57,7 +57,7 @@ impl Builder<'_> {
         let mut kind = self.kind()?;
         let template = self.template()?;
         let id = self.table.id();
-        let mut draft = Draft::new(&self.context.prelude);
+        let mut draft = Draft::translating(&self.context.prelude, self.context.translated.as_ref());
         self.analyse(&template, Pass::Full, &mut draft)?;
         if draft.reads(&id) && model.partitions.is_none() {
             let error = template.query.file.error_at(template.query.line, format!("`{}` reads itself", self.name));
@@ -114,6 +114,7 @@ impl Builder<'_> {
         let appends_by_position = draft.branches();
         let side_effects = draft.side_effects(kind, &[id.clone()].into());
         let writes_elsewhere = draft.writes_elsewhere(&id);
+        let pieces = draft.take_pieces();
         let analysed = draft.finish(&self.name, self.table.clone(), &file.path, kind, recipe);
         let mut node = Node {
             sources,
@@ -136,6 +137,7 @@ impl Builder<'_> {
             tags: model.tags.0.clone(),
             description: model.description.as_ref().map(|text| text.0.clone()),
             template: Arc::new(template),
+            translation: None,
             id,
             files: analysed.files.into_iter().filter(|file| !file.contains(PLACEHOLDER)).collect(),
             loading,
@@ -148,7 +150,10 @@ impl Builder<'_> {
             let claimed = crate::graph::parse_duration(&text).and_then(|reach| node.claim_reach(reach));
             claimed.map_err(|message| resource.error("reach", message))?;
         }
-        Ok(node)
+        match pieces {
+            Some(pieces) => pieces.attach_to(node),
+            None => Ok(node),
+        }
     }
 
     fn kind(&self) -> Result<Kind, Diagnostic> {
@@ -220,15 +225,17 @@ impl Builder<'_> {
     }
 
     fn analyse(&self, template: &ModelTemplate, pass: Pass, draft: &mut Draft<'_>) -> Result<(), Diagnostic> {
-        let conditions =
-            template.query.forms(&self.scope, pass, |sql| draft.query(pass, sql).map(|()| Digest::default()))?;
-        draft.note(pass, conditions);
-        for (place, hooks) in [("before", &template.before), ("after", &template.after)] {
-            for hook in hooks {
+        for place in draft.order_of_places() {
+            let pieces = match place {
+                Place::Query => std::slice::from_ref(&template.query),
+                Place::After => &template.after,
+                _ => &template.before,
+            };
+            for piece in pieces {
                 let known = draft.logic_hooks;
                 let conditions =
-                    hook.forms(&self.scope, pass, |sql| draft.hook(pass, place, sql).map(|()| Digest::default()))?;
-                if draft.logic_hooks > known {
+                    piece.forms(&self.scope, pass, |sql| draft.add(pass, place, sql).map(|()| Digest::default()))?;
+                if place == Place::Query || draft.logic_hooks > known {
                     draft.note(pass, conditions);
                 }
             }

@@ -4,7 +4,7 @@ use super::keys;
 use super::model::Builder;
 use super::pieces::ModelTemplate;
 use super::{source, symbolic};
-use crate::compile::analysis::{self, Draft, Pass, Reads};
+use crate::compile::analysis::{Draft, Pass, Reads};
 use crate::diagnostic::Diagnostic;
 use crate::digest::Digest;
 use crate::graph::{GLOB_TABLE, Glob, Partitioning};
@@ -30,7 +30,7 @@ impl Builder<'_> {
             template.partitions.iter().flat_map(|piece| [(piece, Pass::Full), (piece, Pass::Incremental)])
         {
             logic = logic.and(piece.forms(&self.scope, pass, |sql| {
-                let (own, found) = self.context.prelude.analyse(&analysis::single_query(sql, self.scope.dialect)?)?;
+                let (own, found) = self.context.prelude.analyse_query(sql, self.context.translated.as_deref())?;
                 reads.extend(found);
                 Ok(own)
             })?);

@@ -10,12 +10,14 @@ use super::template::{Scope, Text};
 use super::{buckets, keys};
 use crate::compile::Options;
 use crate::compile::analysis::Prelude;
+use crate::compile::settings::Engine;
 use crate::compile::settings::Settings;
 use crate::compile::variables::{Dotenv, Variables};
 use crate::compile::yaml::{self, File, scalar_text};
 use crate::diagnostic::Diagnostic;
 use crate::graph::{Bindings, Profile};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{ProjectKind, Snapshot};
+use crate::sql::translate::Surroundings;
 use crate::sql::{Dataset, Dialect, TableId, TableName, statement};
 
 pub const FILE: &str = "rill.yaml";
@@ -36,6 +38,8 @@ pub struct Context {
     /// Each after its file and line.
     pub init_statements: Vec<(String, usize, String)>,
     pub prelude: Prelude,
+    /// Set if the models are in GoogleSQL and are built in DuckDB.
+    pub translated: Option<Arc<Surroundings>>,
     /// The nodes whose tables have other names than they do.
     pub tables_by_name: Arc<BTreeMap<TableId, TableName>>,
 }
@@ -78,7 +82,12 @@ impl Context {
         let list = |key: &str| project.get(key).and_then(Value::as_sequence).cloned().unwrap_or_default();
         let ignored_paths = list("ignore_paths").iter().filter_map(scalar_text).collect::<Vec<_>>();
         let connectors = list("connectors");
+        let names_bigquery = settings.engine == Some(Engine::BigQuery) || settings.bigquery.dataset.is_some();
+        let usual =
+            if names_bigquery || snapshot.kind() != ProjectKind::Rill { Dialect::GoogleSql } else { Dialect::DuckDb };
+        let is_translated = home.is_none() && settings.dialect.unwrap_or(usual) == Dialect::GoogleSql;
         let mut context = Self {
+            translated: is_translated.then(|| Arc::new(Surroundings::new(settings.time_zone.as_deref()))),
             environment: options.environment.clone(),
             variables,
             default_connector: text_at(&project, "olap_connector").unwrap_or_else(|| engine_driver(home).to_owned()),
@@ -169,6 +178,16 @@ impl Context {
     /// The driver of the connector that stands for the warehouse.
     pub fn engine(&self) -> &'static str {
         engine_driver(self.prelude.home.as_ref())
+    }
+
+    /// The one that the models are written in.
+    pub fn dialect(&self) -> Dialect {
+        if self.translated.is_some() { Dialect::GoogleSql } else { self.prelude.dialect() }
+    }
+
+    /// Whether a connector with this driver means the warehouse.
+    pub fn is_engine(&self, driver: &str) -> bool {
+        driver == self.engine() || self.translated.is_some() && driver == "bigquery"
     }
 
     pub fn driver<'a>(&'a self, connector: &'a str) -> &'a str {

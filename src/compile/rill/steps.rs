@@ -150,16 +150,18 @@ fn build(
     };
     let layout = model.layout(&context, operations.partition_by.as_ref());
     let rendered = Rendered {
-        full: script(&steps, &main, Run::First).ok_or_else(no_rows)?,
-        incremental: script(&steps, &main, Run::Later),
+        full: script(&steps, &main, Run::First, scope.dialect).ok_or_else(no_rows)?,
+        incremental: script(&steps, &main, Run::Later, scope.dialect),
+        is_for_translation: context.translated.is_some(),
         loading: Loading {
             partition_by: operations.partition_by,
             on_schema_change: model.output.on_schema_change.unwrap_or_default(),
             ..Loading::default()
         },
     };
-    let mut draft = Draft::new(&context.prelude);
-    rendered.analyse(Kind::Incremental, &mut draft).map_err(|error| file.error("steps", error.message))?;
+    let mut draft = Draft::translating(&context.prelude, context.translated.as_ref());
+    rendered.analyse(Kind::Incremental, &mut draft).map_err(|fault| file.error("steps", fault.error.message))?;
+    let pieces = draft.take_pieces();
     // Here the later steps are logic too: an edit to any step runs them all again.
     draft.note(Pass::Full, draft.fingerprint_of(Pass::Incremental));
     if draft.outside_write().is_some() && context.profile().is_confined {
@@ -186,7 +188,10 @@ fn build(
     node.tags = model.tags.0.clone();
     node.description = model.description.as_ref().map(|text| text.0.clone());
     node.policy = crate::graph::Policy { reruns_on_its_rows: true, ..model.policy(resource, &context)? };
-    Ok(node)
+    match pieces {
+        Some(pieces) => pieces.attach_to(node),
+        None => Ok(node),
+    }
 }
 
 fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &Context) -> Result<Ready, String> {
@@ -212,15 +217,18 @@ fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &
     }
     let verb = if kind == StepKind::Update { "UPDATE" } else { "DELETE" };
     let statements = analysis::hook_statements(&sql, dialect).map_err(|error| error.message)?;
-    let ([sql], Ok(Effect::Changes(target))) =
-        (statements.as_slice(), Effect::of_sql(statements.first().map_or("", String::as_str), dialect))
-    else {
+    // In BigQuery alone a bare name is a temporary table's.
+    let ([sql], Ok(Effect::Changes(target))) = (
+        statements.as_slice(),
+        Effect::of_sql(statements.first().map_or("", String::as_str), context.prelude.dialect()),
+    ) else {
         return Err(format!("its `sql` must be one {verb} statement"));
     };
     let spelled =
         References::of(sql, dialect).ok().and_then(|found| google::names::named(&found.tables.first()?.parts));
     let table = match spelled {
-        Some(spelled) if dialect == Dialect::GoogleSql => spelled,
+        Some(spelled) if context.prelude.home.is_some() => spelled,
+        _ if context.translated.is_some() => table_named(&target[target.len().saturating_sub(2)..].join("."), context),
         _ => table_named(&target.join("."), context),
     };
     match named {
@@ -232,19 +240,19 @@ fn prepare(step: &Step, line: usize, main: &TableName, scope: &Scope, context: &
 }
 
 /// `None` if a first run would never make the main table.
-fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
+fn script(steps: &[Ready], main: &TableName, run: Run, dialect: Dialect) -> Option<Script> {
     let mut script = Script::default();
     let mut has_query = false;
     for (step, number) in steps.iter().zip(1..).filter(|(step, _)| step.run == Run::Always || step.run == run) {
-        let table = &step.table;
+        let table = step.table.spelled_in(dialect);
         let sql = &step.sql;
         let is_main = step.table.id() == main.id();
         let hooks = if has_query { &mut script.after } else { &mut script.before };
         let mut add = |sql: String| hooks.push(format!("{LINE_MARK}{}\n{sql}", step.line));
         let is_empty = run == Run::First && !has_query;
-        let is_duckdb = main.dialect() == Dialect::DuckDb;
-        if is_duckdb && ![DEFAULT_SCHEMA, &main.schema].contains(&table.schema.as_str()) {
-            add(format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(&table.schema)));
+        let is_duckdb = dialect == Dialect::DuckDb;
+        if is_duckdb && ![DEFAULT_SCHEMA, &main.schema].contains(&step.table.schema.as_str()) {
+            add(format!("CREATE SCHEMA IF NOT EXISTS {}", identifier(&step.table.schema)));
         }
         let rows = match step.kind {
             // On a first run the main table has no rows to change yet, and may not exist.
@@ -282,7 +290,7 @@ fn script(steps: &[Ready], main: &TableName, run: Run) -> Option<Script> {
         }
     }
     if !has_query {
-        script.query = format!("SELECT * FROM {main} LIMIT 0");
+        script.query = format!("SELECT * FROM {} LIMIT 0", main.spelled_in(dialect));
     }
     (has_query || run == Run::Later).then_some(script)
 }

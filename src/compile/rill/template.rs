@@ -45,7 +45,7 @@ impl Scope {
             variables: Arc::new(context.variables.values.clone()),
             tables: context.tables_by_name.clone(),
             home: context.prelude.home.clone(),
-            dialect: context.prelude.dialect(),
+            dialect: context.dialect(),
             temporary: BTreeSet::new(),
             names_files: false,
             references: Arc::default(),
@@ -109,7 +109,7 @@ impl Scope {
                 references.lock().insert(name.clone());
                 let table = tables
                     .get(&TableId::from_parts(&[&name]))
-                    .map_or_else(|| dialect.identifier(&name), ToString::to_string);
+                    .map_or_else(|| dialect.identifier(&name), |table| table.spelled_in(dialect));
                 Ok(text(if prints { &table } else { "" }))
             }
         };

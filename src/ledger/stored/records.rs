@@ -84,6 +84,7 @@ stored!(struct Definition = graph::Definition {
     exports: Option<Digest>,
     overwrites: BTreeSet<TableId>,
     listing: Option<Digest>,
+    translation: Option<Digest>,
     branches: bool,
     compiled_at: Option<DateTime<Utc>>,
     is_redacted: bool,
@@ -146,6 +147,7 @@ stored!(struct Inputs = ledger::Inputs {} optional {
     engine: Option<String>,
     reading_rules: Option<u32>,
     date: Option<String>,
+    shards: BTreeMap<String, Digest>,
 });
 
 stored!(struct Ancestry = ledger::Ancestry { nodes: Digest, columns: Digest, } optional {

@@ -1,5 +1,7 @@
 //! The versions of what a node reads from outside the project.
 
+use std::sync::Arc;
+
 use chrono::Utc;
 
 use super::observer::Observer;
@@ -12,7 +14,9 @@ use crate::ledger::{Inputs, NodeRecord};
 use crate::plan::Earlier;
 use crate::reconcile::memory::{Compared, Sighting};
 use crate::sql::TableId;
+use crate::sql::google::shards;
 use crate::warehouse::Object;
+use regex::Regex;
 
 pub fn inputs(observer: Observer<'_>, node: &Node) -> Result<Inputs> {
     let mut inputs =
@@ -28,6 +32,9 @@ pub fn inputs(observer: Observer<'_>, node: &Node) -> Result<Inputs> {
         // Two paths can be masked alike.
         let entry = inputs.versions.entry(crate::secrets::redact_credentials(pattern)).or_default();
         *entry = entry.and(observer.files.version(pattern, node)?.and(place));
+    }
+    if let (Some(prefix), [pattern], Kind::View) = (node.table().name.strip_suffix('*'), &*node.files, node.kind()) {
+        inputs.shards = observer.files.versions_by(pattern, &Regex::new(&shards::suffix_pattern(prefix))?, node)?;
     }
     for id in node.definition.query_reads.iter().chain(&node.definition.other_reads) {
         if let Some(version) = table_version(observer, node, id)? {
@@ -46,6 +53,7 @@ pub fn earlier(observer: Observer<'_>, node: &Node, record: &NodeRecord) -> Opti
         return None;
     }
     let node = observer.files.project().revive(node, applied)?;
+    let node = Arc::unwrap_or_clone(observer.typer().node(&Arc::new(node)).ok()?);
     let inputs = inputs(observer, &node).inspect_err(|error| tracing::debug!("{}: {error}", node.name())).ok()?;
     Some(Earlier { node, inputs })
 }

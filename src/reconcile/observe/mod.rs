@@ -7,6 +7,8 @@ pub mod partitions;
 pub mod purged;
 pub mod reading;
 pub mod sources;
+mod translation;
 
 pub use inputs::{earlier, inputs, outside_table};
 pub use observer::Observer;
+pub use translation::Typer;

@@ -25,6 +25,10 @@ impl<'a> Observer<'a> {
         Ok(session)
     }
 
+    pub fn typer(self) -> super::Typer<'a> {
+        super::Typer { store: self.store, warehouse: self.warehouse, cancel: self.cancel }
+    }
+
     /// A session with all of `init_sql` that the node can use.
     pub fn session_for(self, node: &Node) -> Result<Box<dyn Session + 'a>> {
         let mut session = self.session()?;

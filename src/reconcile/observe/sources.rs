@@ -105,7 +105,7 @@ impl Check<'_> {
         new.built.version = self.observer.store.next_number();
         let is_there_throughout = found.is_some() && old.is_some();
         let has_same_columns = found.is_some() && old.is_some_and(|old| old.built.columns == new.built.columns);
-        let changed = old.map(|old| changed_parts(old, &new)).unwrap_or_default();
+        let changed = old.map(|old| changed_parts(&old.parts, &new.parts)).unwrap_or_default();
         let mut entries = Vec::new();
         for mut debt in Impact::of_source(ledger, &new).debts(ledger, old.map(|old| &old.built), &new.built) {
             let seen = seen_by(ledger, &debt.reader, &id, &changed);

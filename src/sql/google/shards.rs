@@ -16,6 +16,17 @@ use crate::sql::{Dialect, PLACEHOLDER, limits};
 
 pub const SUFFIX: &str = "_TABLE_SUFFIX";
 
+/// For local files that stand for a wildcard table: the pattern whose group is a path's suffix.
+pub fn suffix_pattern(prefix: &str) -> String {
+    format!(r".*{}(\w*)", regex::escape(prefix))
+}
+
+/// The condition on the shards of the table named at `table`. It is empty if any can be read.
+pub fn condition_on<'s>(sql: &'s str, all: &[Token], table: &Range<usize>) -> &'s str {
+    let condition = &sql[filter_place(all, table).unwrap_or_default()];
+    if condition.to_ascii_uppercase().contains(SUFFIX) { condition } else { "" }
+}
+
 const ENDS_A_FILTER: &[&str] =
     &["group", "having", "qualify", "window", "order", "limit", "union", "intersect", "except", ";"];
 

@@ -1,203 +1,231 @@
-//! Writes GoogleSQL as DuckDB's SQL. Each construct is known by name, and any other is an error.
+//! Writes GoogleSQL as DuckDB's SQL that gives the same answer, or refuses it.
 //!
-//! Where the result depends on a type, the text asks DuckDB for it, with `typeof` or
-//! `cast_to_type`. DuckDB settles those when it binds the query, so no schema is needed here.
+//! The passes are `parse`, `resolve` (names and types), `rewrite` and `print`. `script` runs them for
+//! each statement. A table whose columns are not known still translates, which is enough to tell what
+//! a query reads. Only SQL that was translated with all its tables known is meant to be run.
 
-mod calls;
-mod expression;
-mod from;
-mod literals;
-mod outputs;
-mod pivot;
-mod query;
-mod respell;
+mod parse;
+mod print;
+mod resolve;
+mod rewrite;
+pub mod runtime;
 mod script;
-mod statement;
-mod structs;
-mod subquery;
-mod templates;
-mod times;
+mod signatures;
+mod syntax;
+mod tree;
+mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::sync::Arc;
 
-use sqlparser::ast::{Ident, Spanned};
-use sqlparser::dialect::BigQueryDialect;
-use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, Tokenizer};
+use resolve::Resolver;
+pub use script::{Control, EXECUTES, Followed};
+use syntax::{Definition, Routine, StatementForm};
 
-use super::limits::{self, DEEPEST_NESTING, LONGEST_SQL};
-use super::tokens::SyntaxError;
-use super::{identifier, literal};
+use super::limits::{self, LONGEST_SQL};
+use super::tokens::{self, SyntaxError};
+use super::{Column, Dialect, TableId};
+use crate::digest::Digest;
 
-/// While a hook has set this variable to false, the statements that follow it are skipped.
-pub const RUNS: &str = "_downriver_runs";
-/// A hook that sets this variable has the GoogleSQL in it run.
-pub const EXECUTES: &str = "_downriver_executes";
-/// Starts the name of each parameter of a macro.
-const PARAMETER: &str = "_downriver_parameter_";
+/// What there is in the warehouse.
+pub trait Catalog {
+    fn columns(&self, table: &TableId) -> Option<Vec<Column>>;
 
-#[derive(Debug)]
-pub struct Untranslatable {
-    pub message: String,
-    /// The line at fault, as it is in the SQL.
-    pub line: String,
-}
+    /// Whether a table that it does not know is not there.
+    fn is_warehouse(&self) -> bool {
+        true
+    }
 
-impl From<SyntaxError> for Untranslatable {
-    fn from(error: SyntaxError) -> Self {
-        Self { message: error.message, line: String::new() }
+    /// The type of one of DuckDB's variables, for a statement that is translated while its script runs.
+    fn variable(&self, _name: &str) -> Option<String> {
+        None
     }
 }
 
-type Result<T = String> = std::result::Result<T, Untranslatable>;
+/// Knows no table.
+pub struct NoCatalog;
+
+impl Catalog for NoCatalog {
+    fn is_warehouse(&self) -> bool {
+        false
+    }
+    fn columns(&self, _table: &TableId) -> Option<Vec<Column>> {
+        None
+    }
+}
+
+/// What all of a project's SQL shares.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings {
+    /// UTC if there is none.
+    pub time_zone: Option<String>,
+    routines: BTreeMap<TableId, Arc<Routine>>,
+    routines_text: Digest,
+}
+
+impl Surroundings {
+    pub fn new(time_zone: Option<&str>) -> Self {
+        Self { time_zone: time_zone.map(str::to_owned), ..Self::default() }
+    }
+
+    /// Takes in the functions and procedures that a script stores. Each call is replaced by their text.
+    pub fn learn_routines(&mut self, sql: &str) {
+        let lower = sql.to_ascii_lowercase();
+        if !lower.contains("function") && !lower.contains("procedure") {
+            return;
+        }
+        for statement in parse::script(sql).unwrap_or_default() {
+            if let StatementForm::Definition(Definition::Routine(routine)) = statement.form
+                && !routine.is_temporary
+            {
+                self.routines_text = self.routines_text.and(&sql[statement.at..statement.end]);
+                self.routines.insert(resolve::table_id(&routine.path), routine);
+            }
+        }
+    }
+}
+
+impl PartialEq for Surroundings {
+    fn eq(&self, other: &Self) -> bool {
+        self.time_zone == other.time_zone && self.routines_text == other.routines_text
+    }
+}
+
+/// Why some SQL is not translated, and at which of its bytes.
+#[derive(Debug)]
+struct Refusal {
+    at: usize,
+    message: String,
+}
+
+impl Refusal {
+    fn new(at: usize, message: impl Into<String>) -> Self {
+        Self { at, message: message.into() }
+    }
+
+    /// For what BigQuery has and DuckDB lacks.
+    fn of(at: usize, construct: impl Display) -> Self {
+        Self::new(at, format!("{construct} is not translated to DuckDB"))
+    }
+
+    fn within(self, sql: &str) -> SyntaxError {
+        SyntaxError { line: crate::diagnostic::line_at(sql, self.at), message: self.message }
+    }
+}
+
+type Result<T, Error = Refusal> = std::result::Result<T, Error>;
 
 /// Translates the pieces of one script, in order.
-#[derive(Default)]
-pub struct Translator {
+pub struct Translator<'a> {
+    resolver: Resolver<'a>,
     /// What was left out because it matters only in BigQuery.
     pub passed_over: BTreeSet<&'static str>,
-    /// The text that is being translated.
-    text: String,
-    /// In lower case, each with its type if it was given one.
-    variables: BTreeMap<String, Option<String>>,
-    temporary_functions: BTreeSet<String>,
-    /// The tables and `UNNEST`s of each enclosing `FROM`.
-    scopes: Vec<from::Scope>,
-    /// Names that stand for an expression here: aliases, parameters, an array's element.
-    bound: Vec<(String, String)>,
-    /// Of the current statement: the variables and tables that it reads, and the names that it gives.
-    variables_read: BTreeSet<String>,
-    tables_read: BTreeSet<String>,
-    aliases: BTreeSet<String>,
+    /// How many labels and hidden variables have been given out.
     serial: usize,
-    /// How many expressions the current one is within.
-    depth: usize,
+    /// Whether a statement so far runs SQL that is computed.
+    has_executed: bool,
+    unknown_table: Option<TableId>,
 }
 
-fn lower(name: &Ident) -> String {
-    name.value.to_lowercase()
+/// What a query's rows are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// As in BigQuery, a NULL array is stored as an empty one.
+    Table,
+    View,
 }
 
-fn quoted(name: &Ident) -> String {
-    identifier(&name.value)
-}
-
-fn variable(name: &str) -> String {
-    format!("getvariable({})", literal(name))
-}
-
-fn joined<T>(items: impl IntoIterator<Item = T>, mut each: impl FnMut(T) -> Result) -> Result {
-    let mut list = String::new();
-    for (index, item) in items.into_iter().enumerate() {
-        list.extend([if index == 0 { "" } else { ", " }, &each(item)?]);
-        if list.len() > LONGEST_SQL {
-            return Err(Untranslatable { message: limits::too_long(), line: String::new() });
-        }
-    }
-    Ok(list)
-}
-
-/// `start` and the text, if there is any.
-fn clause(start: &str, text: Option<Result>) -> Result {
-    Ok(text.transpose()?.filter(|text| !text.is_empty()).map(|text| format!(" {start} {text}")).unwrap_or_default())
-}
-
-impl Translator {
-    pub fn start_script(&mut self) {
-        *self = Self { passed_over: std::mem::take(&mut self.passed_over), ..Self::default() };
+impl<'a> Translator<'a> {
+    pub fn new(surroundings: &'a Surroundings, catalog: &'a dyn Catalog) -> Self {
+        let resolver = Resolver::new(surroundings, catalog);
+        Self { resolver, passed_over: BTreeSet::new(), serial: 0, has_executed: false, unknown_table: None }
     }
 
-    /// A query, with the statements that must run before it.
-    pub fn whole_query(&mut self, sql: &str) -> Result<(Vec<String>, String)> {
-        let query = self.parse(sql, Parser::parse_query)?;
-        let query = self.query(&query, query::Shape::Table)?;
-        Ok((self.take_guards(), query))
-    }
-
-    pub fn whole_expression(&mut self, sql: &str) -> Result {
-        let expression = self.parse(sql, Parser::parse_expr)?;
-        self.value(&expression)
-    }
-
-    pub fn whole_type(&mut self, sql: &str) -> Result {
-        let data_type = self.parse(sql, Parser::parse_data_type)?;
-        self.data_type(&data_type)
-    }
-
-    fn parse<T>(
-        &mut self,
-        sql: &str,
-        read: fn(&mut Parser<'static>) -> std::result::Result<T, ParserError>,
-    ) -> Result<T> {
-        sql.clone_into(&mut self.text);
-        let tokens = Tokenizer::new(&BigQueryDialect, sql).with_unescape(false).tokenize_with_location();
-        let tokens = tokens.map_err(|error| self.error_at(error.location.line, error.message))?;
-        limits::check_depth(&tokens).or_else(|error| self.refuse_at(error.line as u64, error.message))?;
-        let mut parser = Parser::new(&BigQueryDialect)
-            .with_recursion_limit(DEEPEST_NESTING)
-            .with_tokens_with_locations(respell::for_the_parser(tokens));
-        let result = read(&mut parser).and_then(|parsed| {
-            while parser.consume_token(&Token::SemiColon) {}
-            parser.expect_token(&Token::EOF).map(|_| parsed)
-        });
-        if matches!(result, Err(ParserError::RecursionLimitExceeded)) {
-            let line = parser.get_current_token().span.start.line;
-            return self.refuse_at(line, limits::too_deep());
-        }
-        result.map_err(|error| {
-            let message = error.to_string();
-            let (message, place) = message.split_once(" at Line: ").unwrap_or((&message, ""));
-            let line = place.split(',').next().and_then(|line| line.parse().ok()).unwrap_or(1);
-            self.error_at(
-                line,
-                format!("this GoogleSQL cannot be read: {}", message.trim_start_matches("sql parser error: ")),
-            )
+    /// `fills` is the table that later statements find with the query's columns.
+    pub fn query(&mut self, sql: &str, purpose: Purpose, fills: Option<&TableId>) -> Result<String, SyntaxError> {
+        self.whole(sql, |own| {
+            own.resolver.unknown_table = None;
+            let relation = own.resolver.result(&parse::query(sql)?, purpose)?;
+            if let (Some(table), true) = (&own.resolver.unknown_table, own.waits_for_columns()) {
+                return own.resolver.refuse(format!("a query of {table}, which only EXECUTE IMMEDIATE can have made,"));
+            }
+            own.unknown_table = own.resolver.unknown_table.clone();
+            if let Some(table) = fills {
+                own.resolver.define_table(table.clone(), Some(&relation.heading));
+            }
+            within_limit(finished_query(relation.query))
         })
     }
 
-    fn error_at(&self, line: u64, message: String) -> Untranslatable {
-        Untranslatable {
-            message,
-            line: self.text.lines().nth((line as usize).saturating_sub(1)).unwrap_or_default().to_owned(),
-        }
+    /// An expression on the columns of `table`. It may also name those of `others`, under their aliases.
+    pub fn expression(&mut self, sql: &str, table: &TableId, aliases: &[&str]) -> Result<String, SyntaxError> {
+        self.whole(sql, |own| Ok(finished(own.resolver.over_columns(&parse::expression(sql)?, table, aliases)?)))
     }
 
-    fn refuse<T>(&self, place: &impl Spanned, construct: impl Display) -> Result<T> {
-        self.refuse_at(place.span().start.line, construct)
+    /// A table of the last query whose columns are not known.
+    pub fn unknown_table(&self) -> Option<&TableId> {
+        self.unknown_table.as_ref()
     }
 
-    fn refuse_at<T>(&self, line: u64, construct: impl Display) -> Result<T> {
-        Err(self.error_at(line, format!("{:.80} is not translated to DuckDB", construct.to_string())))
-    }
-
-    fn next_name(&mut self, purpose: &str) -> String {
-        self.serial += 1;
-        format!("_downriver_{purpose}_{}", self.serial)
-    }
-
-    /// Runs `work` with more names bound.
-    fn binding<T>(&mut self, names: Vec<(String, String)>, work: impl FnOnce(&mut Self) -> T) -> T {
-        let known = self.bound.len();
-        self.bound.extend(names);
-        let result = work(self);
-        self.bound.truncate(known);
-        result
-    }
-
-    /// In GoogleSQL a column hides a variable. Here it would not, so these statements fail if one does.
-    fn take_guards(&mut self) -> Vec<String> {
-        self.aliases.clear();
-        let variables = std::mem::take(&mut self.variables_read);
-        let tables = std::mem::take(&mut self.tables_read);
-        let names = super::comma_list(variables.iter().map(|name| literal(name)));
-        let guard = |table: &String| {
-            let message = "column_name || ' is both a variable and a column; rename the variable'";
-            format!("SELECT error({message}) FROM (DESCRIBE {table}) WHERE lower(column_name) IN ({names})")
+    /// As the statements so far leave them. `None` unless all their types are known.
+    pub fn columns_of(&mut self, table: &TableId) -> Option<Vec<Column>> {
+        let column = |column: &resolve::TableColumn| {
+            column
+                .data_type
+                .is_known()
+                .then(|| Column { name: column.name.clone(), data_type: column.data_type.in_duckdb() })
         };
-        if variables.is_empty() {
-            return Default::default();
-        }
-        tables.iter().map(guard).collect()
+        self.resolver.table_columns(table)?.iter().map(column).collect()
     }
+
+    /// Whether SQL that is computed may yet make a table that was not found.
+    fn waits_for_columns(&self) -> bool {
+        self.has_executed && self.resolver.unknown_table.is_some() && self.resolver.has_warehouse()
+    }
+
+    fn whole<T>(&mut self, sql: &str, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T, SyntaxError> {
+        if sql.len() > LONGEST_SQL {
+            return Err(Refusal::new(0, limits::too_long()).within(""));
+        }
+        work(self).map_err(|refusal| refusal.within(sql))
+    }
+}
+
+/// Changes with a script's statements, but for those that only label, bill or describe.
+pub fn fingerprint(sql: &str) -> Result<Digest, SyntaxError> {
+    let all = tokens::tokenize(sql, Dialect::GoogleSql)?;
+    let statements = super::google::script::flattened(&all).into_iter();
+    let counted = statements.filter(|statement| parse::passed_over(statement).is_none());
+    Ok(Digest::of(counted.map(|statement| tokens::fingerprint(sql, statement))))
+}
+
+/// The message of an error that translated SQL raised, from what DuckDB made of it.
+pub fn raised_message(error: &str) -> Option<&str> {
+    error.split_once(print::RAISED)?.1.rsplit_once("' to INT32").map(|(message, _)| message)
+}
+
+/// The type of DuckDB's that stores one of GoogleSQL's.
+pub fn stored_type(sql: &str) -> Option<String> {
+    parse::data_type(sql).ok().map(|data_type| data_type.in_duckdb())
+}
+
+fn within_limit(sql: String) -> Result<String> {
+    if sql.len() > LONGEST_SQL { Err(Refusal::new(0, limits::too_long())) } else { Ok(sql) }
+}
+
+/// The passes after `resolve`.
+fn finished(mut expr: tree::Expr) -> String {
+    rewrite::expression(&mut expr);
+    print::expression(&expr)
+}
+
+fn finished_query(mut query: tree::Query) -> String {
+    query.parts_mut().into_iter().for_each(rewrite::expression);
+    print::query(&query)
+}
+
+fn finished_source(mut source: tree::Source) -> String {
+    source.parts_mut().into_iter().for_each(rewrite::expression);
+    print::source(&source)
 }

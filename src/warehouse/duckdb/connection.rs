@@ -145,6 +145,7 @@ pub fn fault(message: &str, sql: &str) -> Fault {
     });
     // The engine's excerpt shows our wrapping, and can cut a secret in two where it would not be masked.
     let (text, excerpt) = message.split_once("\n\nLINE ").unwrap_or((message, ""));
+    let text = crate::sql::translate::raised_message(text).unwrap_or(text);
     let number = excerpt.split_once(':').and_then(|(number, _)| number.parse::<usize>().ok());
     let line = number.map(|number| (number, sql.lines().nth(number.saturating_sub(1)).unwrap_or_default().to_owned()));
     let is_any = |kinds: &[&str]| kinds.iter().any(|kind| text.contains(kind));

@@ -9,6 +9,8 @@ use duckdb::arrow::compute::cast;
 use duckdb::arrow::datatypes::DataType;
 use duckdb::vscalar::{ArrowFunctionSignature, VArrowScalar};
 
+use crate::sql::translate::runtime;
+
 type Outcome = Result<Arc<dyn Array>, Box<dyn Error>>;
 
 fn each<T, Results: FromIterator<Option<T>> + Array + 'static>(
@@ -55,6 +57,40 @@ impl VArrowScalar for Text {
     }
 }
 
+/// Calls the function of the translator's runtime that its first argument names.
+struct Dispatcher;
+
+#[derive(Clone, Copy, Default)]
+enum Errors {
+    #[default]
+    Raised,
+    AreNull,
+}
+
+impl VArrowScalar for Dispatcher {
+    type State = Errors;
+
+    fn invoke(errors: &Errors, input: RecordBatch) -> Outcome {
+        let columns =
+            input.columns().iter().map(|column| cast(column, &DataType::Utf8)).collect::<Result<Vec<_>, _>>()?;
+        let columns = Vec::from_iter(columns.iter().map(|column| column.as_string::<i32>()));
+        let result = |row: usize| {
+            let values = columns.iter().map(|column| column.is_valid(row).then(|| column.value(row)));
+            let Some(values) = values.collect::<Option<Vec<_>>>() else { return Ok(None) };
+            let (name, arguments) = values.split_first().ok_or("no function is named")?;
+            match errors {
+                Errors::Raised => runtime::call(name, arguments),
+                Errors::AreNull => Ok(runtime::call(name, arguments).unwrap_or_default()),
+            }
+        };
+        Ok(Arc::new((0..input.num_rows()).map(result).collect::<Result<StringArray, String>>()?))
+    }
+
+    fn signatures() -> Vec<ArrowFunctionSignature> {
+        vec![ArrowFunctionSignature::variadic(DataType::Utf8, DataType::Utf8)]
+    }
+}
+
 /// A host's public suffix, with as many labels before it. BigQuery leaves out the list's private part.
 fn ending(host: &[u8], labels: usize) -> Option<String> {
     let host = std::str::from_utf8(host).ok().filter(|host| !host.contains(".."))?;
@@ -81,5 +117,7 @@ pub fn register(connection: &Connection) -> duckdb::Result<()> {
     texts
         .iter()
         .try_for_each(|(name, work)| connection.register_scalar_function_with_state::<Text>(name, &Some(*work)))?;
+    connection.register_scalar_function_with_state::<Dispatcher>("googlesql", &Errors::Raised)?;
+    connection.register_scalar_function_with_state::<Dispatcher>("googlesql_safe", &Errors::AreNull)?;
     connection.register_scalar_function::<Fingerprint>("googlesql_farm_fingerprint")
 }

@@ -1,0 +1,77 @@
+//! Shortcuts for a time zone or a format that is a constant. They spare DuckDB work for each row.
+
+use super::Resolver;
+use crate::sql::translate::tree::Expr;
+use crate::sql::translate::types::Type;
+use crate::sql::translate::{Result, runtime};
+
+/// DuckDB takes three words for times, whatever the format.
+const PARSE: &str = "strptime(CASE WHEN lower($1) IN ('epoch', 'infinity', '-infinity') THEN '' ELSE $1 END, $2)";
+
+/// The format as DuckDB spells it, if each of its elements means the same there. `letters` are those.
+fn shared_format(format: &Expr, letters: &str) -> Option<Expr> {
+    let mut shared = String::new();
+    let mut rest = format.as_text()?;
+    while let Some((plain, element)) = rest.split_once('%') {
+        let letter = element.chars().next()?;
+        shared += plain;
+        match letter {
+            'F' => shared += "%Y-%m-%d",
+            'T' => shared += "%H:%M:%S",
+            'R' => shared += "%H:%M",
+            _ if letters.contains(letter) => shared.extend(['%', letter]),
+            _ => return None,
+        }
+        rest = &element[1..];
+    }
+    shared += rest;
+    (!shared.is_empty()).then(|| Expr::text(&shared))
+}
+
+fn for_printing(format: &Expr) -> Option<Expr> {
+    shared_format(format, "YymdHIMSpjaAbBUWVGuw%")
+}
+
+/// Without a year, the two engines start from different ones.
+fn for_parsing(format: &Expr) -> Option<Expr> {
+    shared_format(format, "YmdHMS").filter(|shared| shared.as_text().is_some_and(|text| text.contains("%Y")))
+}
+
+impl Resolver<'_> {
+    pub(super) fn time_zone(&self) -> &str {
+        self.surroundings.time_zone.as_deref().unwrap_or("UTC")
+    }
+
+    /// `None` where the listed form serves.
+    pub(super) fn time_function(&mut self, name: &str, arguments: &[Expr]) -> Result<Option<Expr>> {
+        Ok(Some(match (name, arguments) {
+            ("_local" | "_instant", [time, zone]) if let Some(text) = zone.as_text() => {
+                match runtime::fixed_offset(text) {
+                    Some(seconds) => {
+                        self.listed(&format!("_shifted{name}"), vec![time.clone(), Expr::integer(seconds)])?
+                    }
+                    None => self.listed(&format!("_named{name}"), arguments.to_vec())?,
+                }
+            }
+            ("_format_time", [format, time, ..]) if let Some(format) = for_printing(format) => {
+                Expr::template(Type::String, "strftime($1, $2)", [time.clone(), format])
+            }
+            ("_format_instant", [format, time, zone]) if let Some(format) = for_printing(format) => Expr::template(
+                Type::String,
+                "strftime($1, $2)",
+                [self.apply("_local", vec![time.clone(), zone.clone()])?, format],
+            ),
+            ("_parse_local" | "_parse_instant", [format, text, zone @ ..])
+                if let Some(format) = for_parsing(format) =>
+            {
+                let local = Expr::template(Type::Datetime, self.with_failures(PARSE), [text.clone(), format]);
+                if zone.is_empty() { local } else { self.apply("_instant", vec![local, zone[0].clone()])? }
+            }
+            ("current_timestamp" | "current_datetime", []) if let Some(lead) = self.clock_lead.clone() => {
+                let now = self.listed(name, Vec::new())?;
+                Expr::template(now.data_type.clone(), "$1 + to_seconds($2)", [now, lead])
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
