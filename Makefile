@@ -2,6 +2,7 @@
 
 export DUCKDB_LIB_DIR := $(CURDIR)/target/duckdb
 JS_TOOLS := target/js
+PYTHON_TOOLS := target/python
 SERVICES := target/services
 # The emulator uses one core and slows as it fills, so each of these groups gets its own.
 BIGQUERY_TESTS := bigquery_faults in_bigquery engines::bigquery bigquery_sources bigquery_ga4 bigquery_care bigquery_scripts
@@ -10,7 +11,7 @@ TEST_THREADS := $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) + 1)))
 PREFIX ?= /usr/local
 ARCHIVE = $(shell target/release/downriver --version | tr ' ' -)-$(shell rustc --print host-tuple)
 
-.PHONY: build demo test lint bench soak install dist example-data prepare test-tools test-build
+.PHONY: build demo test differential lint bench soak install dist example-data prepare test-tools test-build
 
 build: prepare
 	cargo build --release --locked
@@ -25,9 +26,14 @@ else
 	printf '%s\n' $(BIGQUERY_TESTS) | xargs -P 2 -n 1 cargo test --locked --test e2e --
 	cargo test --locked -- --test-threads $(TEST_THREADS) $(addprefix --skip ,$(BIGQUERY_TESTS))
 	NODE_PATH=$(JS_TOOLS)/node_modules node --test tests/browser/page.test.cjs
+	$(MAKE) differential ARGS="--count 300"
 endif
 
-lint: prepare $(JS_TOOLS)/.installed
+differential: $(PYTHON_TOOLS)/.installed test-build
+	LD_LIBRARY_PATH=$(DUCKDB_LIB_DIR) $(PYTHON_TOOLS)/bin/python tests/differential/main.py --binary target/debug/downriver \
+		--cache target/oracle --seed 1 $(or $(ARGS),--count 5000)
+
+lint: prepare $(JS_TOOLS)/.installed $(PYTHON_TOOLS)/.installed
 	scripts/need.sh shellcheck
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
@@ -35,6 +41,10 @@ lint: prepare $(JS_TOOLS)/.installed
 	NODE_PATH=$(JS_TOOLS)/node_modules $(JS_TOOLS)/node_modules/.bin/eslint --config scripts/eslint.config.cjs src scripts tests/browser
 	$(JS_TOOLS)/node_modules/.bin/tsc --project src/compile/dataform/js
 	$(JS_TOOLS)/node_modules/.bin/tsc --project src/web/page
+	$(JS_TOOLS)/node_modules/.bin/tsc --project src/sql/translate/runtime
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache tests/differential
+	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check tests/differential
+	$(PYTHON_TOOLS)/bin/mypy --config-file tests/differential/pyproject.toml --cache-dir target/mypy tests/differential
 
 bench: prepare $(JS_TOOLS)/.installed
 	scripts/need.sh git time
@@ -56,7 +66,7 @@ dist: build
 example-data: prepare
 	cargo run --locked --example example-data
 
-test-tools: $(JS_TOOLS)/.installed $(SERVICES)/.installed
+test-tools: $(JS_TOOLS)/.installed $(PYTHON_TOOLS)/.installed $(SERVICES)/.installed
 	scripts/need.sh git openssl openssh-server openssh-client systemd chromium faketime
 
 test-build: prepare
@@ -72,6 +82,10 @@ target/duckdb/.fetched: scripts/fetch-duckdb.sh
 
 $(JS_TOOLS)/.installed: scripts/install-js-tools.sh
 	scripts/install-js-tools.sh $(JS_TOOLS)
+	touch $@
+
+$(PYTHON_TOOLS)/.installed: scripts/install-python-tools.sh
+	scripts/install-python-tools.sh $(PYTHON_TOOLS)
 	touch $@
 
 $(SERVICES)/.installed: scripts/install-services.sh

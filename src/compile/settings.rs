@@ -32,7 +32,7 @@ pub struct Settings {
     pub vars: BTreeMap<String, Scalar>,
     /// Where tables are built.
     pub engine: Option<Engine>,
-    /// The SQL that Dataform actions are written in.
+    /// The SQL that the project is written in.
     pub dialect: Option<Dialect>,
     #[serde(rename = "dataform")]
     pub naming: Naming,

@@ -220,8 +220,8 @@ fn a_change_of_translation_rebuilds_derived_tables_alone() {
 
 #[test]
 fn a_renamed_chain_keeps_its_history() {
-    let log = |base: &str| format!("config {{ type: 'incremental' }}\nSELECT n * 1.5 AS n FROM ${{ref('{base}')}}");
-    let base = "config { type: 'table' }\nSELECT n FROM ${ref('numbers')}";
+    let log = |base: &str| format!("config {{ type: 'incremental' }}\nSELECT MAX(n) * 1.5 AS n FROM ${{ref('{base}')}}");
+    let base = "config { type: 'incremental' }\nSELECT n FROM ${ref('numbers')}";
     let project = project(&[("numbers", "config { type: 'declaration' }"), ("base", base), ("log", &log("base"))]);
     project.write("downriver.yaml", "engine: duckdb\nsources: {numbers: numbers.csv}");
     for number in [2, 4] {

@@ -43,9 +43,7 @@ impl Resolver<'_> {
     pub fn source(&mut self, source: &syntax::Source) -> Result<Source> {
         self.move_to(source.at);
         let name = source.name().cloned();
-        if name.as_ref().is_some_and(|name| self.scope().ranges.iter().any(|range| range.is_named(name))) {
-            return self.invalid(format!("two tables here are named {}", name.unwrap_or_default()));
-        }
+        
         match &source.form {
             SourceForm::Join(join) => self.join(join),
             SourceForm::Unnest(array) => {
@@ -55,7 +53,8 @@ impl Resolver<'_> {
             SourceForm::Path(path) if let Some(array) = self.array_at(path) => {
                 self.unnest(array, name, source.offset.as_ref())
             }
-            SourceForm::Table(path) | SourceForm::Path(path) => self.table(path, name),
+            SourceForm::Path(path) => self.table(path, name, false),
+            SourceForm::Table(path) => self.table(path, name, path.len() > 1 && source.alias.is_none()),
             SourceForm::Query(query) => {
                 let rows = self.apart(|own| own.query(query))?;
                 self.derived(rows, name)
@@ -83,7 +82,7 @@ impl Resolver<'_> {
             .then_some(value)
     }
 
-    fn table(&mut self, path: &[String], name: Option<String>) -> Result<Source> {
+    fn table(&mut self, path: &[String], name: Option<String>, is_name_weak: bool) -> Result<Source> {
         let cte = self.ctes.iter().rfind(|(own, ..)| path.len() == 1 && own.eq_ignore_ascii_case(&path[0])).cloned();
         let (range, sql) = if let Some((_, printed, heading)) = cte {
             (range_of_heading(self.next_number(), name, &heading), identifier(&printed))
@@ -93,7 +92,7 @@ impl Resolver<'_> {
             (self.table_range(&table_id(path), name), table_name(path))
         };
         let source = Source::Table { range: range.number, name: sql };
-        self.scope().add(range);
+        self.scope().add(Range { is_name_weak, ..range });
         Ok(source)
     }
 

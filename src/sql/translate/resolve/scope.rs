@@ -32,6 +32,8 @@ pub struct Totals {
 pub struct Range {
     pub number: usize,
     pub name: Option<String>,
+    /// Whether the name is only the end of a quoted path. A column of that name then comes first.
+    pub is_name_weak: bool,
     pub columns: Vec<Column>,
     /// Whether it has columns that are not known.
     pub is_open: bool,
@@ -71,7 +73,7 @@ impl Column {
 
 impl Range {
     pub fn new(number: usize, name: Option<String>, columns: Vec<Column>) -> Self {
-        Self { number, name, columns, is_open: false, value: None }
+        Self { number, name, is_name_weak: false, columns, is_open: false, value: None }
     }
 
     pub fn is_named(&self, name: &str) -> bool {
@@ -175,10 +177,13 @@ impl Resolver<'_> {
             let mut values = Vec::from_iter(locals.map(|(_, value)| value.clone()));
             values.dedup();
             if values.is_empty() {
-                if let Some(range) = scope.ranges.iter().find(|range| range.is_named(name)) {
+                values = scope.columns_named(name, &scope.layout);
+                let named = scope.ranges.iter().filter(|range| range.is_named(name));
+                if let Some(range) = named.min_by_key(|range| range.is_name_weak)
+                    && (!range.is_name_weak || values.is_empty() && !range.is_open)
+                {
                     return Ok(Some(Found::Range(range)));
                 }
-                values = scope.columns_named(name, &scope.layout);
             }
             if values.len() > 1 {
                 return self.invalid(format!("the name {name} is ambiguous"));

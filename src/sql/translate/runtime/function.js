@@ -43,7 +43,6 @@ function toResult(value, kind) {
  * @param {{parameters: string[], argumentKinds: Kind[], resultKind: Kind, body: string}} definition
  * @returns {(json: string) => string}
  */
-// eslint-disable-next-line no-unused-vars -- javascript.rs calls it
 function wrapFunction({ parameters, argumentKinds, resultKind, body }) {
   const own = new Function(...parameters, body);
   return (json) => {
