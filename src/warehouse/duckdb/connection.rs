@@ -35,7 +35,7 @@ impl Link {
         self.cancel.check()?;
         let started = std::time::Instant::now();
         let result = work(self.connection.as_ref().expect("the link is in use"));
-        tracing::trace!(elapsed = ?started.elapsed(), "{}", sql.chars().take(400).collect::<String>());
+        tracing::trace!(elapsed = ?started.elapsed(), "{sql}");
         result.map_err(|error| match self.cancel.check() {
             Err(stop) => stop.into(),
             Ok(()) => fault(&error.to_string(), sql).into(),
