@@ -14,7 +14,7 @@ use crate::graph::{
 use crate::sql::google::shards;
 use crate::sql::references::{References, TableReference};
 use crate::sql::tokens::{self, SyntaxError};
-use crate::sql::translate::{Catalog, Followed, NoCatalog, Purpose, Surroundings, Translator};
+use crate::sql::translate::{Catalog, Fills, Followed, NoCatalog, Purpose, Shape, Surroundings, Translator};
 use crate::sql::{Column, Dialect, TableId};
 
 /// Some of a node's SQL in one of the forms that it can take.
@@ -39,7 +39,7 @@ impl<'a> Translating<'a> {
     /// Gives DuckDB's statements. The pieces of a pass must come in the order in which they run.
     pub fn add(&mut self, pass: Pass, place: Place, sql: &str) -> Result<Vec<String>, SyntaxError> {
         self.pieces.push(Piece { pass, place, sql: sql.to_owned() });
-        translated(&mut self.translator, place, sql, Purpose::View, None)
+        translated(&mut self.translator, place, sql, Purpose::View, Fills::Nothing)
     }
 
     pub fn finish(self) -> Pieces {
@@ -91,7 +91,7 @@ pub fn shard_filters(sql: &str, statements: &[String]) -> Result<Vec<(TableId, S
 
 /// A query that stands alone, as a test does.
 pub fn lone_query(surroundings: &Surroundings, catalog: &dyn Catalog, sql: &str) -> Result<String, SyntaxError> {
-    Translator::new(surroundings, catalog).query(sql, Purpose::View, None)
+    Translator::new(surroundings, catalog).query(sql, Purpose::View, Fills::Nothing)
 }
 
 fn translated(
@@ -99,7 +99,7 @@ fn translated(
     place: Place,
     sql: &str,
     purpose: Purpose,
-    fills: Option<&TableId>,
+    fills: Fills<'_>,
 ) -> Result<Vec<String>, SyntaxError> {
     match place {
         Place::Before => translator.script(sql, Followed::ByQuery),
@@ -155,7 +155,7 @@ impl Written {
     ) -> Result<Vec<String>, Diagnostic> {
         let purpose = if self.node.kind().is_table() { Purpose::Table } else { Purpose::View };
 
-        let fills = (pass == Pass::Full).then_some(&self.node.id);
+        let fills = if pass == Pass::Full { Fills::New(&self.node.id) } else { Fills::Existing(&self.node.id) };
         translated(translator, place, sql, purpose, fills).map_err(|error| self.error(sql, error))
     }
 
@@ -293,6 +293,10 @@ impl Template for Translated {
             return Ok(script.clone());
         }
         let mut translator = self.written.translator(self.catalog(pass));
+        // Other tables are built in slices, by conditions that must reach what their query reads.
+        if self.written.node.kind() == Kind::Incremental {
+            translator.shape = Shape::Tuned;
+        }
         let mut piece = |place, sql: &str| self.written.piece(&mut translator, pass, place, sql);
         let before = written.before.join("\n;\n");
         let (before, query) = match self.written.node.kind() {

@@ -15,7 +15,7 @@ use crate::reconcile::verify::{self, Verified};
 use crate::reconcile::{Deployment, Report, history};
 use crate::sql::google::names::qualify;
 use crate::sql::references::redirect;
-use crate::sql::translate::{Purpose, Surroundings, Translator};
+use crate::sql::translate::{Fills, Purpose, Surroundings, Translator};
 use crate::sql::{Dialect, TableId, TableName};
 use crate::warehouse::{KeepOpen, Rows};
 use std::sync::Arc;
@@ -108,7 +108,7 @@ pub(super) fn query(
     let surroundings = surroundings.unwrap_or_else(|| Arc::new(Surroundings::new(zone)));
     let catalog = Typer { store: &store, warehouse: &*warehouse, cancel };
     let mut translator = Translator::new(&surroundings, &catalog);
-    let refusal = match (translator.query(sql, Purpose::Table, None), translator.unknown_table()) {
+    let refusal = match (translator.query(sql, Purpose::Table, Fills::Nothing), translator.unknown_table()) {
         (Ok(translated), None) => return run(&translated),
         (Ok(_), Some(table)) => format!("there is no table {table}"),
         (Err(error), _) => error.message,
@@ -116,10 +116,12 @@ pub(super) fn query(
     match dialect {
         Some(_) => Err(Error::Refused(refusal)),
         // What is not GoogleSQL may be DuckDB's SQL, such as DESCRIBE.
-        None => run(sql).map_err(|error| match error {
-            Error::Refused(message) => Error::Refused(format!("{refusal}\nas DuckDB's SQL: {message}")),
-            other => other,
-        }),
+        None => run(sql).inspect(|_| tracing::warn!("read as DuckDB's SQL, since as GoogleSQL {refusal}")).map_err(
+            |error| match error {
+                Error::Refused(message) => Error::Refused(format!("{refusal}\nas DuckDB's SQL: {message}")),
+                other => other,
+            },
+        ),
     }
 }
 

@@ -220,7 +220,8 @@ fn a_change_of_translation_rebuilds_derived_tables_alone() {
 
 #[test]
 fn a_renamed_chain_keeps_its_history() {
-    let log = |base: &str| format!("config {{ type: 'incremental' }}\nSELECT MAX(n) * 1.5 AS n FROM ${{ref('{base}')}}");
+    let log =
+        |base: &str| format!("config {{ type: 'incremental' }}\nSELECT MAX(n) * 1.5 AS n FROM ${{ref('{base}')}}");
     let base = "config { type: 'incremental' }\nSELECT n FROM ${ref('numbers')}";
     let project = project(&[("numbers", "config { type: 'declaration' }"), ("base", base), ("log", &log("base"))]);
     project.write("downriver.yaml", "engine: duckdb\nsources: {numbers: numbers.csv}");
@@ -234,6 +235,43 @@ fn a_renamed_chain_keeps_its_history() {
     project.action("history", &log("staged"));
     project.run();
     assert_eq!(project.rows("SELECT DISTINCT n FROM history"), "3.0 6.0");
+}
+
+#[test]
+fn an_increment_gives_a_struct_its_fields_by_position() {
+    let value = "${incremental() ? 'STRUCT(3 AS b, 4 AS a)' : 'STRUCT(1 AS a, 2 AS b)'}";
+    let project = project(&[("log", &format!("config {{ type: 'incremental' }}\nSELECT {value} AS pair"))]);
+    project.run();
+    project.cli("refresh --model log").exits(0);
+    assert_eq!(project.rows("SELECT pair.a, pair.b FROM log"), "1,2 3,4");
+}
+
+#[test]
+fn windows_over_wide_rows_give_what_they_do_over_narrow_ones() {
+    let query = |kind: &str, width: usize| {
+        let fields = Vec::from_iter((0..width).map(|place| format!("n + {place} AS f{place}"))).join(", ");
+        format!(
+            "config {{ type: '{kind}' }}
+             WITH base AS (SELECT n, MOD(n, 3) AS k, STRUCT({fields}) AS s FROM UNNEST(GENERATE_ARRAY(1, 40)) AS n),
+             kept AS (SELECT * FROM base WHERE s.f1 > 3 QUALIFY ROW_NUMBER() OVER (PARTITION BY DIV(n, 2) ORDER BY n) = 1)
+             SELECT * EXCEPT (k), LAG(s.f1, 2, -1) OVER (PARTITION BY k ORDER BY n DESC) + COUNT(*) OVER () AS w FROM kept"
+        )
+    };
+    let project = project(&[("wide", &query("incremental", 120)), ("narrow", &query("table", 2))]);
+    let log = project.command(&["run"]).env("DOWNRIVER_LOG", "downriver::warehouse=trace").output().unwrap().stderr;
+    assert_eq!(String::from_utf8_lossy(&log).matches("AS MATERIALIZED").count(), 2);
+    assert_eq!(project.rows("SELECT n, s.f1, w FROM wide"), project.rows("SELECT n, s.f1, w FROM narrow"));
+    assert_eq!(project.rows("SELECT count(*) FROM (DESCRIBE wide)"), "3");
+}
+
+#[test]
+fn a_column_wins_over_the_last_part_of_a_quoted_table() {
+    let project = project(&[
+        ("visits", "config { type: 'table', schema: 'web' }\nSELECT 7 AS visits"),
+        ("total", "config { type: 'table' }\nSELECT SUM(visits) AS n FROM ${ref('visits')}"),
+    ]);
+    project.run();
+    assert_eq!(project.rows("FROM total"), "7");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Writes GoogleSQL as DuckDB's SQL that gives the same answer, or refuses it.
 //!
-//! The passes are `parse`, `resolve` (names and types), `rewrite` and `print`. `script` runs them for
+//! The passes are `parse`, `resolve` (names and types), `rewrite`, `tune` and `print`. `script` runs them for
 //! each statement. A table whose columns are not known still translates, which is enough to tell what
 //! a query reads. Only SQL that was translated with all its tables known is meant to be run.
 
@@ -13,6 +13,7 @@ mod script;
 mod signatures;
 mod syntax;
 mod tree;
+mod tune;
 mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -126,6 +127,25 @@ pub struct Translator<'a> {
     /// Whether a statement so far runs SQL that is computed.
     has_executed: bool,
     unknown_table: Option<TableId>,
+    pub shape: Shape,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// As the query is written, so that it can be analysed and restricted.
+    Plain,
+    /// Only to be run.
+    Tuned,
+}
+
+/// The table that takes a query's rows.
+#[derive(Clone, Copy)]
+pub enum Fills<'a> {
+    Nothing,
+    /// Later statements find it with the query's columns.
+    New(&'a TableId),
+    /// Its structs take the query's by position.
+    Existing(&'a TableId),
 }
 
 /// What a query's rows are for.
@@ -138,23 +158,35 @@ pub enum Purpose {
 
 impl<'a> Translator<'a> {
     pub fn new(surroundings: &'a Surroundings, catalog: &'a dyn Catalog) -> Self {
-        let resolver = Resolver::new(surroundings, catalog);
-        Self { resolver, passed_over: BTreeSet::new(), serial: 0, has_executed: false, unknown_table: None }
+        Self {
+            resolver: Resolver::new(surroundings, catalog),
+            passed_over: BTreeSet::new(),
+            serial: 0,
+            has_executed: false,
+            unknown_table: None,
+            shape: Shape::Plain,
+        }
     }
 
-    /// `fills` is the table that later statements find with the query's columns.
-    pub fn query(&mut self, sql: &str, purpose: Purpose, fills: Option<&TableId>) -> Result<String, SyntaxError> {
+    pub fn query(&mut self, sql: &str, purpose: Purpose, fills: Fills<'_>) -> Result<String, SyntaxError> {
         self.whole(sql, |own| {
             own.resolver.unknown_table = None;
-            let relation = own.resolver.result(&parse::query(sql)?, purpose)?;
+            let mut relation = own.resolver.result(&parse::query(sql)?, purpose)?;
             if let (Some(table), true) = (&own.resolver.unknown_table, own.waits_for_columns()) {
                 return own.resolver.refuse(format!("a query of {table}, which only EXECUTE IMMEDIATE can have made,"));
             }
             own.unknown_table = own.resolver.unknown_table.clone();
-            if let Some(table) = fills {
-                own.resolver.define_table(table.clone(), Some(&relation.heading));
+            match fills {
+                Fills::Nothing => {}
+                Fills::New(table) => own.resolver.define_table(table.clone(), Some(&relation.heading)),
+                Fills::Existing(table) => relation = own.resolver.with_structs_of(table, relation)?,
             }
-            within_limit(finished_query(relation.query))
+            let mut query = relation.query;
+            query.parts_mut().into_iter().for_each(rewrite::expression);
+            if own.shape == Shape::Tuned && own.unknown_table.is_none() {
+                tune::query(&mut query);
+            }
+            within_limit(print::query(&query))
         })
     }
 

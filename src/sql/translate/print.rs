@@ -74,10 +74,6 @@ fn constant(value: &Literal, data_type: &Type) -> String {
     }
 }
 
-fn is_random(expr: &Expr) -> bool {
-    expr.has(&|part| matches!(&part.form, Form::Template(sql, _) if sql.contains("random(") || sql.contains("uuid(")))
-}
-
 /// Whether it is one call from end to end, and so needs no brackets.
 fn is_call(sql: &str) -> bool {
     let rest = sql.trim_start_matches(|letter: char| letter.is_ascii_alphanumeric() || letter == '_');
@@ -103,7 +99,7 @@ fn template(sql: &str, operands: &[Expr]) -> String {
     let is_heavy = |place: &usize| {
         let operand = &operands[*place];
         !operand.is_cheap()
-            && (texts[*place].len() > LONGEST_REPEATED || !operand.fits_a_lambda() || is_random(operand))
+            && (texts[*place].len() > LONGEST_REPEATED || !operand.fits_a_lambda() || operand.is_random())
     };
     let mut bound = Vec::new();
     if (0..operands.len()).any(|place| uses[place] > 1 && is_heavy(&place)) {
@@ -162,13 +158,16 @@ fn aggregate(call: &Aggregate) -> String {
 }
 
 pub fn query(whole: &Query) -> String {
-    let ctes = whole.ctes.iter().map(|(name, inner)| format!("{} AS ({})\n", identifier(name), query(inner)));
+    let ctes = whole.ctes.iter().map(|(name, inner)| {
+        let hint = if name == super::tree::MATERIALIZED { "MATERIALIZED " } else { "" };
+        format!("{} AS {hint}({})\n", identifier(name), query(inner))
+    });
     let mut text = clause(if whole.is_recursive { "WITH RECURSIVE" } else { "WITH" }, comma_list(ctes));
     match &whole.body {
         Body::Select(body) => {
             // A second call would sort by other numbers than the ones that are shown.
             let key = |key: &OrderKey| match body.outputs.iter().find(|output| output.value == key.value) {
-                Some(output) if is_random(&key.value) => {
+                Some(output) if key.value.is_random() => {
                     format!("{} {}", identifier(&output.name), direction(key.direction))
                 }
                 _ => ordering(std::slice::from_ref(key)),

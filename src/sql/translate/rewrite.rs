@@ -134,7 +134,10 @@ impl<'a> Elements<'a> {
             return None;
         }
         let mut values = template("coalesce($1, [])", [self.values(argument, call.filter.as_ref(), &call.order)?]);
-        if call.is_distinct {
+        if call.is_distinct && call.name == "string_agg" {
+            // No order is promised, but BigQuery keeps the array's and projects count on it.
+            values = template("list_filter($1, lambda _item, _place: list_position($1, _item) = _place)", [values]);
+        } else if call.is_distinct {
             values = template("list_distinct($1)", [values]);
         }
         if is_listed {

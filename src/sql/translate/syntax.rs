@@ -159,6 +159,8 @@ pub struct Select {
     pub having: Option<Expr>,
     pub qualify: Option<Expr>,
     pub windows: Vec<(String, Window)>,
+    /// Whether the query that reads it still knows its tables by name, as after `|> EXTEND`.
+    pub passes_on_tables: bool,
 }
 
 /// What each row of a `SELECT` is.

@@ -140,6 +140,9 @@ pub struct Heading {
     pub is_value: bool,
 }
 
+/// The name of a `WITH` query whose rows must be computed only once.
+pub const MATERIALIZED: &str = "_kept_rows";
+
 pub fn range_name(range: usize) -> String {
     format!("_t{range}")
 }
@@ -225,6 +228,11 @@ impl Expr {
 
     pub fn reads(&self, is_meant: impl Fn(usize) -> bool) -> bool {
         self.has(&|part| matches!(part.form, Form::Column { range, .. } if is_meant(range)))
+    }
+
+    pub fn is_random(&self) -> bool {
+        let draws = |sql: &str| sql.contains("random(") || sql.contains("uuid(");
+        self.has(&|part| matches!(&part.form, Form::Template(sql, _) if draws(sql)))
     }
 
     /// Whether it calls a window function of its own query.

@@ -12,31 +12,26 @@ use crate::sql::translate::{Refusal, Result};
 enum Input {
     /// The names of their tables still hold.
     Tables(Source, Vec<Expr>),
-    /// With the name of the one table that they came from, while that holds.
-    Query(Query, Option<String>),
+    /// A `SELECT` after which the names of its tables still hold.
+    Changed(Query),
+    Query(Query),
 }
 
 impl Input {
-    fn name(&self) -> Option<String> {
-        match self {
-            Self::Tables(source, _) => source.name().cloned(),
-            Self::Query(_, name) => name.clone(),
-        }
-    }
-
     fn into_select(self) -> Select {
         match self {
             Self::Tables(source, filters) => {
                 let filter = (!filters.is_empty()).then(|| Expr::call(source.at, "and", filters));
                 Select { filter, ..Select::all_from(source) }
             }
-            Self::Query(query, name) => Select::all_from(query.into_source(name)),
+            Self::Changed(query) => Select::all_from(passing_on_tables(query)),
+            Self::Query(query) => Select::all_from(query.into_source(None)),
         }
     }
 
     fn into_query(self, at: usize) -> Query {
         match self {
-            Self::Query(query, _) => query,
+            Self::Changed(query) | Self::Query(query) => query,
             tables => tables.into_select().into_query(at),
         }
     }
@@ -44,22 +39,24 @@ impl Input {
     fn into_source(self, at: usize) -> Source {
         match self {
             Self::Tables(source, filters) if filters.is_empty() => source,
-            other => {
-                let name = other.name();
-                other.into_query(at).into_source(name)
-            }
+            Self::Query(query) => query.into_source(None),
+            other => passing_on_tables(other.into_query(at)),
         }
     }
+}
+
+fn passing_on_tables(mut query: Query) -> Source {
+    if let Body::Select(select) = &mut query.body {
+        select.passes_on_tables = true;
+    }
+    query.into_source(None)
 }
 
 impl Parser<'_> {
     pub(super) fn piped(&mut self) -> Result<Query> {
         let at = self.at();
-        let mut input = if self.take("from") {
-            Input::Tables(self.sources()?, Vec::new())
-        } else {
-            Input::Query(self.ordered()?, None)
-        };
+        let mut input =
+            if self.take("from") { Input::Tables(self.sources()?, Vec::new()) } else { Input::Query(self.ordered()?) };
         for _ in self.depth..DEEPEST_NESTING {
             if !self.take("|>") {
                 return Ok(input.into_query(at));
@@ -71,7 +68,6 @@ impl Parser<'_> {
 
     fn pipe_operator(&mut self, input: Input) -> Result<Input> {
         let at = self.at();
-        let name = input.name();
         let tables = |source| Ok(Input::Tables(source, Vec::new()));
         if self.take("where") {
             self.pipe_filter(input)
@@ -80,35 +76,27 @@ impl Parser<'_> {
             let Select { from, filter, .. } = input.into_select();
             let mut select = Select { from, filter, ..list };
             self.named_windows(&mut select)?;
-            Ok(Input::Query(select.into_query(at), None))
+            Ok(Input::Query(select.into_query(at)))
         } else if self.take("aggregate") {
-            Ok(Input::Query(self.pipe_aggregate(input.into_select())?, None))
+            Ok(Input::Query(self.pipe_aggregate(input.into_select())?))
         } else if self.is("order by") {
-            Ok(Input::Query(Query { order: self.order_by()?, ..input.into_select().into_query(at) }, name))
+            Ok(Input::Changed(Query { order: self.order_by()?, ..input.into_select().into_query(at) }))
         } else if self.take("limit") {
             let mut query = match input {
-                Input::Query(query, _) if query.limit.is_none() => query,
+                Input::Changed(query) if query.limit.is_none() => query,
                 other => other.into_select().into_query(at),
             };
             query.limit = Some(self.expression()?);
             query.offset = self.after("offset", Self::expression)?;
-            Ok(Input::Query(query, name))
+            Ok(Input::Changed(query))
         } else if self.take("as") {
-            Ok(Input::Query(input.into_query(at), Some(self.name()?)))
+            tables(input.into_query(at).into_source(Some(self.name()?)))
         } else if let Some((operator, matching)) = self.set_operator()? {
             let mut branches = vec![input.into_query(at)];
             branches.extend(self.list(|parser| parser.bracketed(Self::query))?);
-            Ok(Input::Query(Query::new(at, Body::Set(operator, matching, branches)), None))
+            Ok(Input::Query(Query::new(at, Body::Set(operator, matching, branches))))
         } else if self.is_join() {
-            match input {
-                // As a subquery, the tables would lose their names. Such a join leaves their rows as they are.
-                Input::Tables(source, filters)
-                    if matches!(source.form, SourceForm::Join(_)) && !self.is_any(&["right", "full"]) =>
-                {
-                    Ok(Input::Tables(self.join(source)?, filters))
-                }
-                other => tables(self.join(other.into_source(at))?),
-            }
+            tables(self.join(input.into_source(at))?)
         } else if self.is_pivot() {
             tables(self.pivot(input.into_query(at).into_source(None))?)
         } else if self.take("tablesample") {
@@ -120,7 +108,7 @@ impl Parser<'_> {
             arguments.extend(self.bracketed_list(Self::argument)?);
             tables(Source { alias: self.alias()?, ..Source::new(at, SourceForm::Function(path, arguments)) })
         } else {
-            Ok(Input::Query(self.pipe_columns(input.into_select())?.into_query(at), name))
+            Ok(Input::Changed(self.pipe_columns(input.into_select())?.into_query(at)))
         }
     }
 
@@ -129,8 +117,7 @@ impl Parser<'_> {
         let start = self.next;
         let condition = self.expression()?;
         if self.tokens[start..self.next].iter().any(|word| word.is("over")) {
-            let name = input.name();
-            return Ok(Input::Query(Select { qualify: Some(condition), ..input.into_select() }.into_query(at), name));
+            return Ok(Input::Changed(Select { qualify: Some(condition), ..input.into_select() }.into_query(at)));
         }
         Ok(match input {
             Input::Tables(source, filters) => Input::Tables(source, [filters, vec![condition]].concat()),

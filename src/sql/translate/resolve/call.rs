@@ -38,7 +38,7 @@ fn fit(signature: &Signature, arguments: &[Expr]) -> Option<(u32, Type)> {
             (Pattern::Exact(wanted), _) => total += cost(argument, wanted)?,
             (Pattern::Shared, _) => shared.push(argument.clone()),
             (Pattern::ArrayOfShared, _) => shared.extend(elements_of(argument)?),
-            (Pattern::Positive, _) if argument.as_integer().is_some_and(|value| value > 0) => {}
+            (Pattern::Positive, _) if argument.as_integer().is_some_and(|value| (1..1 << 31).contains(&value)) => {}
             (Pattern::Any, _) => {}
             _ => return None,
         }
@@ -100,7 +100,7 @@ impl Resolver<'_> {
     pub(super) fn safely(&mut self, name: &str, arguments: Vec<Expr>) -> Result<Expr> {
         self.sharing_all(arguments, &mut |own, arguments| {
             let outer = std::mem::replace(&mut own.failing, Failing::GivesNull);
-            let result = own.apply(name, arguments);
+            let result = own.apply(name, arguments).and_then(|result| own.within_range(result));
             own.failing = outer;
             result.map(|result| Expr::template(result.data_type.clone(), "try($1)", [result]))
         })
@@ -165,6 +165,12 @@ impl Resolver<'_> {
         let special = match name {
             "and" | "or" | "=" | "in" | "in unnest" => self.comparison(name, &arguments)?,
             "concat" | "||" | "format" | "error" | "typeof" => Some(self.text_function(name, arguments.clone())?),
+            "array_to_string" if matches!(&arguments[..], [_, delimiter] if delimiter.as_text().is_some()) => {
+                Some(self.listed("_joined", arguments.clone())?)
+            }
+            "[offset]" | "[ordinal]" | "[]" if matches!(arguments[0].data_type, Type::Struct(_)) => {
+                Some(self.field_at(name, &arguments)?)
+            }
             _ if name.contains("json") => self.json_function(name, &arguments)?,
             _ => self.time_function(name, &arguments)?,
         };

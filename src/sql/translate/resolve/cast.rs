@@ -28,6 +28,8 @@ impl Resolver<'_> {
         }
         let result =
             if format.is_empty() { self.cast(subject, target) } else { self.cast_with_format(subject, target, format) };
+        let result = result
+            .and_then(|result| if failing == Failing::GivesNull { self.within_range(result) } else { Ok(result) });
         self.failing = outer;
         result
     }

@@ -104,6 +104,16 @@ impl Resolver<'_> {
         Ok(Expr::new(data_type, Form::Field(Box::new(self.settled(subject)?), stored)))
     }
 
+    /// A subscript on a struct.
+    pub(super) fn field_at(&mut self, subscript: &str, arguments: &[Expr]) -> Result<Expr> {
+        let place = arguments[1].as_integer().map(|place| place - i64::from(subscript == "[ordinal]"));
+        let field = place.and_then(|place| fields_of(&arguments[0]).into_iter().nth(place.try_into().ok()?));
+        field.map_or_else(
+            || self.invalid("a struct's subscript must be the place of one of its fields"),
+            |(_, value)| Ok(value),
+        )
+    }
+
     fn case(
         &mut self,
         operand: Option<&syntax::Expr>,
@@ -127,7 +137,7 @@ impl Resolver<'_> {
         };
         let (compared, mut tests) = self.unified([tests, vec![operand]].concat())?;
         let operand = tests.pop().expect("it was added");
-        if super::comparison::compares_alike(&compared) {
+        if super::comparison::compares_alike(&compared) && !operand.is_random() {
             let sql = format!("CASE ${}{rest}", count + results.len() + 1);
             return Ok(Expr::template(data_type, sql, [tests, results, vec![operand]].concat()));
         }

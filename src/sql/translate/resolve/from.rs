@@ -1,7 +1,7 @@
 //! `FROM`: tables, subqueries, `UNNEST` and joins.
 
 use super::expression::fields_of;
-use super::scope::{Column, Range, Role, Slot};
+use super::scope::{Column, PASSED_ON, Range, Role, Slot};
 use super::{Resolver, table_id, table_name};
 use crate::sql::identifier;
 use crate::sql::translate::Result;
@@ -30,7 +30,8 @@ pub fn range_of_heading(number: usize, name: Option<String>, heading: &Heading) 
     let column = |place: usize| {
         let stored = stored_name(&heading.fields, place);
         let value = Expr::column(heading.fields[place].data_type.clone(), number, &stored);
-        Column { name: heading.fields[place].name.clone(), stored, value, role: Role::Plain }
+        let role = if stored.starts_with(PASSED_ON) { Role::Pseudo } else { Role::Plain };
+        Column { name: heading.fields[place].name.clone(), stored, value, role }
     };
     if heading.is_value {
         return range_of_value(number, name, column(0).value);
@@ -43,7 +44,7 @@ impl Resolver<'_> {
     pub fn source(&mut self, source: &syntax::Source) -> Result<Source> {
         self.move_to(source.at);
         let name = source.name().cloned();
-        
+
         match &source.form {
             SourceForm::Join(join) => self.join(join),
             SourceForm::Unnest(array) => {
@@ -99,7 +100,13 @@ impl Resolver<'_> {
     pub(super) fn derived(&mut self, rows: Relation, name: Option<String>) -> Result<Source> {
         let Relation { query, heading } = self.with_settled_types(rows)?;
         let range = self.next_number();
-        self.scope().add(range_of_heading(range, name, &heading));
+        let own = range_of_heading(range, name, &heading);
+        let passed_on = Vec::from_iter(own.columns.iter().filter_map(|column| {
+            let name = column.stored.strip_prefix(PASSED_ON)?.to_owned();
+            Some(Range { is_name_weak: true, ..range_of_value(range, Some(name), column.value.clone()) })
+        }));
+        self.scope().add(own);
+        self.scope().ranges.extend(passed_on);
         Ok(Source::Query { range, query: Box::new(query) })
     }
 

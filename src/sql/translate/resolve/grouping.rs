@@ -6,6 +6,7 @@ use super::scope::{Scope, Totals};
 use crate::sql::translate::Result;
 use crate::sql::translate::syntax::{self, GroupBy, Literal};
 use crate::sql::translate::tree::{Expr, Form, OrderKey, Output, Query, Select, Source};
+use crate::sql::translate::types::Type;
 use crate::sql::{comma_list, identifier};
 
 #[derive(Default)]
@@ -101,7 +102,7 @@ impl Resolver<'_> {
     pub(super) fn output_at(&self, place: i64, aliases: &[(Option<String>, Expr)]) -> Result<Expr> {
         match usize::try_from(place - 1).ok().and_then(|place| aliases.get(place)) {
             Some((_, value)) => Ok(value.clone()),
-            None if self.unknown_table.is_some() => Ok(Expr::name(crate::sql::translate::types::Type::Unknown, "NULL")),
+            None if self.unknown_table.is_some() => Ok(Expr::name(Type::Unknown, "NULL")),
             None => self.invalid(format!("the query has no column {place}")),
         }
     }
@@ -125,16 +126,17 @@ impl Resolver<'_> {
                     argument.form = Form::Name(identifier(&key_name(place)));
                 }
             }
+            if grouping.sets.is_none() && matches!(&call.form, Form::Aggregate(call) if call.name == "grouping") {
+                *call = Expr::integer(0);
+            }
         }
+        self.tie_to_rows(&mut calls, select);
         let keys =
             grouping.keys.iter().enumerate().map(|(place, key)| Output { name: key_name(place), value: key.clone() });
         let totals = calls.into_iter().enumerate().map(|(place, value)| Output { name: total_name(place), value });
         let mut outputs = Vec::from_iter(keys.chain(totals));
         if outputs.is_empty() {
-            outputs.push(Output {
-                name: total_name(0),
-                value: Expr::name(crate::sql::translate::types::Type::Int64, "count(*)"),
-            });
+            outputs.push(Output { name: total_name(0), value: Expr::name(Type::Int64, "count(*)") });
         }
         let inner = Select {
             outputs,
@@ -156,6 +158,33 @@ impl Resolver<'_> {
             self.check_grouped(expr)?;
         }
         Ok(())
+    }
+
+    /// DuckDB gives an aggregate of only an outer query's columns to that query. So it gets one of this query's.
+    fn tie_to_rows(&mut self, calls: &mut [Expr], select: &mut Select) {
+        let range = self.next_number();
+        let (own, outer) = self.scopes.split_last().expect("a SELECT has a scope");
+        let ranges = &own.ranges;
+        let is_outer = |number| outer.iter().any(|scope| scope.has_range(number));
+        let is_own = |number| ranges.iter().any(|own| own.number == number);
+        let mut is_needed = false;
+        for call in calls.iter_mut().filter(|call| call.reads(is_outer)) {
+            let Form::Aggregate(aggregate) = &mut call.form else { continue };
+            if aggregate.arguments.iter().chain(&aggregate.filter).all(|part| !part.reads(is_own)) {
+                let conditions = aggregate.filter.take().into_iter().chain([Expr::column(Type::Bool, range, "here")]);
+                aggregate.filter = Some(Expr::joined(Type::Bool, "AND", conditions.collect()));
+                is_needed = true;
+            }
+        }
+        if is_needed {
+            let here = Output { name: "here".to_owned(), value: Expr::name(Type::Bool, "true") };
+            let one = Query::of(Select { outputs: vec![here], ..Select::default() });
+            let one = Source::Query { range, query: Box::new(one) };
+            select.from = Some(match select.from.take() {
+                Some(rows) => Source::Join { kind: syntax::JoinKind::Inner, sides: Box::new([rows, one]), on: None },
+                None => one,
+            });
+        }
     }
 
     fn check_grouped(&mut self, expr: &Expr) -> Result<()> {

@@ -31,9 +31,14 @@ impl Resolver<'_> {
                     own.apply("if", vec![is_pretty.clone(), pretty, text])
                 })?
             }
-            ("to_json", [value] | [value, _]) => {
+            ("to_json", [value]) => {
                 let text = self.json_value_text(value)?;
-                self.apply("parse_json", vec![text])?
+                self.apply("_parsed_json", vec![text])?
+            }
+            ("to_json", [value, quotes_wide_numbers]) => {
+                let texts = [self.written(value.clone(), Notation::Json)?, self.json_value_text(value)?];
+                let text = self.apply("if", [vec![quotes_wide_numbers.clone()], texts.into()].concat())?;
+                self.apply("_parsed_json", vec![text])?
             }
             ("json_array", _) => {
                 let texts = self.json_texts(arguments.iter())?;
@@ -119,7 +124,7 @@ impl Resolver<'_> {
             _ => {
                 let text = self.apply("_scalar", vec![json])?;
                 match data_type {
-                    Type::Json => self.apply("parse_json", vec![text]),
+                    Type::Json => self.apply("_parsed_json", vec![text]),
                     Type::Bytes => self.apply("from_base64", vec![text]),
                     _ => self.cast(text, data_type),
                 }

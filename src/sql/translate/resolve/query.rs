@@ -146,6 +146,20 @@ impl Resolver<'_> {
         self.with_values(rows, |own, place, value| own.coerce(value, &types[place]))
     }
 
+    /// DuckDB would match the fields of the rows' structs to the table's by name.
+    pub fn with_structs_of(&mut self, table: &crate::sql::TableId, rows: Relation) -> Result<Relation> {
+        let columns = self.table_columns(table).unwrap_or_default();
+        let stored_type = |field: &Field| {
+            let column = columns.iter().find(|column| field.is_named(&column.name))?;
+            let has_struct = column.data_type.has(&|part| matches!(part, Type::Struct(_)));
+            let fits = super::coercion::cost(&super::coercion::any_of(&field.data_type), &column.data_type).is_some();
+            (has_struct && fits && column.data_type.is_known()).then(|| column.data_type.clone())
+        };
+        let fields = rows.heading.fields.iter();
+        let types = Vec::from_iter(fields.map(|field| stored_type(field).unwrap_or_else(|| field.data_type.clone())));
+        self.with_types(rows, &types)
+    }
+
     pub(super) fn with_settled_types(&mut self, rows: Relation) -> Result<Relation> {
         let types = Vec::from_iter(rows.heading.fields.iter().map(|field| field.data_type.settled()));
         self.with_types(rows, &types)

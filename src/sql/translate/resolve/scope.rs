@@ -6,6 +6,9 @@ use crate::sql::translate::Result;
 use crate::sql::translate::tree::{Expr, Form, range_name};
 use crate::sql::translate::types::{Field, Type};
 
+/// Begins the name of a hidden column that holds the row of a table, which a pipe operator passes on.
+pub const PASSED_ON: &str = "_table:";
+
 #[derive(Default)]
 pub struct Scope {
     /// Aliases and parameters. They hide the other names here.
@@ -96,6 +99,23 @@ impl Scope {
     pub fn add(&mut self, range: Range) {
         self.layout.push(Slot::Range(self.ranges.len()));
         self.ranges.push(range);
+    }
+
+    pub fn has_range(&self, number: usize) -> bool {
+        self.ranges.iter().any(|range| range.number == number)
+    }
+
+    /// A hidden column for each table that has a name. Those that an earlier operator passed on are not
+    /// among the rows' columns, so they must not make two rows distinct.
+    pub fn tables_as_columns(&self, is_distinct: bool) -> Vec<(Option<String>, Expr)> {
+        let is_shown = |place: usize| self.layout.iter().any(|slot| matches!(slot, Slot::Range(own) if *own == place));
+        let ranges = self.ranges.iter().enumerate().filter(|(place, _)| !is_distinct || is_shown(*place));
+        let column = |range: &Range| {
+            let row = range.whole();
+            let has_fields = matches!(row.data_type, Type::Struct(_) | Type::Unknown);
+            range.name.as_ref().filter(|_| has_fields).map(|name| (Some(format!("{PASSED_ON}{name}")), row))
+        };
+        ranges.filter_map(|(_, range)| column(range)).collect()
     }
 
     /// The columns of this name among some slots. A table's column hides an element's field.

@@ -45,7 +45,10 @@ impl Resolver<'_> {
         select.from = written.from.as_ref().map(|from| self.source(from)).transpose()?;
         select.filter = written.filter.as_ref().map(|filter| self.condition(filter)).transpose()?;
         self.scope().totals = Some(totals);
-        let items = self.items(&written.items)?;
+        let mut items = self.items(&written.items)?;
+        if written.passes_on_tables {
+            items.values.extend(self.scope().tables_as_columns(written.is_distinct));
+        }
         let grouping = written.group_by.as_ref().map(|keys| self.grouping(keys, &items.values)).transpose()?;
 
         // From here on an alias hides a column.
@@ -62,6 +65,8 @@ impl Resolver<'_> {
         if grouping.is_some() || having.is_some() || has_totals {
             self.group(super::query::select_of(&mut relation), &mut order, &grouping.unwrap_or_default(), having)?;
         }
+        // Under ROLLUP a constant can become NULL, and is then one no longer.
+        order.retain(|key| !key.value.is_literal());
         relation.query.order = order;
         Ok(relation)
     }
@@ -74,7 +79,7 @@ impl Resolver<'_> {
                 syntax::Form::Literal(Literal::Integer(place)) => self.output_at(place, outputs)?,
                 _ => self.expression(&key.value)?,
             };
-            order.extend((!value.is_literal()).then_some(OrderKey { value, direction: key.direction }));
+            order.push(OrderKey { value, direction: key.direction });
         }
         Ok(order)
     }

@@ -1,7 +1,8 @@
 //! Shortcuts for a time zone or a format that is a constant. They spare DuckDB work for each row.
 
 use super::Resolver;
-use crate::sql::translate::tree::Expr;
+use crate::sql::translate::syntax::Failing;
+use crate::sql::translate::tree::{Expr, Form};
 use crate::sql::translate::types::Type;
 use crate::sql::translate::{Result, runtime};
 
@@ -37,7 +38,20 @@ fn for_parsing(format: &Expr) -> Option<Expr> {
     shared_format(format, "YmdHMS").filter(|shared| shared.as_text().is_some_and(|text| text.contains("%Y")))
 }
 
+/// Whether it is written as `INTERVAL n PART`, with one of these parts.
+fn is_interval_of(interval: &Expr, parts: &[&str]) -> bool {
+    let is_listed = |part: &&Expr| matches!(&part.form, Form::Name(word) if parts.contains(&word.as_str()));
+    interval.data_type == Type::Interval && interval.parts().iter().any(is_listed)
+}
+
 impl Resolver<'_> {
+    /// NULL for a time outside BigQuery's years, which are fewer than DuckDB's.
+    pub(super) fn within_range(&mut self, value: Expr) -> Result<Expr> {
+        match value.data_type {
+            Type::Date | Type::Datetime | Type::Timestamp => self.listed("_within_range", vec![value]),
+            _ => Ok(value),
+        }
+    }
     pub(super) fn time_zone(&self) -> &str {
         self.surroundings.time_zone.as_deref().unwrap_or("UTC")
     }
@@ -50,8 +64,23 @@ impl Resolver<'_> {
                     Some(seconds) => {
                         self.listed(&format!("_shifted{name}"), vec![time.clone(), Expr::integer(seconds)])?
                     }
-                    None => self.listed(&format!("_named{name}"), arguments.to_vec())?,
+                    None => self.apply(&format!("_named{name}"), arguments.to_vec())?,
                 }
+            }
+            // DuckDB's error for a zone that it does not know cannot be caught.
+            ("_named_local" | "_last_instant", [time, zone]) if self.failing == Failing::GivesNull => {
+                let zone = self.listed("_known_zone", vec![zone.clone()])?;
+                self.listed(name, vec![time.clone(), zone])?
+            }
+            ("+" | "-" | "date_add" | "date_sub" | "timestamp_add" | "timestamp_sub", [time, interval])
+                if time.data_type == Type::Timestamp && is_interval_of(interval, &["month", "quarter", "year"]) =>
+            {
+                return self.invalid("a TIMESTAMP cannot be moved by months or years; use a DATE or a DATETIME");
+            }
+            ("date_add" | "date_sub", [time, interval])
+                if time.data_type == Type::Date && is_interval_of(interval, &["hour", "minute", "second"]) =>
+            {
+                return self.invalid("a DATE cannot be moved by part of a day; use a DATETIME");
             }
             ("_format_time", [format, time, ..]) if let Some(format) = for_printing(format) => {
                 Expr::template(Type::String, "strftime($1, $2)", [time.clone(), format])

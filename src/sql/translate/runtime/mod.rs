@@ -28,6 +28,7 @@ pub fn call(name: &str, arguments: &[&str]) -> Outcome<Option<String>> {
             times::format(format, number(micros)?, number(offset)?, zone)?
         }
         ("parse_time", [format, text]) => times::parse(format, text)?,
+        ("known_zone", [zone]) => zone.parse::<chrono_tz::Tz>().map_err(|error| error.to_string())?.to_string(),
         ("interval_text", [months, days, micros]) => intervals::text(number(months)?, number(days)?, number(micros)?),
         ("iso_interval", [text]) => intervals::iso(text)?,
         ("parse_interval", [text, parts]) => intervals::parse(text, parts)?,

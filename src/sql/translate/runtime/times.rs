@@ -10,7 +10,7 @@ use super::Outcome;
 
 /// `%^` and `%#` are the translator's own, for a name in upper and in lower case.
 static ELEMENT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"(?s)%(?:E(\*|\d\d?)([SY])|E(z)|[EO^#]?(.))|(.)").expect("valid pattern"));
+    LazyLock::new(|| Regex::new(r"(?s)%(?:E(\*|\d\d?)([SY])|E(z)|[-_EO^#]?(.))|(.)").expect("valid pattern"));
 static OFFSET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^([+-])(\d\d?)(?::?(\d\d))?").expect("valid pattern"));
 
 /// The seconds by which the text's start is ahead of UTC, and the rest of the text.
@@ -71,6 +71,8 @@ pub fn format(format: &str, micros: i64, offset: i64, zone: &str) -> Outcome {
                 match found[0].as_bytes()[1] {
                     b'^' => text.to_uppercase(),
                     b'#' => text.to_lowercase(),
+                    b'-' if let Ok(number) = text.trim().parse::<u32>() => number.to_string(),
+                    b'_' if let Ok(number) = text.trim().parse::<u32>() => format!("{number:0$}", text.len()),
                     _ => text,
                 }
             }
