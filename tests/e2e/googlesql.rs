@@ -249,17 +249,22 @@ fn an_increment_gives_a_struct_its_fields_by_position() {
 #[test]
 fn windows_over_wide_rows_give_what_they_do_over_narrow_ones() {
     let query = |kind: &str, width: usize| {
-        let fields = Vec::from_iter((0..width).map(|place| format!("n + {place} AS f{place}"))).join(", ");
+        let fields = Vec::from_iter(
+            (0..width).map(|place| format!("(SELECT v FROM UNNEST(p) WHERE key = 'k{place}') AS f{place}")),
+        )
+        .join(", ");
         format!(
             "config {{ type: '{kind}' }}
-             WITH base AS (SELECT n, MOD(n, 3) AS k, STRUCT({fields}) AS s FROM UNNEST(GENERATE_ARRAY(1, 40)) AS n),
+             WITH base AS (SELECT n, MOD(n, 3) AS k, STRUCT({fields}) AS s FROM (
+               SELECT n, [STRUCT('k0' AS key, 0 AS v), (IF(n = 9, 'other', 'k1'), n)] AS p FROM UNNEST(GENERATE_ARRAY(1, 40)) AS n)),
              kept AS (SELECT * FROM base WHERE s.f1 > 3 QUALIFY ROW_NUMBER() OVER (PARTITION BY DIV(n, 2) ORDER BY n) = 1)
              SELECT * EXCEPT (k), LAG(s.f1, 2, -1) OVER (PARTITION BY k ORDER BY n DESC) + COUNT(*) OVER () AS w FROM kept"
         )
     };
     let project = project(&[("wide", &query("incremental", 120)), ("narrow", &query("table", 2))]);
     let log = project.command(&["run"]).env("DOWNRIVER_LOG", "downriver::warehouse=trace").output().unwrap().stderr;
-    assert_eq!(String::from_utf8_lossy(&log).matches("AS MATERIALIZED").count(), 2);
+    let count = |text: &str| String::from_utf8_lossy(&log).matches(text).count();
+    assert_eq!((count("AS MATERIALIZED"), count("list_contains(_keys")), (2, 120));
     assert_eq!(project.rows("SELECT n, s.f1, w FROM wide"), project.rows("SELECT n, s.f1, w FROM narrow"));
     assert_eq!(project.rows("SELECT count(*) FROM (DESCRIBE wide)"), "3");
 }

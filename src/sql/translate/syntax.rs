@@ -287,7 +287,7 @@ pub enum StatementForm {
 pub enum Loop {
     While(Expr),
     Until(Expr),
-    For(String, Query),
+    For(String, Box<Query>),
 }
 
 /// A statement that changes rows.
@@ -301,7 +301,7 @@ pub enum Change {
 
 #[derive(Clone, Debug)]
 pub enum Rows {
-    Query(Query),
+    Query(Box<Query>),
     /// `None` stands for `DEFAULT`.
     Values(Vec<Vec<Option<Expr>>>),
 }

@@ -35,7 +35,8 @@ impl Parser<'_> {
     fn insert(&mut self) -> Result<Change> {
         let table = self.table_path()?;
         let columns = self.column_list()?;
-        let rows = if self.take("values") { Rows::Values(self.list(Self::row)?) } else { Rows::Query(self.query()?) };
+        let rows =
+            if self.take("values") { Rows::Values(self.list(Self::row)?) } else { Rows::Query(self.query()?.into()) };
         Ok(Change::Insert { table, columns, rows })
     }
 

@@ -137,7 +137,7 @@ impl Parser<'_> {
         } else if word == "for" {
             let name = self.name()?;
             self.expect("in")?;
-            kind = Loop::For(name, self.bracketed(Self::query)?);
+            kind = Loop::For(name, self.bracketed(Self::query)?.into());
             self.expect("do")?;
         }
         let body = self.statements()?;

@@ -34,7 +34,9 @@ fn fit(signature: &Signature, arguments: &[Expr]) -> Option<(u32, Type)> {
     let mut shared = Vec::new();
     for (place, argument) in arguments.iter().enumerate() {
         match (&signature.parameter(place)?.pattern, &argument.form) {
-            (pattern, Form::Name(word)) if argument.data_type == Type::Keyword => drop(pattern.meaning_of(word)?),
+            (pattern, Form::Name(word)) if argument.data_type == Type::Keyword => {
+                pattern.meaning_of(word)?;
+            }
             (Pattern::Exact(wanted), _) => total += cost(argument, wanted)?,
             (Pattern::Shared, _) => shared.push(argument.clone()),
             (Pattern::ArrayOfShared, _) => shared.extend(elements_of(argument)?),

@@ -35,7 +35,9 @@ fn for_printing(format: &Expr) -> Option<Expr> {
 
 /// Without a year, the two engines start from different ones.
 fn for_parsing(format: &Expr) -> Option<Expr> {
-    shared_format(format, "YmdHMS").filter(|shared| shared.as_text().is_some_and(|text| text.contains("%Y")))
+    // Before another number, DuckDB's year has four digits too.
+    shared_format(&Expr::text(&format.as_text()?.replace("%E4Y%m", "%Y%m")), "YmdHMS")
+        .filter(|shared| shared.as_text().is_some_and(|text| text.contains("%Y")))
 }
 
 /// Whether it is written as `INTERVAL n PART`, with one of these parts.

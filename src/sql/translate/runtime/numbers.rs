@@ -31,7 +31,7 @@ fn exponential(exponent: &BigDecimal) -> Option<BigDecimal> {
 }
 
 fn raised(base: &BigDecimal, exponent: &BigDecimal) -> Option<BigDecimal> {
-    let whole = exponent.to_i64().filter(|whole| BigDecimal::from(*whole) == *exponent);
+    let whole = exponent.to_i64().filter(|_| exponent.is_integer());
     match whole {
         Some(0) => Some(1.into()),
         _ if base.is_zero() => (*exponent > BigDecimal::zero()).then(BigDecimal::zero),
