@@ -38,6 +38,7 @@ fn credentials(git: &Git) -> Result<Credentials> {
     Ok(Credentials {
         user: std::env::var("DOWNRIVER_GIT_USER").ok(),
         token: secret("DOWNRIVER_GIT_TOKEN")?,
+        token_file: std::env::var_os("DOWNRIVER_GIT_TOKEN_FILE").map(std::path::absolute).transpose()?,
         ssh_key: git.ssh_key.as_ref().map(std::path::absolute).transpose()?,
         ssh_passphrase: secret("DOWNRIVER_SSH_PASSPHRASE")?,
     })

@@ -214,8 +214,11 @@ impl Settings {
         if let Some(zone) = &settings.time_zone {
             parse_zone(zone).map_err(|message| file.error("time_zone", message))?;
         }
-        if settings.bigquery.lease.0 < Duration::from_secs(2) {
-            return Err(file.error("bigquery.lease", "a lease must last at least 2 seconds"));
+        // Each renewal updates a table, which Google allows 5 times in 10 seconds.
+        let is_emulated = settings.bigquery.endpoint.as_ref().is_some_and(|endpoint| endpoint.starts_with("http:"));
+        let least = if is_emulated { 2 } else { 20 };
+        if settings.bigquery.lease.0 < Duration::from_secs(least) {
+            return Err(file.error("bigquery.lease", format!("a lease must last at least {least} seconds")));
         }
         if settings.bigquery.dev_suffix.is_empty() {
             return Err(file.error("bigquery.dev_suffix", "without a suffix, dev would write to production"));

@@ -136,6 +136,8 @@ fn post(url: &str, heading: &str, mut lines: Vec<String>) -> Result<()> {
     // These three would let an error's text mention a channel or forge a link in Slack.
     let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let request = crate::http::agent(TIMEOUT).post(url).content_type("application/json");
+    // Slack sends a wrong address on to a page that answers 200.
+    let request = request.config().max_redirects(0).build();
     let response = request.send(serde_json::json!({ "text": text }).to_string())?;
     if !response.status().is_success() {
         bail!("it answers {}", response.status());

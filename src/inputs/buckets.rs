@@ -69,6 +69,8 @@ impl Buckets {
                     stores.remove(0);
                 }
                 Err(error) if !matches!(error, Error::NotFound { .. } | Error::Precondition { .. }) => {
+                    // Its keys may have been rotated, so the next try reads them anew.
+                    self.0.lock().remove(&id);
                     return Err(refusal.unwrap_or(error).into());
                 }
                 result => {
@@ -205,8 +207,11 @@ async fn s3(name: &str, given: &BTreeMap<String, String>) -> Result<Vec<Store>> 
 
     let endpoint = endpoint_of(&builder);
     let options = client_options(endpoint.as_ref());
-    if endpoint.is_none() && builder.get_config_value(&Key::Region).is_none() {
-        builder = builder.with_region(resolve_bucket_region(name, &options).await?);
+    // The host's default region need not be this bucket's.
+    if endpoint.is_none() && !given.contains_key("region") {
+        let found = resolve_bucket_region(name, &options).await;
+        let region = found.or_else(|error| builder.get_config_value(&Key::Region).ok_or(error))?;
+        builder = builder.with_region(region);
     }
     let sources = [
         Key::AccessKeyId,

@@ -24,6 +24,8 @@ const MOST_PACK_FILES: usize = 400;
 pub struct Credentials {
     pub user: Option<String>,
     pub token: Option<String>,
+    /// Read again at each fetch, since a token may last only an hour.
+    pub token_file: Option<PathBuf>,
     pub ssh_key: Option<PathBuf>,
     pub ssh_passphrase: Option<String>,
 }
@@ -71,7 +73,9 @@ impl Remote {
                         .next()
                 };
                 match (decoded(url.username()), url.password().and_then(decoded)) {
-                    (user, Some(password)) => (credentials.user, credentials.token) = (user, Some(password)),
+                    (user, Some(password)) => {
+                        credentials = Credentials { user, token: Some(password), token_file: None, ..credentials }
+                    }
                     (Some(only), None) if credentials.token.is_none() => credentials.token = Some(only),
                     (user, None) => credentials.user = user.or(credentials.user),
                 }
@@ -210,13 +214,19 @@ impl Remote {
             Some(key) => vec![Some(key.clone())],
             None => default_keys
                 .into_iter()
-                .filter(|key| key.exists())
+                // A key that cannot be opened ends the connection, and no later one is tried.
+                .filter(|key| {
+                    fs::read_to_string(key)
+                        .is_ok_and(|text| credentials.ssh_passphrase.is_some() || !is_encrypted(&text))
+                })
                 .map(Some)
                 .rev()
                 .chain(std::env::var_os("SSH_AUTH_SOCK").map(|_| None))
                 .collect(),
         };
-        let mut token = credentials.token.as_deref();
+        let renewed = credentials.token_file.as_ref().and_then(|file| fs::read_to_string(file).ok());
+        let renewed = renewed.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let mut token = renewed.inspect(|token| secrets::register(token)).or_else(|| credentials.token.clone());
         let mut callbacks = RemoteCallbacks::new();
         callbacks.credentials(move |asking_url, user, allowed| {
             let denied = |message: &str| git2::Error::new(ErrorCode::Auth, ErrorClass::Callback, message);
@@ -236,18 +246,24 @@ impl Remote {
                 Err(denied("the remote redirects to another host, which is not given the token"))
             } else {
                 let problem = if credentials.token.is_some() {
-                    "authentication failed: the token was refused"
+                    "authentication failed: the token was refused; it is DOWNRIVER_GIT_TOKEN, or else the name in the address"
                 } else {
                     "authentication is needed: set DOWNRIVER_GIT_TOKEN"
                 };
                 Cred::userpass_plaintext(
                     credentials.user.as_deref().unwrap_or("x-access-token"),
-                    token.take().ok_or_else(|| denied(problem))?,
+                    &token.take().ok_or_else(|| denied(problem))?,
                 )
             }
         });
         callbacks
     }
+}
+
+fn is_encrypted(key: &str) -> bool {
+    // In base64, the start of a key in OpenSSH's format whose cipher is `none`.
+    const OPEN: &str = "b3BlbnNzaC1rZXktdjEAAAAABG5vbmU";
+    key.contains("ENCRYPTED") || key.contains("BEGIN OPENSSH") && !key.contains(OPEN)
 }
 
 /// A reference of the remote.

@@ -53,3 +53,8 @@ pub struct Part {
     pub version: Digest,
     pub modified: DateTime<Utc>,
 }
+
+impl Part {
+    /// Names the one part of a table whose shards or partitions are not known.
+    pub const WHOLE: &str = "";
+}

@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 
 use crate::daemon::{Service, pause, status};
 use crate::plan::state::State;
+use crate::reconcile::Outcome;
 
 /// A label, if any, and a value.
 type Sample = (Option<(&'static str, String)>, f64);
@@ -45,7 +46,10 @@ pub fn render(service: &Service) -> String {
     add(
         "node_runs_total",
         "Node runs.",
-        health.builds.iter().map(|(outcome, count)| (Some(("outcome", outcome.to_string())), *count as f64)).collect(),
+        // A counter that appears with its first event hides that event from `increase()`.
+        [Outcome::Built, Outcome::Unchanged, Outcome::Failed, Outcome::Skipped, Outcome::Held]
+            .map(|outcome| (Some(("outcome", outcome.to_string())), *health.builds.get(&outcome).unwrap_or(&0) as f64))
+            .into(),
     );
     add("failed_nodes", "Nodes that are failing.", in_state(State::Failed));
     add("held_nodes", "Nodes whose rebuild is held.", in_state(State::Held));

@@ -117,6 +117,43 @@ fn a_rebuilt_table_and_its_kept_copy_keep_their_protection() {
 }
 
 #[test]
+fn a_rebuilt_table_keeps_its_encryption_key_and_starts_its_expiry_afresh() {
+    let site = Site::in_bigquery();
+    site.source("raw", "n", "1");
+    site.table("secret", "SELECT n FROM raw");
+    site.run();
+    let key = "projects/p/locations/us/keyRings/r/cryptoKeys/k";
+    let mut table = site.metadata("secret");
+    table["encryptionConfiguration"] = json!({"kmsKeyName": key});
+    table["expirationTime"] = json!("4000000000000");
+    site.api("PUT", "/tables/secret", &table);
+    site.source("raw", "n", "2");
+    site.proxy().take_calls();
+    site.run();
+    assert_eq!(site.rows("SELECT n FROM secret"), "2");
+    assert!(site.proxy().has_seen(|call| call.runs("kms_key_name") && call.runs(key)));
+    assert!(site.proxy().has_seen(|call| {
+        call.body["configuration"]["copy"]["destinationEncryptionConfiguration"]["kmsKeyName"] == key
+    }));
+    assert_eq!(site.metadata("secret")["expirationTime"], Value::Null);
+}
+
+#[test]
+fn a_refusal_names_the_role_that_is_missing() {
+    let site = Site::in_bigquery();
+    site.table("shared", "SELECT 1 AS n");
+    site.run();
+    let grant = json!({"role": "roles/bigquery.dataViewer", "members": ["domain:example.com"]});
+    site.api("POST", "/tables/shared:setIamPolicy", &json!({"policy": {"bindings": [grant]}}));
+    site.proxy().shared.rules.has_least_roles.store(true, std::sync::atomic::Ordering::SeqCst);
+    site.table("shared", "SELECT 2 AS other");
+    let report = site.report("run", 1);
+    let message = report.node("shared")["error"]["message"].to_string();
+    assert!(message.contains("roles/bigquery.dataOwner"), "{message}");
+    assert_eq!(site.rows("SELECT n FROM shared"), "1");
+}
+
+#[test]
 fn plans_show_costs_and_automatic_work_stops_at_the_budget() {
     let site = Site::in_bigquery();
     site.configure("  daily_budget: 1000GiB");

@@ -125,6 +125,7 @@ fn a_listing_that_fails_is_no_empty_one() {
 #[test]
 fn a_crash_at_any_request_loses_and_repeats_nothing() {
     let site = appending();
+    site.proxy().shared.rules.has_least_roles.store(true, Ordering::SeqCst);
     for number in 1.. {
         change(&site, number);
         let (count, (sender, reached)) = (AtomicUsize::new(0), std::sync::mpsc::channel());
@@ -175,6 +176,24 @@ fn a_second_host_waits_and_takes_over_when_the_lease_expires() {
     assert_eq!(second.next().node("log")["outcome"], "built");
     assert_loaded_once(&site, 1);
     site.run().did("");
+}
+
+#[test]
+fn an_account_that_may_not_list_jobs_still_ends_those_of_its_crash() {
+    let site = appending();
+    site.proxy().shared.rules.has_least_roles.store(true, Ordering::SeqCst);
+    change(&site, 1);
+    site.proxy().inject(|call| call.runs("COMMIT TRANSACTION").then_some(Fault::Hang));
+    site.proxy().take_calls();
+    let run = site.daemon("run");
+    eventually("the commit hangs", || site.proxy().has_seen(|call| call.runs("COMMIT TRANSACTION")));
+    drop(run);
+    let hung = site.proxy().take_calls().into_iter().find(|call| call.runs("COMMIT TRANSACTION")).unwrap();
+    site.proxy().heal();
+    site.run();
+    assert!(site.proxy().has_seen(|call| call.path.contains(&format!("{}/cancel", hung.job().unwrap()))));
+    assert!(site.proxy().has_seen(|call| call.runs("ABORT_SESSION('")));
+    assert_loaded_once(&site, 1);
 }
 
 #[test]

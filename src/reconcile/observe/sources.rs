@@ -22,9 +22,6 @@ use crate::sql::google::shards::Filter;
 use crate::sql::{PLACEHOLDER, TableId, TableName};
 use crate::warehouse::{Inspected, Part, SourceWatcher};
 
-/// Stands for all of a table that has no shards or partitions.
-const WHOLE: &str = "";
-
 /// Checks a table again if that is due.
 fn sighting(observer: Observer<'_>, watcher: &dyn SourceWatcher, table: &TableName) -> Result<Option<Arc<Inspected>>> {
     let id = table.id();
@@ -142,11 +139,11 @@ impl Check<'_> {
         let mut parts = match (table.shard_prefix(), &time_column) {
             (Some(_), _) => found.shards.clone(),
             (None, Some(_)) => self.watcher.partitions(observer.cancel, observer.meter, table, whole)?,
-            (None, None) => [(WHOLE.to_owned(), whole)].into(),
+            (None, None) => [(Part::WHOLE.to_owned(), whole)].into(),
         };
         // Streamed rows are in no partition yet, and could be of any.
         if found.is_streaming && time_column.is_some() {
-            parts.insert(WHOLE.to_owned(), whole);
+            parts.insert(Part::WHOLE.to_owned(), whole);
         }
         let settle = if observer.files.freshness().is_automatic { policy.settle } else { None };
         let mut versions = BTreeMap::new();

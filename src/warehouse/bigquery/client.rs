@@ -29,6 +29,19 @@ const BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), longest: D
 const MOST_ATTEMPTS: u32 = 9;
 const MOST_ATTEMPTS_TO_CONNECT: u32 = 5;
 
+/// The least role that has a permission, by the start of its name.
+const ROLES: [(&str, &str); 7] = [
+    ("bigquery.jobs.create", "jobUser"),
+    ("bigquery.datasets.create", "user"),
+    ("bigquery.rowAccessPolicies.", "dataOwner"),
+    ("bigquery.tables.setIamPolicy", "dataOwner"),
+    ("bigquery.tables.get", "dataViewer"),
+    ("bigquery.tables.list", "dataViewer"),
+    ("bigquery.tables.", "dataEditor"),
+];
+/// Tables that are backed by Google Sheets need the second.
+const SCOPES: [&str; 2] = ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/drive"];
+
 pub struct Client {
     pub jobs: JobService,
     pub tables: TableService,
@@ -67,7 +80,9 @@ pub fn failure(reason: &str, message: &str) -> Error {
         "invalidQuery" | "notFound" | "accessDenied" => Cause::Query,
         _ => Cause::Data,
     };
-    Fault { code: Some(reason.to_owned()), ..Fault::new(cause, redact(message)) }.into()
+    let lacking = ROLES.iter().find(|(permission, _)| reason == "accessDenied" && message.contains(permission));
+    let hint = lacking.map(|(_, role)| format!("; the role roles/bigquery.{role} gives it")).unwrap_or_default();
+    Fault { code: Some(reason.to_owned()), ..Fault::new(cause, redact(message) + &hint) }.into()
 }
 
 pub fn may_pass(error: &Error) -> bool {
@@ -85,7 +100,7 @@ fn refusal(error: &google_cloud_gax::error::Error) -> Error {
         Some(429) => "rateLimitExceeded",
         Some(500 | 502..) => given.filter(|reason| reason.starts_with("job")).unwrap_or("backendError"),
         Some(404) => "notFound",
-        None if error.is_authentication() => "authError",
+        None if error.is_authentication() && !error.is_transient_and_before_rpc() => "authError",
         // A reply that was cut short does not decode.
         None if !error.is_binding() && !error.is_serialization() => "connectionError",
         _ => given.unwrap_or("invalid"),
@@ -150,9 +165,10 @@ impl Client {
         let mut client = wait(cancel, async {
             let credentials = match key {
                 _ if endpoint.starts_with("http:") => anonymous::Builder::new().build(),
-                Some(key) => {
-                    service_account::Builder::new(key).build().context("the service account's key is not valid")?
-                }
+                Some(key) => service_account::Builder::new(key)
+                    .with_access_specifier(service_account::AccessSpecifier::from_scopes(SCOPES))
+                    .build()
+                    .context("the service account's key is not valid")?,
                 None => credentials::Builder::default().build().context(NO_CREDENTIALS)?,
             };
             // With no key, the client asks a metadata server for a minute, also where there is none.
@@ -177,6 +193,9 @@ impl Client {
                 credentials,
             })
         })??;
+        if client.project.is_empty() {
+            bail!("no Google Cloud project is named; set `bigquery: {{project: …}}` in downriver.yaml");
+        }
         if client.location.is_empty() {
             let home = &connection.home;
             let get = || client.datasets.get_dataset().set_project_id(&home.project).set_dataset_id(&home.name).send();

@@ -1,10 +1,16 @@
 //! Makes a session's writes and its ledger record take effect together.
 
+use std::time::{Duration, Instant};
+
 use super::ledger::{self, Log, Record};
 use super::publish::Step;
 use super::runner::{Purpose, Runner, Statement};
 use crate::error::{Context, Result, bail};
 use crate::warehouse::CommitError;
+
+/// A table takes 25 statements in 10 seconds. The rest is left for marks and trimming.
+const MOST_RECORDS: usize = 22;
+const RATE_WINDOW: Duration = Duration::from_secs(10);
 
 impl Runner<'_> {
     pub fn become_writer(&mut self) -> Result<()> {
@@ -13,8 +19,19 @@ impl Runner<'_> {
         Ok(())
     }
 
+    /// A record that is refused for its rate would take its whole build with it.
+    fn wait_for_ledger(&self) -> Result<()> {
+        let mut state = self.engine.state.lock();
+        let oldest = (state.recorded_at.len() == MOST_RECORDS).then(|| state.recorded_at.pop_front()).flatten();
+        let turn = oldest.map_or_else(Instant::now, |oldest| Instant::now().max(oldest + RATE_WINDOW));
+        state.recorded_at.push_back(turn);
+        drop(state);
+        Ok(self.cancel.sleep(turn.saturating_duration_since(Instant::now()))?)
+    }
+
     /// Adds a record, and commits any open transaction with it.
     pub fn record(&mut self, sequence: u64, record: &Record, report: Option<&str>) -> Result<(), CommitError> {
+        self.wait_for_ledger().map_err(CommitError::NotCommitted)?;
         let finished = self.engine.state.lock().finished.clone();
         self.queue_all(ledger::append(&self.engine.log(), sequence, record, report, &finished)?);
         self.queue_all(self.in_transaction.then(|| Statement::plain("COMMIT TRANSACTION")));

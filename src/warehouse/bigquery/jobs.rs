@@ -3,8 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use google_cloud_bigquery_v2::model::list_jobs_request::Projection;
-use google_cloud_bigquery_v2::model::{DataFormatOptions, Job, TableReference, TableSchema};
+use google_cloud_bigquery_v2::model::{DataFormatOptions, Job, JobStatistics, TableReference, TableSchema};
 use regex::Regex;
 use serde_json::{Value, json};
 
@@ -16,8 +15,9 @@ use crate::sql::{Column, Dataset};
 use crate::warehouse::Rows;
 
 const LONGEST_POLL: Duration = Duration::from_secs(2);
-/// How long a cancelled job is given to end.
-const GRACE: Duration = Duration::from_secs(3);
+/// How long BigQuery is given to take a request to cancel, and then to carry it out.
+const CANCEL_REQUEST: Duration = Duration::from_secs(3);
+const CANCELLING: Duration = Duration::from_secs(60);
 
 /// A job that has ended, well or not.
 pub struct Ended {
@@ -30,11 +30,9 @@ pub fn query(sql: &str) -> Value {
     json!({"query": {"query": sql, "useLegacySql": false}})
 }
 
-/// A statement that ends a session, and rolls back its transaction.
+/// Ends a session, and rolls back its transaction. It is sent from outside, since a session takes one job at a time.
 pub fn abort(session: &str) -> Value {
-    let mut configuration = query("CALL BQ.ABORT_SESSION()");
-    configuration["query"]["connectionProperties"] = json!([{"key": "session_id", "value": session}]);
-    configuration
+    query(&format!("CALL BQ.ABORT_SESSION({})", values::text(session)))
 }
 
 /// Moves BigQuery's `at [line:column]` from the message to the fault's line.
@@ -49,7 +47,7 @@ fn located(error: Error, configuration: &Value) -> Error {
     })
 }
 
-fn is_done(job: &Job) -> bool {
+pub fn is_done(job: &Job) -> bool {
     job.status.as_ref().is_some_and(|status| status.state == "DONE")
 }
 
@@ -59,13 +57,13 @@ impl Client {
         Ok(serde_json::from_value(json!({"jobReference": reference, "configuration": configuration}))?)
     }
 
-    fn get_job(&self, cancel: &Cancel, id: &str) -> Result<Job> {
+    pub fn get_job(&self, cancel: &Cancel, id: &str) -> Result<Job> {
         send(cancel, || {
             self.jobs.get_job().set_project_id(&self.project).set_job_id(id).set_location(&self.location).send()
         })
     }
 
-    fn until_done(&self, cancel: &Cancel, id: &str, mut job: Job) -> Result<Job> {
+    pub fn until_done(&self, cancel: &Cancel, id: &str, mut job: Job) -> Result<Job> {
         let started = Instant::now();
         while !is_done(&job) {
             cancel.sleep((started.elapsed() / 8).clamp(Duration::from_millis(100), LONGEST_POLL))?;
@@ -114,17 +112,19 @@ impl Client {
         tables.iter().filter_map(|table| self.table(cancel, &name(table)).ok()??.num_bytes).sum()
     }
 
-    /// Asks a job to stop. Gives it once it has, if that takes no more than a moment.
+    /// Asks a job to stop, and gives it once it has.
     pub fn cancel_job(&self, id: &str) -> Result<Option<Job>> {
-        let patience = &Cancel::after(GRACE);
+        let patience = &Cancel::after(CANCEL_REQUEST);
         let request =
             || self.jobs.cancel_job().set_project_id(&self.project).set_job_id(id).set_location(&self.location).send();
         let cancelled = unless("notFound", send(patience, request))?;
-        cancelled.map(|answer| self.until_done(patience, id, answer.job.unwrap_or_default())).transpose()
+        cancelled
+            .map(|answer| self.until_done(&Cancel::after(CANCELLING), id, answer.job.unwrap_or_default()))
+            .transpose()
     }
 
-    /// The columns of a query, and how many bytes it would read. It costs nothing.
-    pub fn dry_run(&self, cancel: &Cancel, sql: &str) -> Result<(Vec<Column>, u64)> {
+    /// What BigQuery says of a query without running it. It costs nothing.
+    pub fn statistics_of(&self, cancel: &Cancel, sql: &str) -> Result<JobStatistics> {
         let mut configuration = query(sql);
         configuration["dryRun"] = json!(true);
         configuration["query"]["useQueryCache"] = json!(false);
@@ -134,7 +134,12 @@ impl Client {
         if let Some(error) = answer.status.and_then(|status| status.error_result) {
             return Err(located(failure(&error.reason, &error.message), &configuration));
         }
-        let statistics = answer.statistics.unwrap_or_default();
+        Ok(answer.statistics.unwrap_or_default())
+    }
+
+    /// The columns of a query, and how many bytes it would read.
+    pub fn dry_run(&self, cancel: &Cancel, sql: &str) -> Result<(Vec<Column>, u64)> {
+        let statistics = self.statistics_of(cancel, sql)?;
         let query = statistics.query.unwrap_or_default();
         let bytes = query.total_bytes_processed.max(statistics.total_bytes_processed).unwrap_or(0);
         Ok((values::columns(&query.schema.unwrap_or_default()), bytes.unsigned_abs()))
@@ -164,52 +169,6 @@ impl Client {
             if token.is_empty() || limit.is_some_and(|limit| rows.len() >= limit) {
                 rows.truncate(limit.unwrap_or(usize::MAX));
                 return Ok(Rows { columns: values::columns(&schema), rows });
-            }
-        }
-    }
-
-    /// Ends the jobs whose ids start with `prefix`, and gives the sessions that they may have left open.
-    pub fn end_jobs(&self, cancel: &Cancel, prefix: &str, since_millis: u64) -> Result<Vec<String>> {
-        let mut sessions = Vec::new();
-        let mut closed = Vec::new();
-        let mut token = String::new();
-        let mut of_everyone = true;
-        loop {
-            let list = || {
-                (self.jobs.list_jobs().set_project_id(&self.project).set_all_users(of_everyone))
-                    .set_min_creation_time(since_millis)
-                    .set_projection(Projection::Full)
-                    .set_page_token(&token)
-                    .send()
-            };
-            let Some(page) =
-                (if of_everyone { unless("accessDenied", send(cancel, list))? } else { Some(send(cancel, list)?) })
-            else {
-                of_everyone = false;
-                continue;
-            };
-            for listed in page.jobs {
-                let id = listed.job_reference.unwrap_or_default().job_id;
-                if !id.starts_with(prefix) {
-                    continue;
-                }
-                let mut statistics = listed.statistics;
-                if listed.state != "DONE" {
-                    // A copy job cannot be stopped, only waited for.
-                    drop(self.cancel_job(&id));
-                    statistics = self.until_done(cancel, &id, Job::default())?.statistics;
-                }
-                let sql = listed.configuration.and_then(|configuration| configuration.query).unwrap_or_default().query;
-                let is_abort = sql.contains("ABORT_SESSION") && listed.error_result.is_none();
-                let session = statistics.and_then(|statistics| statistics.session_info).map(|info| info.session_id);
-                if is_abort { closed.extend(session) } else { sessions.extend(session) }
-            }
-            token = page.next_page_token;
-            if token.is_empty() {
-                sessions.sort();
-                sessions.dedup();
-                sessions.retain(|session| !closed.contains(session));
-                return Ok(sessions);
             }
         }
     }

@@ -24,6 +24,9 @@ const CLOCK_TOLERANCE: Duration = Duration::from_secs(300);
 pub struct Tenure {
     /// Starts the id of each of its jobs, and the name of each of its side tables.
     pub run: String,
+    /// The runs that it took over from, whose jobs may not all have been ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_runs: Vec<String>,
     pub host: String,
     /// Tells apart the installations on one host. The file lock admits one process of each.
     pub installation: String,
@@ -82,6 +85,8 @@ impl Seen {
 /// A lease that we hold. It is renewed until it is dropped.
 pub struct Lease {
     pub run: String,
+    /// How many job ids have been given out.
+    pub jobs: u64,
     shared: Arc<Shared>,
 }
 
@@ -130,7 +135,7 @@ impl Lease {
                 }
             }
         })?;
-        Ok(Self { run, shared })
+        Ok(Self { run, jobs: 0, shared })
     }
 
     /// Ends a little before another host would take it for expired.

@@ -10,6 +10,7 @@ mod hooks;
 mod jobs;
 mod lease;
 mod ledger;
+mod leftovers;
 mod load;
 
 mod protection;
@@ -90,6 +91,8 @@ struct State {
     /// Those that the ledger names.
     datasets: BTreeSet<Dataset>,
     remembered_runs: Option<usize>,
+    /// When the latest records were sent.
+    recorded_at: std::collections::VecDeque<std::time::Instant>,
 }
 
 impl BigQuery {

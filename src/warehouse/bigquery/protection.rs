@@ -4,8 +4,8 @@ use google_cloud_bigquery_v2::model::Table;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::client::{Client, unless};
-use super::tables::reference;
+use super::client::{Client, has_reason, unless};
+use super::tables::{any_partition, reference};
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::sql::TableName;
@@ -70,8 +70,19 @@ impl Client {
         }
     }
 
+    fn filters_rows(&self, cancel: &Cancel, name: &TableName, table: &Table) -> Result<bool> {
+        let query = format!("SELECT 1 FROM {name} WHERE {}", any_partition(table).unwrap_or_else(|| "TRUE".to_owned()));
+        let found = self.statistics_of(cancel, &query)?.row_level_security_statistics;
+        Ok(found.is_some_and(|found| found.row_level_security_applied))
+    }
+
     pub fn protection(&self, cancel: &Cancel, name: &TableName, table: &Table) -> Result<Protection> {
-        let row_policies = if table.r#type == "TABLE" { self.row_policies(cancel, name)? } else { Vec::new() };
+        let listed = if table.r#type == "TABLE" { self.row_policies(cancel, name) } else { Ok(Vec::new()) };
+        let row_policies = match listed {
+            // Data Editor may not list them, which matters only if there are any.
+            Err(error) if has_reason(&error, "accessDenied") && !self.filters_rows(cancel, name, table)? => Vec::new(),
+            listed => listed?,
+        };
         Ok(Protection { grants: self.grants(cancel, &path(name))?, row_policies })
     }
 

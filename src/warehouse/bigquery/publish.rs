@@ -50,15 +50,19 @@ impl Runner<'_> {
     }
 
     pub fn delete(&self, table: &TableName) -> Result<()> {
-        self.engine.job_id(true)?;
+        self.engine.writing_run()?;
         self.client.delete(&self.cancel, table)
     }
 
     /// Replaces all of `to`, at once. It keeps its grants, and takes the policies and tags of `from`.
-    fn copy(&mut self, from: &TableName, to: &TableName) -> Result<()> {
+    /// Unless it is told the key of `like`, a copy goes back to Google's own encryption.
+    fn copy(&mut self, from: &TableName, to: &TableName, like: &Table) -> Result<()> {
         let from = tables::reference(from);
         let to = tables::reference(to);
-        let copy = json!({"sourceTable": from, "destinationTable": to, "writeDisposition": "WRITE_TRUNCATE"});
+        let mut copy = json!({"sourceTable": from, "destinationTable": to, "writeDisposition": "WRITE_TRUNCATE"});
+        if let Some(key) = tables::encryption_key(like) {
+            copy["destinationEncryptionConfiguration"] = json!({"kmsKeyName": key});
+        }
         self.run(&json!({"copy": copy}), true).map(drop)
     }
 
@@ -80,7 +84,7 @@ impl Runner<'_> {
         self.client.create(&self.cancel, copy, twin)?;
         // The rows bring their policies with them, which would collide with any that were there.
         if matches!(table.r#type.as_str(), "TABLE" | "SNAPSHOT") {
-            self.copy(name, copy)?;
+            self.copy(name, copy, table)?;
         }
         self.client.protect(&self.cancel, copy, &self.client.protection(&self.cancel, name, table)?)
     }
@@ -105,7 +109,9 @@ impl Runner<'_> {
         match self.metadata(to)? {
             Some(old) if shape(&old) == shape(&new) => {
                 let is_older = old.last_modified_time <= new.last_modified_time;
-                self.copy(from, to).map_err(|error| untouched_if(is_older, error))?;
+                let encrypted = if tables::encryption_key(&new).is_some() { &new } else { &old };
+                self.copy(from, to, encrypted).map_err(|error| untouched_if(is_older, error))?;
+                self.client.amend(&self.cancel, to, |table| tables::take_settings(table, &new))?;
                 return Ok(self.delete(from)?);
             }
             // BigQuery replaces no table by one that is laid out otherwise.

@@ -8,8 +8,20 @@ use super::runner::Purpose;
 use super::session::{BigQuerySession, Pending};
 use super::{sources, tables};
 use crate::error::{Context, Result};
+use crate::graph::Layout;
 use crate::sql::{TableName, comma_list};
 use crate::warehouse::{Load, Reader, Written};
+
+fn options_clause(layout: &Layout) -> String {
+    let options = comma_list(layout.options.iter().map(|(name, value)| format!("{name} = {value}")));
+    if options.is_empty() { options } else { format!(" OPTIONS ({options})") }
+}
+
+fn clauses(layout: &Layout) -> String {
+    let partitioning = layout.partition_by.as_ref().map(|by| format!(" PARTITION BY {by}"));
+    let clustering = (!layout.cluster_by.is_empty()).then(|| format!(" CLUSTER BY {}", layout.cluster_by.join(", ")));
+    partitioning.into_iter().chain(clustering).collect::<String>() + &options_clause(layout)
+}
 
 impl BigQuerySession<'_> {
     /// Whether what the hooks do to other tables can be in one transaction with the side's rows.
@@ -103,16 +115,11 @@ impl BigQuerySession<'_> {
     }
 
     pub fn options_clause(&self) -> String {
-        let options = comma_list(self.subject.layout.options.iter().map(|(name, value)| format!("{name} = {value}")));
-        if options.is_empty() { options } else { format!(" OPTIONS ({options})") }
+        options_clause(&self.subject.layout)
     }
 
     pub fn layout_clauses(&self) -> String {
-        let layout = &self.subject.layout;
-        let partitioning = layout.partition_by.as_ref().map(|by| format!(" PARTITION BY {by}"));
-        let clustering =
-            (!layout.cluster_by.is_empty()).then(|| format!(" CLUSTER BY {}", layout.cluster_by.join(", ")));
-        partitioning.into_iter().chain(clustering).collect::<String>() + &self.options_clause()
+        clauses(&self.subject.layout)
     }
 
     /// Makes a new side table. Where its rows must wait for its protection, it is left empty, with
@@ -127,8 +134,12 @@ impl BigQuerySession<'_> {
             || old.iter().any(|old| tables::has_policy_tags(tables::fields(old)))
             || self.protection_of(&own, old.as_ref())?.filters_rows();
         let first = if stays_empty { format!("SELECT * FROM ({query}\n) LIMIT 0") } else { query.clone() };
+        let mut layout = Layout::clone(&self.subject.layout);
+        if let Some(key) = old.as_ref().and_then(tables::encryption_key) {
+            layout.options.entry("kms_key_name".to_owned()).or_insert_with(|| super::values::text(key));
+        }
         self.runner
-            .execute(&format!("CREATE OR REPLACE TABLE {side}{} AS {first}", self.layout_clauses()), Purpose::Read)?;
+            .execute(&format!("CREATE OR REPLACE TABLE {side}{} AS {first}", clauses(&layout)), Purpose::Read)?;
         let created = self.metadata(&side)?.context("the new table is not there")?;
         self.take_over(&side, &own, old.as_ref())?;
         let copied_at = self.pending.get(&table.id()).and_then(|pending| pending.copied_at);

@@ -84,7 +84,11 @@ impl SourceWatcher for BigQuery {
             table.dataset(),
             text(&table.name)
         );
-        let rows = Runner::metered(self, cancel, meter)?.query(&query, Purpose::Bookkeeping)?.objects();
+        // That view takes access to the whole dataset. With a grant on the table alone, the table is one part.
+        let found = Runner::metered(self, cancel, meter)?.query(&query, Purpose::Bookkeeping);
+        let Some(rows) = super::client::unless("accessDenied", found)?.map(|rows| rows.objects()) else {
+            return Ok([(Part::WHOLE.to_owned(), whole)].into());
+        };
         let partition = |row: &crate::graph::Row| {
             let modified = row.get("last_modified_time").and_then(|time| serde_json::from_value(time.clone()).ok());
             // The time can miss a delete, which the count shows. With no time, any change may be here.

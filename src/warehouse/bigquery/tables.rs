@@ -46,6 +46,20 @@ pub fn has_policy_tags(fields: &[TableFieldSchema]) -> bool {
     })
 }
 
+/// The customer's key, without the version that BigQuery may add to its name.
+pub fn encryption_key(table: &Table) -> Option<&str> {
+    table.encryption_configuration.as_ref()?.kms_key_name.as_deref()?.split("/cryptoKeyVersions/").next()
+}
+
+/// What a copy of `source` over `table` is not promised to bring with it.
+pub fn take_settings(table: &mut Table, source: &Table) {
+    table.description.clone_from(&source.description);
+    table.labels.clone_from(&source.labels);
+    table.expiration_time = source.expiration_time;
+    table.require_partition_filter =
+        source.require_partition_filter.or(table.require_partition_filter.and(Some(false)));
+}
+
 pub fn partitioned(table: &Table) -> Option<Partitioned> {
     let by_time = table.time_partitioning.as_ref().map(|by| Partitioned {
         column: by.field.as_deref().unwrap_or("_partitiontime").to_lowercase(),
@@ -96,7 +110,9 @@ pub fn describe(table: &mut Table, earlier: &Layout, layout: &Layout) {
     table.description = changed(table.description.take(), &earlier.description, &layout.description);
     table.labels.retain(|name, _| !earlier.labels.contains_key(name));
     table.labels.extend(layout.labels.clone());
-    table.schema.iter_mut().for_each(|schema| describe_fields(&mut schema.fields, "", earlier, layout));
+    if table.materialized_view.is_none() {
+        table.schema.iter_mut().for_each(|schema| describe_fields(&mut schema.fields, "", earlier, layout));
+    }
     if table.r#type != "TABLE" {
         return;
     }
@@ -108,7 +124,7 @@ pub fn describe(table: &mut Table, earlier: &Layout, layout: &Layout) {
     });
     table.clustering = changed(table.clustering.take(), &then.0, &now.0);
     table.time_partitioning.iter_mut().for_each(|by| by.expiration_ms = changed(by.expiration_ms, &then.1, &now.1));
-    table.require_partition_filter = changed(table.require_partition_filter, &then.2, &now.2);
+    table.require_partition_filter = now.2.or(then.2.and(Some(false))).or(table.require_partition_filter);
 }
 
 /// Gives `table` what has been set on the one whose place it will take.
@@ -185,6 +201,14 @@ impl Client {
     /// Stores `table`, unless it has changed since it was read.
     pub fn replace_metadata(&self, cancel: &Cancel, name: &TableName, table: &Table) -> Result<Table> {
         let etag: ureq::http::HeaderValue = table.etag.parse()?;
+        let mut fields = json!(table);
+        // An older twin of the table's own setting, which would overrule it.
+        if let Some(Value::Object(partitioning)) = fields.get_mut("timePartitioning") {
+            partitioning.remove("requirePartitionFilter");
+        }
+        let mut table: Table = serde_json::from_value(fields)?;
+        // BigQuery refuses a materialized view that comes with a schema.
+        table.schema.take_if(|_| table.materialized_view.is_some());
         let request =
             || about!(self.tables.update_table(), name).with_custom_header(ureq::http::header::IF_MATCH, etag.clone());
         send(cancel, || request().set_table(table.clone()).send())

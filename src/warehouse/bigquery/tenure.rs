@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(15 * 60);
 /// Jobs are looked for from this long before a tenure began, in case its clock was ahead.
 const MARGIN_MILLIS: u64 = 60 * 60 * 1000;
 
+const MOST_EARLIER_RUNS: usize = 20;
+
 pub fn random_name() -> String {
     format!("{:016x}", fastrand::u64(..))
 }
@@ -42,22 +44,29 @@ impl BigQuery {
         Seen::read(&*self.client(cancel)?, cancel, &self.lease_name())
     }
 
-    fn run(&self, must_hold_lease: bool) -> Result<String> {
-        match &self.state.lock().lease {
-            Some(lease) if lease.is_valid() || !must_hold_lease => Ok(lease.run.clone()),
-            None if !must_hold_lease => Ok(self.reader_run.clone()),
+    /// The name of the run that holds the lease, while it does.
+    pub(super) fn writing_run(&self) -> Result<String> {
+        let state = self.state.lock();
+        Ok(state.lease.as_ref().filter(|lease| lease.is_valid()).ok_or(Stop::LeaseLost)?.run.clone())
+    }
+
+    /// The lease names the start of these ids before any is sent, and their numbers have no gaps.
+    pub(super) fn job_id(&self, must_hold_lease: bool) -> Result<String> {
+        match &mut self.state.lock().lease {
+            Some(lease) if lease.is_valid() || !must_hold_lease => {
+                lease.jobs += 1;
+                Ok(format!("{}{}", job_prefix(&lease.run), lease.jobs - 1))
+            }
+            None if !must_hold_lease => {
+                Ok(format!("{}{}", job_prefix(&self.reader_run), self.serial.fetch_add(1, Ordering::SeqCst)))
+            }
             _ => Err(Stop::LeaseLost.into()),
         }
     }
 
-    /// The lease names the start of these ids before any is sent.
-    pub(super) fn job_id(&self, must_hold_lease: bool) -> Result<String> {
-        Ok(format!("{}{}", job_prefix(&self.run(must_hold_lease)?), self.serial.fetch_add(1, Ordering::SeqCst)))
-    }
-
     pub(super) fn side_name(&self, table: &TableName) -> Result<TableName> {
         let serial = self.serial.fetch_add(1, Ordering::SeqCst);
-        Ok(table.dataset().table(&format!("{}{serial}", side_prefix(&self.run(true)?))))
+        Ok(table.dataset().table(&format!("{}{serial}", side_prefix(&self.writing_run()?))))
     }
 
     /// Keeps the lease from being released, so that its next holder cleans up.
@@ -80,7 +89,7 @@ impl BigQuery {
             self.state.lock().seen = None;
             return Err(Stop::LeaseLost.into());
         }
-        self.run(true).map(drop)
+        self.writing_run().map(drop)
     }
 
     fn installation(&self) -> Result<String> {
@@ -99,6 +108,7 @@ impl BigQuery {
         let client = self.client(cancel)?;
         let own = Tenure {
             run: random_name(),
+            earlier_runs: Vec::new(),
             host: gethostname::gethostname().to_string_lossy().into_owned(),
             installation: self.installation()?,
             since: Utc::now(),
@@ -137,9 +147,10 @@ impl BigQuery {
                 .holder()
                 .map_or_else(|| own.run.clone(), |holder| format!("{}_{:04x}", holder.first_run(), fastrand::u16(..)));
             let since = seen.holder().map_or(own.since, |holder| holder.since);
+            let earlier_runs = seen.holder().map(Tenure::runs).unwrap_or_default();
             let asked = (Instant::now(), SystemTime::now());
             if let Some(now) =
-                seen.replace(&client, cancel, &self.lease_name(), &Tenure { run, since, ..own.clone() })?
+                seen.replace(&client, cancel, &self.lease_name(), &Tenure { run, earlier_runs, since, ..own.clone() })?
             {
                 break (seen, Lease::keep(client.clone(), self.lease_name(), now, asked)?);
             }
@@ -159,7 +170,8 @@ impl BigQuery {
         tracing::info!("finishing what downriver on {} left at {}", holder.host, holder.since.format("%F %T UTC"));
         let client = self.client(cancel)?;
         let since = holder.since.timestamp_millis().unsigned_abs().saturating_sub(MARGIN_MILLIS);
-        for session in client.end_jobs(cancel, &job_prefix(holder.first_run()), since)? {
+        let prefixes = Vec::from_iter(holder.runs().iter().map(|run| job_prefix(run)));
+        for session in client.end_jobs(cancel, &prefixes, since)? {
             // It may have ended by itself.
             let error = client.run_job(cancel, &self.job_id(true)?, &jobs::abort(&session))?.error;
             error.filter(may_pass).map_or(Ok(()), Err)?;
@@ -242,6 +254,12 @@ impl BigQuery {
 }
 
 impl Tenure {
+    /// The first run, and the latest of those that took over from it. A description has room for few.
+    fn runs(&self) -> Vec<String> {
+        let left_out = self.earlier_runs.len().saturating_sub(MOST_EARLIER_RUNS);
+        let latest = self.earlier_runs[left_out..].iter().chain([&self.run]).cloned();
+        itertools::Itertools::unique([self.first_run().to_owned()].into_iter().chain(latest)).collect()
+    }
     /// The run that this one's name goes back to, through any that were taken over.
     fn first_run(&self) -> &str {
         self.run.split('_').next().unwrap_or_default()

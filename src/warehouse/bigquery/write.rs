@@ -233,6 +233,11 @@ impl BigQuerySession<'_> {
         if watch.is_some_and(|watch| !watch.iter().all(|name| old_columns.iter().any(|column| column.is_named(name)))) {
             return Err(Error::other("the table has lost a column").in_shortcut());
         }
+        let fields = existing.as_ref().map_or(&[][..], tables::fields).iter();
+        let mut tagged = fields.filter(|field| tables::has_policy_tags(std::slice::from_ref(field)));
+        if tagged.any(|field| watch.unwrap_or_default().iter().any(|name| name.eq_ignore_ascii_case(&field.name))) {
+            return Err(Error::other("a column has a policy tag, and may be read masked").in_shortcut());
+        }
         // A load knows which rows it replaces. Otherwise all of the old table is the baseline.
         let whole_watch = if hooks.change(table) || addition.is_none() { watch } else { None };
 
@@ -305,6 +310,8 @@ impl BigQuerySession<'_> {
             .is_ok_and(|found| found.tables.iter().any(|read| read.id == table.id()));
         found.r#type == "TABLE"
             && !reads_itself
+            // Only a new table starts its time to live afresh.
+            && found.expiration_time.is_none()
             && !self.pending.contains_key(&table.id())
             && tables::partitioned(found) == self.subject.layout.partitioned()
             && tables::fields(found).iter().all(|field| field.mode != "REQUIRED")

@@ -47,6 +47,7 @@ impl Preparation<'_> {
         let setup = self.setup;
         let settings = [
             ("TimeZone", setup.time_zone.clone()),
+            ("extension_directory", service_extensions()),
             ("memory_limit", setup.memory_limit.clone()),
             ("threads", setup.threads.map(|threads| threads.to_string())),
         ];
@@ -122,4 +123,11 @@ impl DuckDbSession<'_> {
         }
         Ok(())
     }
+}
+
+/// DuckDB installs extensions under the home folder, which the systemd service cannot write.
+fn service_extensions() -> Option<String> {
+    let has_own = std::env::home_dir().is_some_and(|home| home.join(".duckdb").exists());
+    let state = std::env::var("STATE_DIRECTORY").ok().filter(|_| !has_own)?;
+    Some(format!("{}/extensions", state.split(':').next()?))
 }

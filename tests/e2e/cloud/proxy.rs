@@ -179,6 +179,9 @@ impl Shared {
             }
             _ => {}
         }
+        if let Some(permission) = self.rules.lacking_permission(&call) {
+            return Some(refusal(403, "accessDenied", &format!("Access Denied: Permission {permission} denied")));
+        }
         if let Some(answer) = self.about_made_up_job(&call) {
             return Some(answer);
         }
@@ -206,6 +209,14 @@ impl Shared {
         }
         if matches!(fault, Some(Fault::Trickle)) && call.method == "GET" {
             call.path = call.path.replace("maxResults=", "ignored=") + "&maxResults=2";
+        }
+        // The emulator ends a session only from within.
+        if let Some(session) =
+            call.sql().strip_prefix("CALL BQ.ABORT_SESSION('").and_then(|rest| rest.strip_suffix("')"))
+        {
+            let properties = json!([{"key": "session_id", "value": session}]);
+            call.body["configuration"]["query"] =
+                json!({"query": "CALL BQ.ABORT_SESSION()", "useLegacySql": false, "connectionProperties": properties});
         }
         let (status, mut answer) = forward(&call);
         self.rules.note(&call, &answer);

@@ -16,6 +16,8 @@ pub struct Rules {
     sessions_in_a_transaction: Mutex<HashSet<String>>,
     /// To count them runs each query twice, so it is for the tests that make many.
     pub counts_partitions: AtomicBool,
+    /// Whether the account is only Job User and Data Editor.
+    pub has_least_roles: AtomicBool,
 }
 
 macro_rules! pattern {
@@ -57,6 +59,18 @@ fn partition_column_of(name: &str) -> Option<String> {
 impl Rules {
     fn is_in_transaction(&self, call: &Call) -> bool {
         session_of(call).is_some_and(|session| self.sessions_in_a_transaction.lock().contains(session))
+    }
+
+    pub fn lacking_permission(&self, call: &Call) -> Option<&'static str> {
+        let path = call.path.split('?').next().unwrap();
+        let permission = match (call.method.as_str(), path.rsplit(['/', ':']).next().unwrap()) {
+            ("GET", "jobs") => "bigquery.jobs.list",
+            ("GET", "rowAccessPolicies") => "bigquery.rowAccessPolicies.list",
+            (_, "rowAccessPolicies") => "bigquery.rowAccessPolicies.create",
+            (_, "setIamPolicy") => "bigquery.tables.setIamPolicy",
+            _ => return None,
+        };
+        self.has_least_roles.load(Ordering::SeqCst).then_some(permission)
     }
 
     pub fn objection(&self, call: &mut Call) -> Option<String> {
