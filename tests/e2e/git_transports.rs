@@ -127,6 +127,20 @@ fn a_token_is_needed_and_appears_nowhere() {
 }
 
 #[test]
+fn a_token_that_is_renewed_in_its_file_is_used() {
+    let repository = repository();
+    let (url, _) = serve(&repository, None);
+    let mut host = Project::new(&[]);
+    let file = host.scratch.path().join("token");
+    std::fs::write(&file, "an-expired-token").unwrap();
+    host.variables.push(("DOWNRIVER_GIT_TOKEN_FILE".into(), file.display().to_string()));
+    let daemon = host.daemon(&format!("watch --git {url} --poll 100ms"));
+    daemon.logs("the token was refused");
+    std::fs::write(&file, TOKEN).unwrap();
+    assert_eq!(daemon.next_work().node("b")["outcome"], "built");
+}
+
+#[test]
 fn a_certificate_is_checked() {
     let repository = repository();
     let folder = repository.work.scratch.path();

@@ -116,12 +116,28 @@ fn health_and_metrics_are_served() {
     for line in [
         &format!("commit_info{{commit=\"{id}\"}} 1"),
         "failed_nodes 1",
+        "node_runs_total{outcome=\"held\"} 0",
         "reconciles_total{result=\"failed\"} 1",
         "node_rows{node=\"b\"} 1",
         "last_success_timestamp_seconds 0",
     ] {
         assert!(metrics.contains(&format!("\ndownriver_{line}\n")), "no {line} in {metrics}");
     }
+}
+
+#[test]
+fn an_alert_that_is_redirected_is_not_delivered() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let line = format!("watch --notify-url http://{}/hook", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let (_, body) = read_request(&mut BufReader::new(&stream)).unwrap();
+            let status = if body.is_empty() { "200 OK" } else { "302 Found\r\nLocation: /help" };
+            write!(&stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
+        }
+    });
+    let project = Project::of_tables(&[("a", "SELECT error('no')")]);
+    project.daemon(&line).logs("will be sent again: it answers 302");
 }
 
 #[test]

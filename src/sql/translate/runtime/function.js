@@ -2,7 +2,8 @@
 
 /**
  * A scalar type's name, an array of one kind, or an object with a kind for each field.
- * @typedef {string | Kind[] | {[field: string]: Kind}} Kind
+ * A comment cannot declare a type that holds itself, so the inner kinds are left open.
+ * @typedef {string | any[] | {[field: string]: any}} Kind
  */
 
 /**
