@@ -264,7 +264,7 @@ fn windows_over_wide_rows_give_what_they_do_over_narrow_ones() {
     let project = project(&[("wide", &query("incremental", 120)), ("narrow", &query("table", 2))]);
     let log = project.command(&["run"]).env("DOWNRIVER_LOG", "downriver::warehouse=trace").output().unwrap().stderr;
     let count = |text: &str| String::from_utf8_lossy(&log).matches(text).count();
-    assert_eq!((count("AS MATERIALIZED"), count("list_contains(_keys")), (2, 120));
+    assert_eq!((count("uuid()"), count("AS NOT MATERIALIZED"), count("list_contains(_keys")), (1, 2, 120));
     assert_eq!(project.rows("SELECT n, s.f1, w FROM wide"), project.rows("SELECT n, s.f1, w FROM narrow"));
     assert_eq!(project.rows("SELECT count(*) FROM (DESCRIBE wide)"), "3");
 }

@@ -159,7 +159,11 @@ fn aggregate(call: &Aggregate) -> String {
 
 pub fn query(whole: &Query) -> String {
     let ctes = whole.ctes.iter().map(|(name, inner)| {
-        let hint = if name == super::tree::MATERIALIZED { "MATERIALIZED " } else { "" };
+        let hint = match name {
+            _ if name.starts_with(super::tree::MATERIALIZED) => "MATERIALIZED ",
+            _ if name.starts_with(super::tree::INLINED) => "NOT MATERIALIZED ",
+            _ => "",
+        };
         format!("{} AS {hint}({})\n", identifier(name), query(inner))
     });
     let mut text = clause(if whole.is_recursive { "WITH RECURSIVE" } else { "WITH" }, comma_list(ctes));

@@ -140,8 +140,9 @@ pub struct Heading {
     pub is_value: bool,
 }
 
-/// The name of a `WITH` query whose rows must be computed only once.
-pub const MATERIALIZED: &str = "_kept_rows";
+/// These begin the name of a `WITH` query that must be computed only once, or for each read.
+pub const MATERIALIZED: &str = "_downriver_kept_";
+pub const INLINED: &str = "_downriver_inlined_";
 
 pub fn range_name(range: usize) -> String {
     format!("_t{range}")
