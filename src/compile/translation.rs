@@ -14,7 +14,7 @@ use crate::graph::{
 use crate::sql::google::shards;
 use crate::sql::references::{References, TableReference};
 use crate::sql::tokens::{self, SyntaxError};
-use crate::sql::translate::{Catalog, Fills, Followed, NoCatalog, Purpose, Shape, Surroundings, Translator};
+use crate::sql::translate::{Catalog, Fills, Followed, NoCatalog, Purpose, Surroundings, Translator, Tuning};
 use crate::sql::{Column, Dialect, TableId};
 
 /// Some of a node's SQL in one of the forms that it can take.
@@ -295,7 +295,7 @@ impl Template for Translated {
         let mut translator = self.written.translator(self.catalog(pass));
         // Other tables are built in slices, by conditions that must reach what their query reads.
         if self.written.node.kind() == Kind::Incremental {
-            translator.shape = Shape::Tuned;
+            translator.tuning = Tuning::On;
         }
         let mut piece = |place, sql: &str| self.written.piece(&mut translator, pass, place, sql);
         let before = written.before.join("\n;\n");

@@ -134,7 +134,8 @@ struct Verifier<'a> {
 
 impl Verifier<'_> {
     fn verify(&mut self, node: &Node) -> Result<Verified> {
-        if let Some(Err(error)) = node.translation.as_ref().map(|_| self.observer.typer().node(&Arc::new(node.clone())))
+        if node.translation.is_some()
+            && let Err(error) = self.observer.typer().node(&Arc::new(node.clone()))
         {
             return Ok(Verified::new(node, Verdict::Failed, error.to_string()));
         }

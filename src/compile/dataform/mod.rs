@@ -6,7 +6,6 @@ mod config;
 mod engine;
 mod evaluations;
 mod link;
-
 mod nodes;
 mod spelling;
 mod sqlx;

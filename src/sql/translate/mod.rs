@@ -127,15 +127,15 @@ pub struct Translator<'a> {
     /// Whether a statement so far runs SQL that is computed.
     has_executed: bool,
     unknown_table: Option<TableId>,
-    pub shape: Shape,
+    pub tuning: Tuning,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Shape {
+pub enum Tuning {
     /// As the query is written, so that it can be analysed and restricted.
-    Plain,
+    Off,
     /// Only to be run.
-    Tuned,
+    On,
 }
 
 /// The table that takes a query's rows.
@@ -164,7 +164,7 @@ impl<'a> Translator<'a> {
             serial: 0,
             has_executed: false,
             unknown_table: None,
-            shape: Shape::Plain,
+            tuning: Tuning::Off,
         }
     }
 
@@ -183,7 +183,7 @@ impl<'a> Translator<'a> {
             }
             let mut query = relation.query;
             query.parts_mut().into_iter().for_each(rewrite::expression);
-            if own.shape == Shape::Tuned && own.unknown_table.is_none() {
+            if own.tuning == Tuning::On && own.unknown_table.is_none() {
                 tune::query(&mut query);
             }
             within_limit(print::query(&query))

@@ -144,6 +144,14 @@ pub struct Heading {
 pub const MATERIALIZED: &str = "_downriver_kept_";
 pub const INLINED: &str = "_downriver_inlined_";
 
+/// The place of an expression in a list, which gains it if it is new.
+pub fn place_in(all: &mut Vec<Expr>, one: &Expr) -> usize {
+    all.iter().position(|known| known == one).unwrap_or_else(|| {
+        all.push(one.clone());
+        all.len() - 1
+    })
+}
+
 pub fn range_name(range: usize) -> String {
     format!("_t{range}")
 }

@@ -32,7 +32,11 @@ pub fn query(sql: &str) -> Value {
 
 /// Ends a session, and rolls back its transaction. It is sent from outside, since a session takes one job at a time.
 pub fn abort(session: &str) -> Value {
-    query(&format!("CALL BQ.ABORT_SESSION({})", values::text(session)))
+    query(&abort_statement(session))
+}
+
+pub fn abort_statement(session: &str) -> String {
+    format!("CALL BQ.ABORT_SESSION({})", values::text(session))
 }
 
 /// Moves BigQuery's `at [line:column]` from the message to the fault's line.

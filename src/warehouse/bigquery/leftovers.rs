@@ -1,5 +1,7 @@
 //! Finds and ends the jobs of a writer that is gone.
 
+use std::collections::HashSet;
+
 use google_cloud_bigquery_v2::model::Job;
 use google_cloud_bigquery_v2::model::list_jobs_request::Projection;
 
@@ -70,7 +72,7 @@ impl Client {
             }
         };
         let mut sessions = Vec::new();
-        let mut done_well = Vec::new();
+        let mut done_well = HashSet::new();
         for mut job in found {
             if !jobs::is_done(&job) {
                 let id = id_of(&job).to_owned();
@@ -86,7 +88,7 @@ impl Client {
         }
         sessions.sort();
         sessions.dedup();
-        sessions.retain(|session| !done_well.iter().any(|sql| jobs::abort(session)["query"]["query"] == **sql));
+        sessions.retain(|session| !done_well.contains(&jobs::abort_statement(session)));
         Ok(sessions)
     }
 }

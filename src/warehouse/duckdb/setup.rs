@@ -127,7 +127,9 @@ impl DuckDbSession<'_> {
 
 /// DuckDB installs extensions under the home folder, which the systemd service cannot write.
 fn service_extensions() -> Option<String> {
-    let has_own = std::env::home_dir().is_some_and(|home| home.join(".duckdb").exists());
-    let state = std::env::var("STATE_DIRECTORY").ok().filter(|_| !has_own)?;
-    Some(format!("{}/extensions", state.split(':').next()?))
+    let folders = std::env::var("STATE_DIRECTORY").ok()?;
+    if std::env::home_dir().is_some_and(|home| home.join(".duckdb").exists()) {
+        return None;
+    }
+    Some(format!("{}/extensions", folders.split(':').next()?))
 }

@@ -5,7 +5,7 @@ use super::aggregate::total_name;
 use super::scope::{Scope, Totals};
 use crate::sql::translate::Result;
 use crate::sql::translate::syntax::{self, GroupBy, Literal};
-use crate::sql::translate::tree::{Expr, Form, OrderKey, Output, Query, Select, Source};
+use crate::sql::translate::tree::{Expr, Form, OrderKey, Output, Query, Select, Source, place_in};
 use crate::sql::translate::types::Type;
 use crate::sql::{comma_list, identifier};
 
@@ -22,10 +22,7 @@ fn key_name(place: usize) -> String {
 
 impl Grouping {
     fn add(&mut self, key: Expr) -> usize {
-        self.keys.iter().position(|known| *known == key).unwrap_or_else(|| {
-            self.keys.push(key);
-            self.keys.len() - 1
-        })
+        place_in(&mut self.keys, &key)
     }
 
     fn clause(&self) -> Option<String> {
@@ -55,7 +52,7 @@ impl Resolver<'_> {
         match group_by {
             GroupBy::All => {
                 let scope = self.scope();
-                let is_row = |number| scope.ranges.iter().any(|range| range.number == number);
+                let is_row = |number| scope.has_range(number);
                 let is_total = |number| scope.totals.as_ref().is_some_and(|totals| totals.range == number);
                 for (_, value) in aliases {
                     if value.reads(is_row) && !value.reads(is_total) && !value.has_window() {
@@ -164,9 +161,9 @@ impl Resolver<'_> {
     fn tie_to_rows(&mut self, calls: &mut [Expr], select: &mut Select) {
         let range = self.next_number();
         let (own, outer) = self.scopes.split_last().expect("a SELECT has a scope");
-        let ranges = &own.ranges;
+
         let is_outer = |number| outer.iter().any(|scope| scope.has_range(number));
-        let is_own = |number| ranges.iter().any(|own| own.number == number);
+        let is_own = |number| own.has_range(number);
         let mut is_needed = false;
         for call in calls.iter_mut().filter(|call| call.reads(is_outer)) {
             let Form::Aggregate(aggregate) = &mut call.form else { continue };
@@ -188,12 +185,12 @@ impl Resolver<'_> {
     }
 
     fn check_grouped(&mut self, expr: &Expr) -> Result<()> {
-        let ranges = &self.scopes.last().expect("a SELECT has a scope").ranges;
+        let scope = self.scopes.last().expect("a SELECT has a scope");
         // With a table that is not known, a name may have been taken for the wrong column.
-        if self.unknown_table.is_some() || !expr.reads(|number| ranges.iter().any(|range| range.number == number)) {
+        if self.unknown_table.is_some() || !expr.reads(|number| scope.has_range(number)) {
             return Ok(());
         }
-        let mut columns = ranges.iter().flat_map(|range| &range.columns);
+        let mut columns = scope.ranges.iter().flat_map(|range| &range.columns);
         let loose = columns.find(|column| expr.has(&|part| *part == column.value));
         let name = loose.and_then(|column| column.name.as_deref()).unwrap_or("a column");
         self.invalid(format!("{name} is neither grouped nor aggregated"))

@@ -181,7 +181,7 @@ impl Resolver<'_> {
             && let Some(range) = self.range_named(name).cloned()
         {
             // DuckDB's star does not reach the tables of an outer query.
-            let is_own = self.scope().ranges.iter().any(|own| own.number == range.number);
+            let is_own = self.scope().has_range(range.number);
             let value = range.value.clone().or((!is_own).then(|| Expr::null(Type::Null)));
             return Ok(vec![Range { value, ..range }]);
         }

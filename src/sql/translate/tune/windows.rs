@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::sql::identifier;
 use crate::sql::translate::syntax::JoinKind;
-use crate::sql::translate::tree::{Expr, Form, INLINED, MATERIALIZED, Output, Query, Select, Source, Star};
+use crate::sql::translate::tree::{Expr, Form, INLINED, MATERIALIZED, Output, Query, Select, Source, Star, place_in};
 use crate::sql::translate::types::Type;
 
 const ROW_ID: &str = "_row_id";
@@ -14,13 +14,6 @@ struct Windows {
     range: usize,
     keys: Vec<Expr>,
     calls: Vec<Expr>,
-}
-
-fn place_in(all: &mut Vec<Expr>, one: &Expr) -> usize {
-    all.iter().position(|known| known == one).unwrap_or_else(|| {
-        all.push(one.clone());
-        all.len() - 1
-    })
 }
 
 impl Windows {
